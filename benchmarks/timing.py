@@ -1,0 +1,24 @@
+"""Timing that is fair to both sides: the contenders take turns, and medians are compared."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+
+def medians(contenders: Mapping[str, Callable[[], object]], rounds: int, calls: int = 1) -> dict[str, float]:
+    """Each contender's median seconds a call. A round gives each of them `calls` calls in a row."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for action in contenders.values():
+        action()
+    for _ in range(rounds):
+        for name, action in contenders.items():
+            for _ in range(calls):
+                start = time.perf_counter()
+                action()
+                samples[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in samples.items()}
+
+
+def report(what: str, figures: str, met: bool, target: str) -> bool:
+    print(f"{'met   ' if met else 'MISSED'} {what}: {figures} (target: {target})", flush=True)
+    return met

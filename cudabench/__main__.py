@@ -1,0 +1,5 @@
+import sys
+
+from cudabench.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What runs a kernel, inside a child process."""

@@ -1,0 +1,102 @@
+"""What a backend must do, and the plain data that describes its device."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Dim3 = tuple[int, int, int]
+
+# The shared memory is pinned a slot at a time, so no copy may cross from one slot into the next.
+SLOT_BYTES = 4 * 2**20
+
+# Messages on the hot path are bare tuples, which pickle several times faster than classes.
+# Offset in the arena, offset in the shared memory, size.
+Transfer = tuple[int, int, int]
+# Symbol, offset in the arena, size, whether a kernel can change it.
+StagedVariable = tuple[str, int, int, bool]
+# Symbol, grid, block, dynamic shared bytes, cooperative, the parameter block, (position in that block,
+# offset in the arena) of each pointer, variables, whether it prints, whether to time it.
+Order = tuple[str, Dim3, Dim3, int, bool, bytes, list[tuple[int, int]], list[StagedVariable], bool, bool]
+
+
+@dataclass(frozen=True)
+class Image:
+    """Code to load. PTX ends in a NUL, and `suffix` is the "a" of a target such as compute_90a."""
+
+    data: bytes
+    description: str
+    is_ptx: bool
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU. Sizes are in bytes; `shared_per_block` is the most that a kernel can opt into."""
+
+    index: int
+    name: str
+    capability: str
+    memory: int
+    pci_id: str
+    multiprocessors: int
+    threads_per_block: int
+    threads_per_multiprocessor: int
+    registers_per_block: int
+    shared_per_block: int
+    cooperative: bool
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """What the device reports of a loaded kernel."""
+
+    max_threads: int
+    registers: int
+    shared_bytes: int
+
+
+class CallError(Exception):
+    """A CUDA call failed. The runtime and the driver use the same numbers for what we tell apart."""
+
+    def __init__(self, call: str, code: int, name: str, meaning: str) -> None:
+        super().__init__(f"{call} gave {name} ({meaning})")
+        self.code = code
+
+
+class Backend(Protocol):
+    """One way to reach a GPU. Copies and launches are queued, in order, until `synchronize`."""
+
+    def pin(self, address: int, size: int) -> None: ...
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int) -> None: ...
+
+    def free_memory(self) -> int: ...
+
+    def copy(self, destination: int, source: int, size: int) -> None: ...
+
+    def load(self, image: bytes) -> Any: ...
+
+    def unload(self, module: Any) -> None: ...
+
+    def function(self, module: Any, symbol: str) -> tuple[Any, Attributes]: ...
+
+    def variable(self, module: Any, symbol: str) -> int: ...
+
+    def allow_shared(self, function: Any, size: int) -> None: ...
+
+    def resident_blocks(self, function: Any, threads: int, shared: int) -> int:
+        """How many such blocks one multiprocessor holds."""
+
+    def launch(
+        self, function: Any, grid: Dim3, block: Dim3, shared: int, arguments: int, cooperative: bool
+    ) -> None:
+        """`arguments` is the address of an array of pointers to the parameters."""
+
+    def record(self) -> Any:
+        """Queue a new timing event."""
+
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        """The time between two finished events, which are then destroyed."""
+
+    def synchronize(self) -> None: ...

@@ -1,0 +1,37 @@
+"""Memory that a child process can map too. It does not live in /dev/shm, which Docker keeps small."""
+
+import ctypes
+import mmap
+import os
+import sys
+import tempfile
+import uuid
+
+# A descriptor to inherit, or on Windows the name of a mapping.
+Handle = int | str
+
+
+def create(size: int) -> Handle:
+    if sys.platform == "win32":
+        return f"cudabench-{uuid.uuid4().hex}"
+    try:
+        descriptor = os.memfd_create("cudabench")
+    except (AttributeError, OSError):  # some Python builds and sandboxes lack it
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def attach(handle: Handle, size: int) -> mmap.mmap:
+    """Map the block. A descriptor is closed."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size, tagname=str(handle))
+    try:
+        return mmap.mmap(int(handle), size)
+    finally:
+        os.close(int(handle))
+
+
+def address(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

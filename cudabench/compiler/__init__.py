@@ -1,0 +1,1 @@
+"""NVRTC, headers, diagnostics, signatures and the cache. Gives plain data."""

@@ -1,0 +1,141 @@
+"""Kernel signatures and variable types from the DWARF of a debug build, as data for `CType.from_dict`."""
+
+import io
+from collections.abc import Container
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from cudabench.compiler import names
+
+_ENCODINGS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
+_POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
+
+
+def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> dict[str, Any]:
+    """The kernels, and the variables declared in the user's files, by stable lowered name."""
+    kernels, variables = {}, {}
+    elf = ELFFile(io.BytesIO(cubin))
+    units = elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs() if elf.has_dwarf_info() else ()
+    for unit in units:
+        for die in unit.get_top_DIE().iter_children():
+            symbol = _value(die, "MIPS_linkage_name") or _value(die, "linkage_name") or _value(die, "name")
+            if die.tag == "DW_TAG_subprogram" and symbol in entries:
+                parameters = _children(die, "formal_parameter")
+                kernels[names.stable(symbol)] = {
+                    "name": "::".join([*names.scopes(symbol)[:-1], _value(die, "name")]),
+                    "parameters": [[_value(each, "name"), _type_of(each)] for each in parameters],
+                }
+            elif die.tag == "DW_TAG_variable" and _value(die, "decl_file") in own_files:
+                variables[names.stable(symbol)] = _type_of(die)
+    return {"kernels": kernels, "variables": variables}
+
+
+def with_unknown_targets(kernels: dict[str, Any]) -> list[str]:
+    """The names of the kernels that take a pointer to a type without a layout."""
+    return [
+        kernel["name"]
+        for kernel in kernels.values()
+        if any(kind.get("target", {}).get("kind") == "opaque" for _, kind in kernel["parameters"])
+    ]
+
+
+def _value(die: Any, attribute: str) -> Any:
+    found = die.attributes.get(f"DW_AT_{attribute}")
+    value = found.value if found else None
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _children(die: Any, *tags: str) -> list[Any]:
+    return [child for child in die.iter_children() if child.tag.removeprefix("DW_TAG_") in tags]
+
+
+def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
+    """The type that `owner` refers to, which lies behind `pointers` pointers."""
+    if "DW_AT_type" not in owner.attributes:
+        return {"kind": "void", "name": "void"}
+    die = owner.get_DIE_from_attribute("DW_AT_type")
+    tag, size = die.tag.removeprefix("DW_TAG_"), _value(die, "byte_size") or 0
+    name = "::".join(names.scopes(_value(die, "name") or "unnamed"))
+    if tag == "typedef":
+        inner = _type_of(die, pointers)
+        return {**inner, "name": name, "true_name": inner.get("true_name", inner["name"])}
+    if tag in ("const_type", "volatile_type", "restrict_type"):
+        inner, word = _type_of(die, pointers), tag.removesuffix("_type")
+        return {
+            **inner,
+            "name": inner["name"] if inner["kind"] == "pointer" else f"{word} {inner['name']}",
+            "true_name": inner.get("true_name", inner["name"]),
+            "const": inner.get("const", False) or word == "const",
+        }
+    if tag in _POINTERS:
+        target = _type_of(die, pointers + 1)
+        head, bracket, tail = target["name"].partition("[")
+        spelled = f"{head}({_POINTERS[tag]})[{tail}" if bracket else head + _POINTERS[tag]
+        return {"kind": "pointer", "name": spelled, "size": 8, "target": target}
+    if tag == "base_type":
+        kind = _ENCODINGS.get(_value(die, "encoding"), "opaque")
+        if "128-BIT" in name:
+            name = "unsigned __int128" if kind == "uint" else "__int128"
+        return {"kind": kind, "name": name, "size": size}
+    if tag == "enumeration_type":
+        return _enumeration(die, name, size)
+    if tag == "array_type":
+        return _array(die, pointers)
+    if tag in ("structure_type", "class_type", "union_type"):
+        # No array can be passed through two pointers, and stopping there ends linked lists.
+        return _structure(die, name, size, pointers) if size and pointers < 2 else _opaque(name, size)
+    if tag == "unspecified_type" and name == "void":
+        return {"kind": "void", "name": "void"}
+    return _opaque("function" if tag == "subroutine_type" else name, size)
+
+
+def _opaque(name: str, size: int) -> dict[str, Any]:
+    return {"kind": "opaque", "name": name, "size": size}
+
+
+def _enumeration(die: Any, name: str, size: int) -> dict[str, Any]:
+    # The underlying type is not recorded; the enumerators show when it must be unsigned.
+    values = [_value(child, "const_value") or 0 for child in _children(die, "enumerator")]
+    kind = "uint" if max(values, default=0) >= 2 ** (8 * size - 1) else "int"
+    return {"kind": kind, "name": name, "size": size, "enum": True}
+
+
+def _array(die: Any, pointers: int) -> dict[str, Any]:
+    found = _type_of(die, pointers)
+    for extent in reversed(_children(die, "subrange_type")):
+        bound = _value(extent, "upper_bound")
+        count = max(_value(extent, "count") or 0, 0) if bound is None else bound + 1
+        head, bracket, tail = found["name"].partition("[")
+        found = {
+            "kind": "array",
+            "name": f"{head}[{count}]{bracket}{tail}",
+            "size": count * found.get("size", 0),
+            "const": found.get("const", False),
+            "count": count,
+            "target": found,
+        }
+    return found
+
+
+def _structure(die: Any, name: str, size: int, pointers: int) -> dict[str, Any]:
+    fields: list[list[Any]] = []
+    for member in _children(die, "member", "inheritance"):
+        if "DW_AT_data_member_location" not in member.attributes and die.tag != "DW_TAG_union_type":
+            continue  # static
+        label, offset, inner = _value(member, "name"), _offset(member), _type_of(member, pointers)
+        if bits := _value(member, "bit_size"):
+            # DWARF counts from the top bit of the storage unit.
+            inner = {**inner, "bits": bits, "shift": 8 * inner["size"] - _value(member, "bit_offset") - bits}
+        if label and not label.startswith(("__b_", "__v_")):
+            fields.append([label, offset, inner])
+        else:  # a base class or an anonymous member: its fields are ours
+            fields += [[part, offset + start, kind] for part, start, kind in inner.get("fields", [])]
+    return {"kind": "struct", "name": name, "size": size, "fields": fields}
+
+
+def _offset(member: Any) -> int:
+    location = _value(member, "data_member_location") or 0
+    if isinstance(location, int):
+        return location
+    return sum((byte & 127) << (7 * index) for index, byte in enumerate(location[1:]))  # DW_OP_plus_uconst

@@ -1,0 +1,97 @@
+"""What a compiler child process does. Its answers are JSON-ready, so that the cache can keep them."""
+
+import base64
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+from cudabench import libraries
+from cudabench.compiler import dwarf
+from cudabench.compiler.includes import Stamp, Toolkit, stamp
+from cudabench.compiler.job import Installation, Job
+from cudabench.compiler.nvrtc import Nvrtc, Output
+from cudabench.ptx import outline
+
+_NOT_FOR_SIGNATURES = re.compile(
+    r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast)"
+)
+_USE_TARGETS = """
+template <class __T, int = sizeof(__T)> __device__ int __cb_use(__T* __p, int) { return !(__p + 1); }
+template <class __T> __device__ int __cb_use(const __T&, long) { return 0; }
+template <class... __A> __device__ void __cb_all(__A... __a) { int __r[] = {__cb_use(__a, 0)...}; }
+template <class... __A> __device__ void* __cb(void (*)(__A...)) { return (void*)__cb_all<__A...>; }
+"""
+
+
+class Compiler:
+    def __init__(self) -> None:
+        # Line information records the working folder, and the root is the same everywhere.
+        os.chdir(os.path.abspath(os.sep))
+        self._toolkit = Toolkit([])
+
+    def start(self, chosen: str) -> Installation:
+        file = chosen or libraries.find_library("nvrtc")
+        self._nvrtc = Nvrtc(file)
+        version = self._nvrtc.version
+        return Installation(file, stamp(file), version, self._nvrtc.targets())
+
+    def code(self, job: Job) -> dict[str, Any]:
+        output, stamps = self._compile(job, ["--ptxas-options=-v"])
+        log = re.sub(r"ptxas info *: Compile time.*\n", "", output.log).strip()
+        return {
+            "ok": output.ok,
+            "log": log,
+            "ptx": outline.strip_root(output.ptx),
+            "cubin": base64.b64encode(output.cubin).decode(),
+            "lowered": output.lowered,
+            "stamps": stamps,
+        }
+
+    def signatures(self, job: Job) -> dict[str, Any]:
+        # Only a debug build has types. Without the macro it preprocesses like the real build.
+        debug = [] if job.debug else ["-G", "-U__CUDACC_DEBUG__"]
+        options = tuple(option for option in job.options if not _NOT_FOR_SIGNATURES.match(option))
+        job, extra = replace(job, options=options), [*debug, "-rdc=true", "-w"]
+        found = self._types(job, extra)
+        if found["ok"] and (vague := dwarf.with_unknown_targets(found["kernels"])):
+            # The compiler drops the layout of a struct whose pointer is only cast or passed on.
+            uses = (
+                f"__device__ void* __cb_{n}() {{ return __cb(decltype(&{name})()); }}"
+                for n, name in enumerate(vague)
+            )
+            source = "\n".join([job.texts[job.name], _USE_TARGETS, *uses])
+            fuller = self._types(replace(job, texts=job.texts | {job.name: source}), extra)
+            return fuller if fuller["ok"] else found
+        return found
+
+    def _types(self, job: Job, extra: list[str]) -> dict[str, Any]:
+        output, _ = self._compile(job, extra, lines=False)
+        if not output.ok:
+            return {"ok": False, "log": output.log.strip()}
+        files = outline.files(outline.strip_root(output.ptx))
+        own = {number for number, name in files.items() if name in job.own}
+        return {"ok": True, **dwarf.read(output.cubin, outline.entries(output.ptx), own)}
+
+    def ltoir(self, job: Job) -> dict[str, Any]:
+        output, stamps = self._compile(job, ["-dlto"])
+        data = base64.b64encode(output.ltoir).decode()
+        return {"ok": output.ok, "log": output.log.strip(), "ltoir": data, "stamps": stamps}
+
+    def _compile(
+        self, job: Job, extra: list[str], lines: bool = True
+    ) -> tuple[Output, dict[str, Stamp | None]]:
+        if self._toolkit.folders != list(job.toolkit):
+            self._toolkit = Toolkit(list(job.toolkit))
+        headers, stamps = self._toolkit.gather(job.elsewhere)
+        headers |= job.texts
+        source = headers.pop(job.name)
+        # The folders serve only the few toolkit headers whose names come out of macros.
+        options = [*job.options, *extra, "--no-source-include", *(f"-I{folder}" for folder in job.toolkit)]
+        if lines and not job.debug:
+            options.append("-lineinfo")
+        if self._nvrtc.version >= (12, 9):
+            options.append("--no-cache")  # a hit in the driver's cache would skip ptxas and its report
+            if not any("frandom-seed" in option for option in options):
+                options.append("--frandom-seed=0")  # or anonymous namespaces get random names
+        return self._nvrtc.compile(job.name, source, headers, options, job.templates), stamps

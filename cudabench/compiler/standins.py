@@ -1,0 +1,187 @@
+"""Stand-ins for the standard headers that NVRTC lacks, and the names that nvcc gives without any."""
+
+import math
+import re
+import sys
+
+PRELUDE = "cudabench/prelude.h"
+
+_LIMITS = {
+    "CHAR_BIT": "8",
+    "SCHAR_MIN": "(-128)",
+    "SCHAR_MAX": "127",
+    "UCHAR_MAX": "255",
+    "CHAR_MIN": "SCHAR_MIN",
+    "CHAR_MAX": "SCHAR_MAX",
+    "SHRT_MIN": "(-32768)",
+    "SHRT_MAX": "32767",
+    "USHRT_MAX": "65535",
+    "INT_MIN": "(-INT_MAX - 1)",
+    "INT_MAX": "0x7fffffff",
+    "UINT_MAX": "0xffffffff",
+    "LONG_MIN": "(-LONG_MAX - 1)",
+    "LONG_MAX": "INT_MAX" if sys.platform == "win32" else "LLONG_MAX",
+    "ULONG_MAX": "UINT_MAX" if sys.platform == "win32" else "ULLONG_MAX",
+    "LLONG_MIN": "(-LLONG_MAX - 1)",
+    "LLONG_MAX": "0x7fffffffffffffffLL",
+    "ULLONG_MAX": "0xffffffffffffffffULL",
+}
+_FLOAT = {
+    "FLT_RADIX": "2",
+    "FLT_MANT_DIG": "24",
+    "FLT_DIG": "6",
+    "FLT_MIN_EXP": "(-125)",
+    "FLT_MAX_EXP": "128",
+    "FLT_EPSILON": "1.19209290e-07F",
+    "FLT_TRUE_MIN": "1.40129846e-45F",
+    "FLT_MIN": "1.17549435e-38F",
+    "FLT_MAX": "3.40282347e+38F",
+    "DBL_MANT_DIG": "53",
+    "DBL_DIG": "15",
+    "DBL_MIN_EXP": "(-1021)",
+    "DBL_MAX_EXP": "1024",
+    "DBL_EPSILON": repr(sys.float_info.epsilon),
+    "DBL_TRUE_MIN": "4.9406564584124654e-324",
+    "DBL_MIN": repr(sys.float_info.min),
+    "DBL_MAX": repr(sys.float_info.max),
+}
+_MATH = {
+    "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+    "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+    "HUGE_VAL": "((double)INFINITY)",
+    "HUGE_VALF": "INFINITY",
+    "M_E": repr(math.e),
+    "M_LOG2E": "1.4426950408889634",
+    "M_LOG10E": "0.4342944819032518",
+    "M_LN2": "0.6931471805599453",
+    "M_LN10": "2.302585092994046",
+    "M_PI": repr(math.pi),
+    "M_PI_2": repr(math.pi / 2),
+    "M_PI_4": repr(math.pi / 4),
+    "M_1_PI": "0.3183098861837907",
+    "M_2_PI": "0.6366197723675814",
+    "M_2_SQRTPI": "1.1283791670955126",
+    "M_SQRT2": "1.4142135623730951",
+    "M_SQRT1_2": "0.7071067811865476",
+}
+# The same types as CCCL's, or a kernel could not include both.
+_WIDTHS = {8: ("char", "SCHAR"), 16: ("short", "SHRT"), 32: ("int", "INT"), 64: ("long long", "LLONG")}
+_INTEGERS = {
+    f"{u}int{kind}_t": f"{'un' if u else ''}signed {_WIDTHS[bits][0]}"
+    for u in ("", "u")
+    for kind, bits in [
+        *((f"{prefix}{bits}", bits) for prefix in ("", "_least", "_fast") for bits in _WIDTHS),
+        ("ptr", 64),
+        ("max", 64),
+    ]
+}
+_INTEGER_LIMITS = {
+    **{f"INT{bits}_{end}": f"{name}_{end}" for bits, (_, name) in _WIDTHS.items() for end in ("MIN", "MAX")},
+    **{f"UINT{bits}_MAX": f"U{name.replace('SCHAR', 'CHAR')}_MAX" for bits, (_, name) in _WIDTHS.items()},
+    "SIZE_MAX": "UINT64_MAX",
+}
+_SHORTHANDS = {"uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long"}
+_MACROS = _LIMITS | _FLOAT | _MATH | _INTEGER_LIMITS | {"NULL": "0"}
+
+_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1
+fabs fdim floor fma fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb
+lrint lround modf nearbyint nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma
+trunc"""
+_MATH_NAMES = [name + suffix for name in _FUNCTIONS.split() for suffix in ("", "f")]
+_MATH_NAMES += ["abs", "isfinite", "isinf", "isnan", "signbit"]
+_ALGORITHM = """namespace std {
+template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
+template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T> __device__ constexpr const T& clamp(const T& v, const T& low, const T& high) {
+    return v < low ? low : high < v ? high : v;
+}
+template <class T> __device__ void swap(T& a, T& b) { T old = a; a = b; b = old; }
+}
+"""
+_CUB_BLOCK = "adjacent_difference discontinuity exchange histogram load merge_sort radix_rank radix_sort"
+_CUB = {
+    "block": f"{_CUB_BLOCK} reduce scan shuffle store",
+    "warp": "exchange load merge_sort reduce scan store",
+}
+# Their contents are for the host, but pasted kernels often still include them.
+_EMPTY = """assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip
+iostream map memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector"""
+
+
+def _define(macros: dict[str, str]) -> str:
+    return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in macros.items())
+
+
+def _typedef(types: dict[str, str]) -> str:
+    return "".join(f"typedef {meaning} {name};\n" for name, meaning in types.items())
+
+
+def _in_std(*names: str) -> str:
+    return "namespace std {\n" + "".join(f"using ::{name};\n" for name in names) + "}\n"
+
+
+def _headers() -> dict[str, str]:
+    suffixes = {"INT32_C": "", "UINT32_C": "##U", "INT64_C": "##LL", "UINT64_C": "##ULL"}
+    literals = "".join(
+        f"#ifndef {name}\n#define {name}(x) x{end}\n#endif\n" for name, end in suffixes.items()
+    )
+    sizes = _define({"NULL": "0"}) + _in_std("size_t", "ptrdiff_t")
+    c = {
+        "limits": _define(_LIMITS),
+        "float": _define(_FLOAT),
+        "math": _define(_MATH) + _in_std(*_MATH_NAMES),
+        "stdint": _define(_LIMITS | _INTEGER_LIMITS) + literals + _typedef(_INTEGERS) + _in_std(*_INTEGERS),
+        "inttypes": "#include <stdint.h>\n",
+        "stddef": sizes,
+        "stdio": sizes + _in_std("printf"),
+        "stdlib": sizes + _in_std("malloc", "free", "abs", "labs", "llabs"),
+        "string": sizes + _in_std("memcpy", "memset"),
+    }
+    found = dict.fromkeys(_EMPTY.split(), "")
+    found |= {f"{name}.h": text for name, text in c.items()}
+    found |= {f"c{name}": f"#include <{name}.h>\n" for name in c}
+    for name in ("array", "complex", "functional", "limits", "tuple", "type_traits", "utility"):
+        found[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+    found["algorithm"] = _ALGORITHM
+    found["sys/types.h"] = _typedef(_SHORTHANDS)
+    found["cub/cub.cuh"] = "".join(
+        f"#include <cub/{level}/{level}_{name}.cuh>\n"
+        for level, names in _CUB.items()
+        for name in names.split()
+    )
+    return {name: f"#pragma once\n{text}" for name, text in found.items()}
+
+
+HEADERS = _headers()
+
+_IMPLIED = {
+    **dict.fromkeys(["__half", "__half2"], "cuda_fp16.h"),
+    **dict.fromkeys(["__nv_bfloat16", "__nv_bfloat162"], "cuda_bf16.h"),
+    **dict.fromkeys(["std::min", "std::max", "std::clamp", "std::swap"], "algorithm"),
+    **dict.fromkeys([f"std::{name}" for name in _MATH_NAMES], "math.h"),
+    **dict.fromkeys([f"std::{name}" for name in _INTEGERS], "stdint.h"),
+    "std::size_t": "stddef.h",
+    "std::numeric_limits": "limits",
+}
+
+
+def prelude(code: str) -> str:
+    """Declarations for the well-known names that `code` uses and does not declare itself."""
+    words = set(re.findall(r"(?<![\w:])(?:std::)?[A-Za-z_]\w*", code))
+
+    def wanted(table: dict[str, str]) -> dict[str, str]:
+        return {name: text for name, text in table.items() if name in words and not _declares(code, name)}
+
+    macros = wanted(_MACROS)
+    while inner := {word for text in macros.values() for word in re.findall(r"\w+", text)} & (
+        _MACROS.keys() - macros.keys()
+    ):
+        macros |= {name: _MACROS[name] for name in sorted(inner)}
+    includes = "".join(f"#include <{header}>\n" for header in dict.fromkeys(wanted(_IMPLIED).values()))
+    return includes + _define(macros) + _typedef(wanted(_INTEGERS | _SHORTHANDS))
+
+
+def _declares(code: str, name: str) -> bool:
+    introduced = r"(?:\bdefine|\bstruct|\bclass|\btypename|\bfloat|\bdouble|\bint|\blong|\bshort|\bchar)"
+    pattern = rf"{introduced}\s+{name}\b|\b{name}\s*=(?!=)|\btypedef\b[^;]*\b{name}\s*;|::{name}\s*;"
+    return re.search(pattern, code) is not None

@@ -1,0 +1,127 @@
+"""Turning source from files, web pages and PDFs into text that NVRTC accepts, with its lines unmoved."""
+
+import codecs
+import re
+import unicodedata
+from pathlib import Path
+
+from cudabench.errors import CompileError, Diagnostic
+
+MAX_BYTES = 16 * 2**20
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_COMMENT = r"//(?:[^\n\\]+|\\.?)*+|/\*.*?(?:\*/|\Z)"
+_LITERAL = (
+    r'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)"'
+    r'|"(?:[^"\\\n]|\\.)*+"'
+    r"|(?<![0-9A-Fa-f])'(?:[^'\\\n]|\\.)*+'"  # not the separator of 1'000
+)
+_COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.S)
+_PIECE = re.compile(
+    rf"(?P<kept>{_COMMENT}|{_LITERAL})"
+    r'|[“”„‟″＂«](?P<quoted>(?:[^“”‟″＂»"\\\n]|\\.)*+)[“”‟″＂»"]'
+    r"|(?P<minus>(?<=\s)[–—](?=\s)|–(?=\d))"  # any other dash may be a word processor's "--"
+    r"|[^\x00-\x7f]",
+    re.S,
+)
+_TWINS = {
+    **dict.fromkeys("“”„‟″", '"'),
+    **dict.fromkeys("‘’‚‛′", "'"),
+    **dict.fromkeys("−‐‑‒", "-"),
+    **dict.fromkeys("∗⁎", "*"),
+    **dict.fromkeys("∕⁄", "/"),
+    **dict.fromkeys("\u2028\u2029\x85", "\n"),
+    "∼": "~",
+    "˜": "~",
+    "ˆ": "^",
+    "∣": "|",
+    "\u037e": ";",
+    "…": "...",
+}
+_GUESSES = {"×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "≠": "!=", "→": "->", "–": "-", "—": "--"}
+
+
+def read(file: Path) -> str:
+    """The text of a file in any encoding that editors commonly write."""
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise CompileError(f"Cannot read {file}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise _too_large(file.name)
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace")
+    head = data[:4096]
+    if head.count(0) > len(head) // 4:  # UTF-16 without a mark: the zeros are ASCII's high bytes
+        little = head[1::2].count(0) > head[::2].count(0)
+        return data.decode("utf-16-le" if little else "utf-16-be", errors="replace")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        # In Shift JIS, GBK and Big5 a character can end in a backslash, which would join two lines.
+        return re.sub(rb"(//.*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)", rb"\1", data).decode("cp1252", "replace")
+
+
+def clean(text: str, name: str) -> str:
+    """Mend what has one plain meaning. Comments and the contents of literals stay as they are."""
+    if len(text) > MAX_BYTES or len(data := text.encode(errors="replace")) > MAX_BYTES:
+        raise _too_large(name)
+    text = data.decode().replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        message = "a NUL character (U+0000) would cut the source short here. Delete it."
+        found = Diagnostic("error", name, line, message)
+        raise CompileError(str(found), str(found), [found])
+    if not text.isascii():
+        text = _PIECE.sub(_mend, text)
+    return re.sub(r"\\[ \t]+$", r"\\", text, flags=re.M)  # spaces would break the continuation
+
+
+def _mend(match: re.Match[str]) -> str:
+    piece = match[0]
+    if match["kept"]:
+        return piece
+    if match["quoted"] is not None:
+        return f'"{match["quoted"]}"'
+    if match["minus"]:
+        return "-"
+    if piece in _TWINS:
+        return _TWINS[piece]
+    if (category := unicodedata.category(piece)) in ("Zs", "Cf"):
+        return " " if category == "Zs" else ""
+    # Full-width forms and ligatures only: NFKC would also turn x² into x2.
+    if "！" <= piece <= "～" or "ﬀ" <= piece <= "ﬆ":
+        return unicodedata.normalize("NFKC", piece)
+    return piece
+
+
+def code_only(text: str) -> str:
+    """The text with comments and literals blanked, and everything else in its place."""
+    return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+
+
+def foreign_character(code: str) -> tuple[int, str] | None:
+    """The column of the first character in a line of code that C++ has no use for, and what to say."""
+    match = re.search(r"[^\t\v\f -~]", code)
+    if not match:
+        return None
+    character = match[0]
+    label = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+    shown = f"'{character}' ({label})" if character.isprintable() else label
+    fix = f"Did you mean {_GUESSES[character]}?" if character in _GUESSES else "Retype it in ASCII."
+    return match.start(), f"the character {shown} can only stand in a comment or a string. {fix}"
+
+
+def _too_large(name: str) -> CompileError:
+    return CompileError(f"{name} is larger than the limit of 16 MiB. Pass large tables as arrays instead.")

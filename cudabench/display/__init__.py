@@ -1,0 +1,1 @@
+"""Escaped HTML, plain text and figures for results."""

@@ -1,0 +1,175 @@
+"""A result describes itself once, as blocks of plain text, and is rendered as HTML or for a terminal.
+
+All escaping happens here, so no text from a user can become markup.
+"""
+
+import base64
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from cudabench.display.figure import Figure
+
+Tone = Literal["", "good", "bad", "warn", "dim"]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: Tone = ""
+    mono: bool = False
+
+
+@dataclass(frozen=True)
+class Title:
+    status: str
+    tone: Tone
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of each row is its heading."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Text]]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    tone: Tone = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Drawn only for HTML."""
+
+    draw: Callable[[], "Figure"]
+    alt: str
+
+
+Block = Text | Title | Table | Code | Picture
+
+_MARKS = {"good": "✓ ", "bad": "✗ ", "warn": "! "}
+# Colours are mixed with the text's own, so that they suit light and dark themes alike.
+_STYLE = (
+    ".cudabench{line-height:1.45;overflow-x:auto;padding:2px 0}"
+    ".cudabench.cudabench p{margin:.3em 0}"
+    ".cudabench.cudabench table{margin:.4em 0;border-collapse:collapse;table-layout:auto;font-size:inherit}"
+    ".cudabench.cudabench table tr,.cudabench.cudabench table tbody tr:hover{background:none!important}"
+    ".cudabench.cudabench table :is(td,th){text-align:left;vertical-align:top;padding:.25em 1.4em .25em 0;"
+    "max-width:44em;white-space:pre-line;border-bottom:1px solid #8883}"
+    ".cudabench.cudabench thead{border:0}"
+    ".cudabench.cudabench tbody th{font-weight:400}"
+    ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none;color:inherit;padding:0}"
+    ".cudabench.cudabench pre{margin:.4em 0;padding:.3em .7em;border-left:3px solid #8886;white-space:pre;"
+    "overflow:auto;max-height:32em;line-height:1.35}"
+    ".cudabench.cudabench pre.warn{border-color:#d90;color:inherit}"
+    ".cudabench.cudabench pre.bad{border-color:#e33;color:inherit}"
+    ".cudabench.cudabench img{max-width:100%;height:auto;border-radius:4px}"
+    ".cudabench.cudabench .good{color:color-mix(in srgb,#0a4 75%,currentColor)}"
+    ".cudabench.cudabench .bad{color:color-mix(in srgb,#f33 80%,currentColor)}"
+    ".cudabench.cudabench .warn{color:color-mix(in srgb,#d80 75%,currentColor)}"
+    ".cudabench.cudabench .dim{opacity:.68}"
+)
+
+
+class Result:
+    """The base of everything that has a rich display."""
+
+    def _view(self) -> list[Block]:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return to_html(self._view())
+
+    def __repr__(self) -> str:
+        return to_text(self._view())
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    body = "".join(map(_html, blocks))
+    return f'<div class="cudabench tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
+
+
+def _html(block: Block) -> str:
+    match block:
+        case Title(status, tone, text):
+            return f'<p><b class="{tone}">{_MARKS.get(tone, "")}{escape(status)}</b> {escape(text)}</p>'
+        case Code(text, tone):
+            return f'<pre class="{tone}">{escape(text)}</pre>'
+        case Picture(draw, alt):
+            data = base64.b64encode(draw()._repr_png_()).decode()
+            return f'<p><img alt="{escape(alt)}" src="data:image/png;base64,{data}"></p>'
+        case Table(header, rows):
+            head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
+            body = "".join(
+                f"<tr><th>{_inline(first)}</th>{''.join(f'<td>{_inline(cell)}</td>' for cell in rest)}</tr>"
+                for first, *rest in rows
+            )
+            return f"<table>{f'<thead><tr>{head}</tr></thead>' if head else ''}<tbody>{body}</tbody></table>"
+        case Text():
+            return f"<p>{_inline(block)}</p>"
+
+
+def _inline(cell: str | Text) -> str:
+    if isinstance(cell, str):
+        return escape(cell)
+    tag = "code" if cell.mono else "span"
+    return f'<{tag} class="{cell.tone}">{escape(cell.text)}</{tag}>'
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Title):
+            parts.append(f"{block.status} {block.text}".strip())
+        elif isinstance(block, Table):
+            parts.append(_text_table([block.header, *block.rows] if block.header else block.rows))
+        elif not isinstance(block, Picture):
+            parts.append(block.text.rstrip("\n"))
+    return "\n".join(parts)
+
+
+def _text_table(rows: Sequence[Sequence[str | Text]]) -> str:
+    texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in rows]
+    longest = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    limit = next((n for n in range(100, 24, -1) if sum(min(n, each) + 2 for each in longest) <= 112), 24)
+    cells = [[_wrap(text, limit) for text in row] for row in texts]
+    widths = [max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        ("  " + "  ".join(map(str.ljust, line, widths))).rstrip()
+        for row in cells
+        for line in itertools.zip_longest(*row, fillvalue="")
+    )
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    lines = [
+        textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
+        for line in text.split("\n")
+    ]
+    return [line for wrapped in lines for line in wrapped] or [""]
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size(number: int) -> str:
+    """Bytes in a handy unit."""
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if number >= 2**power:
+            return f"{number / 2**power:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{number} B"
+
+
+def json_number(value: float | None) -> Any:
+    """JSON has no infinity or NaN, so those become text."""
+    return value if value is None or math.isfinite(value) else str(value)

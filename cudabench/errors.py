@@ -1,0 +1,89 @@
+"""The errors that cudabench raises."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One error or warning from the compiler. `file` and `line` are None where it names no place."""
+
+    severity: str
+    file: str | None
+    line: int | None
+    message: str
+    _excerpt: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        place = f"{self.file}, line {self.line}: " if self.line else ""
+        return "\n".join(filter(None, [f"{place}{self.severity}: {self.message}", self._excerpt]))
+
+    def to_dict(self) -> dict[str, object]:
+        """The diagnostic as JSON-ready data."""
+        return {"severity": self.severity, "file": self.file, "line": self.line, "message": self.message}
+
+
+class CudabenchError(Exception):
+    """The base of every error that cudabench raises."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows these lines instead of a traceback through our internals.
+        return f"\x1b[31m{type(self).__name__}\x1b[0m: {self}".splitlines()
+
+
+class CompileError(CudabenchError):
+    """The source did not compile, or the compiler crashed or passed a limit."""
+
+    def __init__(self, message: str, log: str = "", diagnostics: Iterable[Diagnostic] = ()) -> None:
+        super().__init__(message)
+        self.log = log
+        self.diagnostics = tuple(diagnostics)
+
+
+class ArgumentError(CudabenchError):
+    """The arguments do not fit the signature."""
+
+
+class LaunchError(CudabenchError):
+    """The launch configuration cannot run."""
+
+
+class KernelError(CudabenchError):
+    """The kernel started and failed."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "other",
+        file: str | None = None,
+        line: int | None = None,
+        block: tuple[int, int, int] | None = None,
+        thread: tuple[int, int, int] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.file = file
+        self.line = line
+        self.block = block
+        self.thread = thread
+
+
+class UnavailableError(CudabenchError):
+    """A library, driver or device is missing."""
+
+
+class UnknownNameError(CudabenchError, KeyError):
+    """No such kernel or variable. A KeyError too, as users of a mapping expect."""
+
+    __str__ = Exception.__str__  # KeyError would quote the message
+
+
+def warn(message: str) -> None:
+    """Warn from the caller's own line, however deep in the package this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

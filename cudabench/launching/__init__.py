@@ -1,0 +1,1 @@
+"""From Python values to a kernel that ran."""

@@ -1,0 +1,134 @@
+"""Python values as the bytes of C++ values."""
+
+import enum
+import numbers
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cudabench.compiler.ctype import CType
+from cudabench.errors import ArgumentError
+from cudabench.launching import arrays
+from cudabench.launching.arrays import Buffer, describe
+
+_FLOATS = {2: struct.Struct("<e"), 4: struct.Struct("<f"), 8: struct.Struct("<d")}
+
+
+def pack(name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer]) -> None:
+    """Write `value` into `block`. An array for a pointer, also inside a struct, is added to `buffers`."""
+    if kind.kind == "pointer":
+        if found := arrays.buffer(name, kind, value, at):
+            buffers.append(found)
+    elif kind.kind in ("struct", "array", "opaque"):
+        _compound(name, kind, value, block, at, buffers)
+    elif kind.bits:
+        bits = (_integer(name, kind, _number(name, kind, value)) % 2**kind.bits) << kind.shift
+        bits |= int.from_bytes(block[at : at + kind.size], "little")
+        block[at : at + kind.size] = bits.to_bytes(kind.size, "little")
+    else:
+        block[at : at + kind.size] = _scalar(name, kind, value)
+
+
+def _refuse(name: str, kind: CType, value: object, fix: str) -> ArgumentError:
+    return ArgumentError(f"{name} ({kind.name}) got {describe(value)}. {fix}")
+
+
+def _number(name: str, kind: CType, value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and value.dtype.kind not in "mM":
+        value = value.item()
+    if not isinstance(value, numbers.Complex if kind.kind == "complex" else numbers.Real):
+        fix = "It takes one real number."
+        if isinstance(value, np.ndarray | arrays.Out):
+            fix = "It takes one number, not an array: check the order of the arguments."
+        raise _refuse(name, kind, value, fix)
+    return value
+
+
+def _scalar(name: str, kind: CType, value: Any) -> bytes:
+    if type(value) is not int and type(value) is not float:
+        value = _number(name, kind, value)
+    if kind.kind in ("int", "uint", "bool"):
+        whole = _integer(name, kind, value)
+        return whole.to_bytes(kind.size, "little", signed=whole < 0)
+    try:
+        if kind.kind == "complex":
+            part = _FLOATS[kind.size // 2]
+            return part.pack(complex(value).real) + part.pack(complex(value).imag)
+        if kind.kind == "bfloat16":
+            return _bfloat16(float(value))
+        return _FLOATS[kind.size].pack(float(value))
+    except OverflowError:
+        raise _refuse(name, kind, value, "That is too large for this type. Use a wider one.") from None
+
+
+def _integer(name: str, kind: CType, value: Any) -> int:
+    if type(value) is not int and (value != value or abs(value) == float("inf") or value != int(value)):
+        raise _refuse(name, kind, value, "It takes a whole number: round it first, or change the type.")
+    bits = 1 if kind.kind == "bool" else kind.bits or 8 * kind.size
+    low = -(1 << bits - 1) if kind.kind == "int" else 0
+    # The sign of an enum or a plain char is the compiler's choice, so either range fits.
+    high = (1 << bits - (low < 0 and not kind.enum and kind.true_name != "char")) - 1
+    if not low <= value <= high:
+        raise _refuse(name, kind, value, f"It takes {low} to {high}: pass one of those, or change the type.")
+    return int(value)
+
+
+def _bfloat16(value: float) -> bytes:
+    bits = int.from_bytes(_FLOATS[4].pack(value), "little")
+    rounded = 0x7FFF if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    if rounded & 0x7FFF == 0x7F80 and bits & 0xFFFF:
+        raise OverflowError
+    return rounded.to_bytes(2, "little")
+
+
+def _compound(name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer]) -> None:
+    if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V" and value.dtype.name != "bfloat16":
+        native = value.dtype.newbyteorder("=")
+        if not kind.accepts(native) or value.nbytes != kind.size:
+            fix = f"It needs {kind.size} bytes laid out as {arrays.spell(kind.dtype)}, a tuple or a dict."
+            raise _refuse(name, kind, value, fix)
+        block[at : at + kind.size] = np.asarray(value).astype(native, copy=False).tobytes()
+        return
+    parts = [(f"{name}.{label}", offset, field) for label, offset, field in kind.fields]
+    if kind.target:
+        parts = [(f"{name}[{index}]", index * kind.target.size, kind.target) for index in range(kind.count)]
+    items = _items(name, kind, value)
+    for index, item in items.items():
+        label, offset, field = parts[index]
+        pack(label, field, item, block, at + offset, buffers)
+
+
+def _items(name: str, kind: CType, value: Any) -> dict[int, Any]:
+    """The value of each field or element, by position."""
+    labels = [label for label, _, _ in kind.fields]
+    if kind.kind == "opaque":
+        raise _refuse(name, kind, value, f"Its layout is unknown: pass its {kind.size} bytes as an np.void.")
+    if isinstance(value, Mapping) and kind.kind == "struct":
+        given = {labels.index(label): item for label, item in value.items() if label in labels}
+        if len(given) == len(value) and all(_covered(kind, index, given) for index in range(len(labels))):
+            return given
+        fix = f"Its fields are {', '.join(labels)}, and the dict has {', '.join(map(str, value)) or 'none'}."
+        raise _refuse(name, kind, value, fix)
+    if isinstance(value, complex | np.complexfloating) and kind.true_name in ("float2", "double2"):
+        value = (value.real, value.imag)
+    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim):
+        leading = [index for index in range(len(labels)) if not _covered(kind, index, range(index))]
+        places = list(range(kind.count)) if kind.target else leading
+        if len(value) == len(places):
+            return dict(zip(places, value, strict=True))
+    wanted = f"{kind.count} values" if kind.target else f"a tuple or dict of its fields ({', '.join(labels)})"
+    raise _refuse(name, kind, value, f"It takes {wanted}.")
+
+
+def _covered(kind: CType, index: int, given: Any) -> bool:
+    """Whether a field is given, or shares its place with one that is, as the members of a union do."""
+
+    def span(position: int) -> range:
+        _, offset, field = kind.fields[position]
+        return range(8 * offset + field.shift, 8 * offset + field.shift + (field.bits or 8 * field.size))
+
+    return index in given or any(span(index).start in span(other) for other in given)

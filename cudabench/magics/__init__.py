@@ -1,0 +1,77 @@
+"""The IPython magics. They import the library only when used, so that %load_ext is quick."""
+
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+
+from cudabench.magics import flags
+
+if TYPE_CHECKING:
+    from cudabench.launching.probe import Probe
+    from cudabench.magics.notebook import Notebook
+
+_CELL_MAGICS = ("%%cuda_kernel", "%%cuda_header")
+
+
+@magics_class
+class CudaMagics(Magics):
+    def __init__(self, shell: Any, notebook: "Notebook | None") -> None:
+        super().__init__(shell)
+        self._notebook = notebook
+        self._cell_id: str | None = None
+
+    @line_magic
+    @no_var_expand
+    def cuda_probe(self, line: str) -> "Probe":
+        """Report on NVRTC, the headers, the runtime library, the driver, each GPU and each launch path."""
+        from cudabench.launching.probe import probe
+
+        flags.parse(flags.PROBE, line)
+        return probe()
+
+    @cell_magic
+    @no_var_expand
+    def cuda_header(self, line: str, cell: str) -> None:
+        self._open().keep_header(flags.parse(flags.HEADER, line).name, cell)
+
+    @cell_magic
+    @no_var_expand
+    def cuda_kernel(self, line: str, cell: str) -> None:
+        self._open().compile_cell(line, cell, self._cell_id)
+
+    cuda_header.__doc__ = flags.HEADER.format_help()
+    cuda_kernel.__doc__ = flags.KERNEL.format_help()
+
+    def _open(self) -> "Notebook":
+        from cudabench.magics.notebook import Notebook
+
+        self._notebook = self._notebook or Notebook(self.shell)
+        return self._notebook
+
+    def _note_cell(self, info: Any) -> None:
+        self._cell_id = getattr(info, "cell_id", None)
+
+
+def _shield(lines: list[str]) -> list[str]:
+    """Hand our cells over before IPython drops their blank first lines and strips ">>>" as a prompt."""
+    blank = next((index for index, line in enumerate(lines) if line.strip("\ufeff").strip()), None)
+    if blank is None or (words := lines[blank].strip("\ufeff").split(None, 1))[0] not in _CELL_MAGICS:
+        return lines
+    body = "\n" * blank + "".join(lines[blank + 1 :])
+    return [f"get_ipython().run_cell_magic({words[0][2:]!r}, {''.join(words[1:]).strip()!r}, {body!r})\n"]
+
+
+# IPython leaves such transformers out when a terminal asks whether the input is complete.
+_shield.has_side_effects = True  # type: ignore[attr-defined]
+
+
+def install(shell: Any) -> None:
+    # %reload_ext keeps the headers and the cells.
+    old = shell.magics_manager.registry.get(CudaMagics.__name__)
+    if old:
+        shell.events.unregister("pre_run_cell", old._note_cell)
+    magics = CudaMagics(shell, old._notebook if old else None)
+    shell.register_magics(magics)
+    shell.events.register("pre_run_cell", magics._note_cell)
+    if _shield not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.insert(0, _shield)

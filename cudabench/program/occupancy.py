@@ -1,0 +1,48 @@
+"""How much of a multiprocessor a kernel can keep busy, from its resources and the target's limits."""
+
+from typing import Any
+
+from cudabench.compiler.build import Resources
+from cudabench.compiler.targets import REGISTERS, Target
+from cudabench.display import view
+from cudabench.display.view import Block, Result, Title
+
+
+class Occupancy(Result, float):
+    """The fraction of a multiprocessor's warps that can be resident, as a float with the reasons attached."""
+
+    target: str
+    blocks: int
+    warps: int
+    max_warps: int
+    limited_by: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as JSON-ready data."""
+        return {"fraction": float(self), **vars(self)}
+
+    def _view(self) -> list[Block]:
+        detail = (
+            f"on {self.target}: a multiprocessor holds {view.count(self.blocks, 'block')}, which is "
+            f"{self.warps} of {self.max_warps} warps. Limited by {self.limited_by}."
+        )
+        return [Title(f"{self:.0%} occupancy", "", detail)]
+
+
+def _round_up(number: int, step: int) -> int:
+    return number + -number % step
+
+
+def occupancy(resources: Resources, target: Target, threads: int, dynamic_shared: int) -> Occupancy:
+    limits, warps = target.limits, _round_up(threads, 32) // 32
+    fits = {"warps": limits.warps // warps, "blocks": limits.blocks}
+    if resources.registers:
+        # Each of four schedulers has a quarter of the registers, and hands them to whole warps.
+        fits["registers"] = REGISTERS // 4 // _round_up(32 * resources.registers, 256) * 4 // warps
+    if shared := resources.shared_bytes + dynamic_shared + limits.shared_reserved:
+        fits["shared memory"] = limits.shared // _round_up(shared, 128 if limits.shared_reserved else 256)
+    limit = min(fits, key=fits.__getitem__)
+    result = Occupancy(fits[limit] * warps / limits.warps)
+    result.target, result.limited_by = target.named("sm"), limit
+    result.blocks, result.warps, result.max_warps = fits[limit], fits[limit] * warps, limits.warps
+    return result

@@ -1,0 +1,87 @@
+"""The declarations and line table of a PTX module, found without reading its instructions."""
+
+import re
+from dataclasses import dataclass
+from math import prod
+
+_ENTRY = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)\s*\(([^)]*)\)([^{;]*)\{", re.M)
+_VARIABLE = re.compile(
+    r"^(?:\.(?:visible|weak|common)\s+)?\.(global|const)\s[^;=]*?\.([bsuf])(\d+)\s+([\w$]+)"
+    r"(?:\[(\d+)\])?\s*(?:=([^;]*))?;",
+    re.M,
+)
+_FILE = re.compile(r'^(\s*\.file\s+(\d+)\s+")((?:[^"\\]|\\.)*)"', re.M)
+_LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A kernel's parameter block and launch bounds."""
+
+    offsets: tuple[int, ...]
+    size: int
+    max_threads: int | None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A module-level variable. `initial` lacks trailing zeros, and is None where it holds an address."""
+
+    constant: bool
+    size: int
+    initial: bytes | None
+
+
+def entries(ptx: str) -> dict[str, Entry]:
+    found = {}
+    for name, parameters, directives in _ENTRY.findall(ptx):
+        offsets, end = [], 0
+        for text in filter(str.strip, parameters.split(",")):
+            kind = re.search(r"\.[bsuf](\d+)", text)
+            assert kind, text
+            width = int(kind[1]) // 8
+            # After .ptr, an .align describes the target and not the parameter.
+            aligned = re.search(r"\.align\s+(\d+)", text.partition(".ptr")[0])
+            count = re.search(r"\[(\d+)\]", text)
+            offsets.append(end + -end % (int(aligned[1]) if aligned else width))
+            end = offsets[-1] + width * (int(count[1]) if count else 1)
+        bound = re.search(r"\.(?:maxntid|reqntid)\s+([\d, ]+)", directives)
+        found[name] = Entry(tuple(offsets), end, prod(map(int, bound[1].split(","))) if bound else None)
+    return found
+
+
+def variables(ptx: str) -> dict[str, Variable]:
+    return {
+        name: Variable(space == "const", int(bits) // 8 * int(count or 1), _initial(values, int(bits) // 8))
+        for space, _, bits, name, count, values in _VARIABLE.findall(ptx)
+    }
+
+
+def _initial(text: str, width: int) -> bytes | None:
+    try:
+        words = re.findall(r"[^\s,{}]+", text)
+        numbers = [int(word[2:], 16) if word[:2] in ("0f", "0d") else int(word, 0) for word in words]
+    except ValueError:
+        return None
+    return b"".join((number % 256**width).to_bytes(width, "little") for number in numbers)
+
+
+def files(ptx: str) -> dict[int, str]:
+    """The names in the `.file` table."""
+    return {
+        int(number): name.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+        for _, number, name in _FILE.findall(ptx)
+    }
+
+
+def strip_root(ptx: str) -> str:
+    """Drop the root folder that the compiler puts before each file name."""
+    return _FILE.sub(lambda match: match[1] + re.sub(r"^(\w:)?[/\\]+", "", match[3]) + '"', ptx)
+
+
+def source_of(ptx: str, line: int) -> tuple[str, int] | None:
+    """The source file and line from which a line of the PTX came."""
+    for text in reversed(ptx.split("\n")[:line]):
+        if (match := _LOCATION.search(text)) and int(match[2]):
+            return files(ptx).get(int(match[1]), ""), int(match[2])
+    return None

@@ -1,0 +1,54 @@
+"""Settings from the environment, read at each use so that `%env` takes effect at once."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+from cudabench.errors import CudabenchError
+
+
+def _number(name: str, default: float, zero_allowed: bool = False) -> float:
+    text = os.environ.get(name, "").strip()
+    try:
+        value = float(text) if text else default
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf or (value == 0 and not zero_allowed):
+        raise CudabenchError(f"{name} is {text!r}. Set it to a positive number; the default is {default:g}.")
+    return value
+
+
+def compile_seconds() -> float:
+    return _number("CUDABENCH_COMPILE_SECONDS", 120)
+
+
+def compile_bytes() -> int:
+    return int(_number("CUDABENCH_COMPILE_GIB", 4) * 2**30)
+
+
+def cache_bytes() -> int:
+    return int(_number("CUDABENCH_CACHE_MIB", 256, zero_allowed=True) * 2**20)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CUDABENCH_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(base or os.path.expanduser("~/.cache")) / "cudabench"
+
+
+def nvrtc_file() -> str:
+    chosen = os.environ.get("CUDABENCH_NVRTC")
+    return os.path.abspath(os.path.expanduser(chosen)) if chosen else ""
+
+
+def default_path() -> str:
+    return os.environ.get("CUDABENCH_PATH") or "auto"
+
+
+def cores() -> int:
+    """How many processors this process may use."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

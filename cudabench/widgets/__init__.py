@@ -1,0 +1,1 @@
+"""Displays that need a live Jupyter kernel."""

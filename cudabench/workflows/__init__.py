@@ -1,0 +1,1 @@
+"""What builds on whole programs."""

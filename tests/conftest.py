@@ -1,0 +1,55 @@
+import functools
+import os
+
+import pytest
+
+import cudabench
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_settings(tmp_path_factory):
+    """The user's cache and settings stay out of the tests. CUDABENCH_NVRTC is kept, to test another NVRTC."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("CUDABENCH_") and name != "CUDABENCH_NVRTC":
+                patch.delenv(name)
+        patch.setenv("CUDABENCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
+        yield
+
+
+@functools.cache
+def _driver():
+    return cudabench.probe().driver
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _driver().ok:
+        pytest.skip("needs an NVIDIA GPU, and this machine has none")
+    if item.get_closest_marker("no_gpu") and _driver().ok:
+        pytest.skip("describes a machine without a GPU, and this one has one")
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in ("runtime", "driver")])
+def gpu_path(request):
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in ("runtime", "driver")])
+def path(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _interactive_shell():
+    from IPython.core.interactiveshell import InteractiveShell
+
+    return InteractiveShell.instance()
+
+
+@pytest.fixture
+def shell(_interactive_shell):
+    """A real IPython shell with nothing in it but the extension."""
+    _interactive_shell.reset()
+    _interactive_shell.run_line_magic("reload_ext", "cudabench")
+    return _interactive_shell

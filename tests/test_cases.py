@@ -1,0 +1,39 @@
+"""Kernels with results that were recorded on a GPU."""
+
+import numpy as np
+import pytest
+from support import CASES, cases, prepare
+
+KERNELS = cases("kernels")
+
+
+def assert_recorded(case, arrays, run):
+    recorded = np.load(CASES / "kernels" / f"{case['name']}.out.npz")
+    for key in case["outputs"]:
+        for field in recorded[key].dtype.names or [...]:
+            if case["compare"] == "exact":
+                np.testing.assert_array_equal(arrays[key][field], recorded[key][field], strict=True)
+            else:
+                np.testing.assert_allclose(arrays[key][field], recorded[key][field], **case["compare"])
+    printed = CASES / "kernels" / f"{case['name']}.stdout.txt"
+    assert run.stdout == (printed.read_text() if case.get("stdout") else "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles_without_warnings_and_has_its_signature(name):
+    launch, args, _ = prepare("kernels", KERNELS[name])
+    assert [each for each in launch.kernel.program.diagnostics if each.line] == []
+    assert len(launch.kernel.parameters) == len(args)
+    assert launch.kernel.resources.registers > 0
+    launch.compare(*args, paths=["driver"])  # raises ArgumentError if the recorded arguments do not fit
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNELS)
+def test_gives_the_recorded_result(name, path):
+    case = KERNELS[name]
+    launch, args, arrays = prepare("kernels", case)
+    run = launch(*args, path=path, cooperative=case["cooperative"])
+    assert run.path == path
+    assert_recorded(case, arrays, run)
