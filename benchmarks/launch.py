@@ -39,9 +39,11 @@ def round_trip(cupy: Any, count: int, rounds: int, calls: int, target: float) ->
         theirs((grid,), (256,), (*kept, size))
         kept[2].get(out=output)
 
+    # A list in the brackets makes a new Launch each time, so each call is checked in full.
     contenders: dict[str, Callable[[], object]] = {
         "cudabench with out()": lambda: ours[grid, 256](left, right, cudabench.out(output), count),
         "cudabench": lambda: ours[grid, 256](left, right, output, count),
+        "cudabench, never replayed": lambda: ours[[grid], 256](left, right, output, count),
         "CuPy asarray": cupy_asarray,
         "CuPy preallocated": cupy_preallocated,
     }

@@ -11,6 +11,7 @@ from cudabench.errors import UnavailableError
 _FILES = {
     "nvrtc": ("libnvrtc.so.1?", "nvrtc64_1?0_0.dll"),
     "cudart": ("libcudart.so.1?", "cudart64_1?.dll"),
+    "nvJitLink": ("libnvJitLink.so.1?", "nvJitLink_1?0_0.dll"),
 }
 _CUDA_12_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
 # One header from each package that kernels commonly need.
@@ -22,7 +23,7 @@ def _in_wheels(pattern: str) -> list[Path]:
 
 
 def find_library(name: str) -> str:
-    """The file of "nvrtc" or "cudart"."""
+    """The file of "nvrtc", "cudart" or "nvJitLink"."""
     linux, windows = _FILES[name]
     found = _in_wheels(f"*/bin/**/{windows}" if sys.platform == "win32" else f"*/lib/{linux}")
     if len(found) > 1:
@@ -39,7 +40,7 @@ def find_library(name: str) -> str:
         return str(load_nvidia_dynamic_lib(name).abs_path)
     except (ImportError, RuntimeError, OSError):
         raise UnavailableError(
-            f'The {name} library was not found. Install it with: pip install "cuda-toolkit[{name}]"'
+            f'The {name} library was not found. Install it with: pip install "cuda-toolkit[{name.lower()}]"'
         ) from None
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from cudabench.errors import CudabenchError
 
+_PATH_KEY = os.environ.encodekey("CUDABENCH_PATH")
+
 
 def _number(name: str, default: float, zero_allowed: bool = False) -> float:
     text = os.environ.get(name, "").strip()
@@ -44,7 +46,8 @@ def nvrtc_file() -> str:
 
 
 def default_path() -> str:
-    return os.environ.get("CUDABENCH_PATH") or "auto"
+    # Asked at every launch, and os.environ takes a microsecond to miss a key.
+    return (_PATH_KEY in os.environ._data and os.environ["CUDABENCH_PATH"]) or "auto"  # type: ignore[attr-defined]
 
 
 def cores() -> int:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import pickle
 import select
@@ -18,44 +19,60 @@ from typing import Any
 from cudabench import settings
 from cudabench.errors import CudabenchError
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from cudabench.worker import serve; serve(sys.argv[1])"
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from cudabench.worker import serve; serve(*sys.argv[1:3])"
 _TICK_SECONDS = 0.05
 _IDLE_SECONDS = 5.0
-# Waking a sleeping process costs more than a small launch, so both sides poll this long first.
-_SPIN_SECONDS = 300e-6 if settings.cores() > 1 else 0.0
+# Waking a sleeping process costs more than a small launch, so an eager child and its parent poll first.
+_SPIN_SECONDS = 2e-3 if settings.cores() > 2 else 2e-4 if settings.cores() > 1 else 0.0
+# A message of no length: the child's `ring` is called, and the same comes back.
+_RING = bytes(8)
 
 
 class WorkerDiedError(Exception):
     """The child ended by itself. The message says how."""
 
 
+def _frame(message: object) -> bytes:
+    body = pickle.dumps(message, 5)
+    return len(body).to_bytes(8, "little") + body
+
+
 class _Channel:
     """Pickled messages over a pair of pipes."""
 
-    def __init__(self, reader: int, writer: int) -> None:
+    def __init__(self, reader: int, writer: int, eager: bool) -> None:
         self._reader, self._writer = reader, writer
+        self._spin = _SPIN_SECONDS if eager else 0.0
         self._received = bytearray()
         if sys.platform != "win32":
             self._poll = select.poll()
             self._poll.register(reader, select.POLLIN)
 
     def send(self, message: object) -> None:
-        body = pickle.dumps(message, 5)
-        frame = len(body).to_bytes(8, "little") + body
+        frame = _frame(message)
         sent = os.write(self._writer, frame)
         while sent < len(frame):
             sent += os.write(self._writer, memoryview(frame)[sent:])
 
+    def later(self, message: object) -> Callable[[], object]:
+        """A call that sends a short message. A pipe takes it whole, so any thread may make it."""
+        return functools.partial(os.write, self._writer, _frame(message))
+
+    def ring(self) -> None:
+        os.write(self._writer, _RING)
+
     def receive(self, seconds: float) -> Any:
         """The next message, or None if nothing came in time. Raises EOFError once the other side is gone."""
         data = self._received
-        while len(data) < (end := 8 + int.from_bytes(data[:8], "little")):
+        while not data or len(data) < (end := 8 + int.from_bytes(data[:8], "little")):
             if not self._readable(seconds):
                 return None
             if not (piece := os.read(self._reader, 1 << 16)):
                 raise EOFError
+            if piece == _RING and not data:
+                return _RING
             data += piece
-        message = pickle.loads(data[8:end])
+        message = pickle.loads(data[8:end]) if end > 8 else _RING
         del data[:end]
         return message
 
@@ -65,10 +82,11 @@ class _Channel:
             while _waiting_bytes(self._reader) == 0:
                 if (waited := time.perf_counter() - start) > seconds:
                     return False
-                time.sleep(0 if waited < _SPIN_SECONDS else min(waited / 8, 0.01))
+                time.sleep(0 if waited < self._spin else min(waited / 8, 0.01))
             return True
-        while time.perf_counter() - start < _SPIN_SECONDS:
-            if self._poll.poll(0):
+        poll, end = self._poll.poll, start + self._spin
+        while time.perf_counter() < end:
+            if poll(0):
                 return True
         return bool(self._poll.poll(seconds * 1000))
 
@@ -88,7 +106,7 @@ if sys.platform == "win32":
 class Worker:
     """Starts `service` ("module:Class") in a child. Replies come in the order of the calls."""
 
-    def __init__(self, service: str, inherit: Sequence[int] = ()) -> None:
+    def __init__(self, service: str, inherit: Sequence[int] = (), eager: bool = False) -> None:
         # Without the working folder, where a user's own random.py would shadow the standard one.
         folders = [os.path.abspath(entry) for entry in sys.path if entry and entry != os.getcwd()]
         folders.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -98,7 +116,7 @@ class Worker:
             detached = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (lives as long as the child)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-W", "ignore", "-c", _BOOT, service, *folders],
+            [sys.executable, "-P", "-W", "ignore", "-c", _BOOT, service, "eager" * eager, *folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
@@ -107,7 +125,8 @@ class Worker:
         )
         assert self._process.stdin and self._process.stdout
         self._pipes = (self._process.stdout, self._process.stdin)
-        self._channel = _Channel(self._pipes[0].fileno(), self._pipes[1].fileno())
+        self._channel = _Channel(self._pipes[0].fileno(), self._pipes[1].fileno(), eager)
+        self._unanswered = 0
         _workers.add(self)
 
     @property
@@ -120,9 +139,28 @@ class Worker:
 
     def send(self, method: str, *args: object) -> None:
         try:
-            self._channel.send((method, args))
+            self._channel.send((method, args, True))
+            self._unanswered += 1
         except OSError:
             raise self._death() from None
+
+    def post(self, method: str, *args: object) -> None:
+        """A short call with no reply. If it fails, the next reply is its error."""
+        with contextlib.suppress(OSError):  # the next call reports that too
+            self.later(method, *args)()
+
+    def later(self, method: str, *args: object) -> Callable[[], object]:
+        """A `post` for any thread to make."""
+        return self._channel.later((method, args, False))
+
+    def ring(self) -> bool:
+        """Call the child's `ring` with no pickling. False if the child was already gone."""
+        try:
+            self._channel.ring()
+        except OSError:
+            return False
+        self.receive()
+        return True
 
     def receive(self, tick: Callable[[], None] | None = None) -> Any:
         """The reply to the oldest call. `tick` runs while waiting, and gives up by raising."""
@@ -132,9 +170,18 @@ class Worker:
                     tick()
         except EOFError:
             raise self._death() from None
+        if reply is _RING:
+            return None
+        self._unanswered -= 1
         if reply[1]:
             raise reply[1]
         return reply[0]
+
+    def settle(self) -> None:
+        """Wait for the replies that are still due, and drop them."""
+        while self._unanswered:
+            with contextlib.suppress(CudabenchError):
+                self.receive()
 
     def take_output(self) -> str:
         """What the child printed since this was last asked. Only for a child that is not working."""
@@ -201,7 +248,7 @@ def _disown_all() -> None:
 after_fork(_disown_all)
 
 
-def serve(service: str) -> None:
+def serve(service: str, eager: str) -> None:
     """The child's main loop."""
     reader, writer = os.dup(0), os.dup(1)
     os.dup2(2, 1)  # what native code prints must stay out of the pipe
@@ -213,13 +260,24 @@ def serve(service: str) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.Thread(target=_exit_with_parent, args=(reader,), daemon=True).start()
-    channel = _Channel(reader, writer)
+    channel = _Channel(reader, writer, bool(eager))
     module, _, name = service.partition(":")
     served = getattr(import_module(module), name)()
+    failure: tuple[object, Exception | None] | None = None
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            if (request := channel.receive(_IDLE_SECONDS)) is not None:
-                channel.send(_answer(served, *request))
+            request = channel.receive(_IDLE_SECONDS)
+            if request is _RING:
+                if (answer := _answer(served, "ring", ()))[1]:
+                    channel.send(answer)
+                else:
+                    channel.ring()
+            elif request:
+                method, args, replies = request
+                answer = failure or _answer(served, method, args)
+                failure = answer if answer[1] and not replies else None
+                if replies:
+                    channel.send(answer)
             elif hasattr(served, "idle"):
                 served.idle()
     os._exit(0)

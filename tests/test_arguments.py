@@ -185,7 +185,7 @@ def test_any_layout_is_seen_in_c_order_and_written_in_place(view, rows, path):
     np.testing.assert_array_equal(base, wanted)
 
 
-@pytest.mark.parametrize("count", [2**18 + 3, 2**25 + 2**23 + 1], ids=["a few pieces", "round the ring"])
+@pytest.mark.parametrize("count", [2**18 + 3, 2**25 + 2**23 + 1], ids=["one batch", "many batches"])
 def test_large_arrays(count, path):
     left = np.arange(count, dtype=np.uint32).astype(np.float32)
     right, output = left[::-1] / 2, np.empty_like(left)
@@ -196,7 +196,7 @@ def test_large_arrays(count, path):
 ALIASES = "__global__ void k(int* a, const int* b, int* seen) { a[1] = 50; *seen = b[0] + b[1]; }"
 
 
-@pytest.mark.parametrize("size", [8, 2**19], ids=["small", "large"])
+@pytest.mark.parametrize("size", [8, 2**20], ids=["small", "large"])
 def test_aliases(size, path):
     launch, seen = kernel(ALIASES)[1, 1], np.zeros(1, np.int32)
     for first, second, total in [
@@ -232,7 +232,7 @@ def test_const_is_never_copied_back(path):
     assert data[0] == 0
 
 
-@pytest.mark.parametrize("size", [4, 2**19], ids=["small", "large"])
+@pytest.mark.parametrize("size", [4, 2**20], ids=["small", "large"])
 def test_read_only_is_an_error_only_if_changed(size, path):
     launch = kernel("__global__ void k(int* b, int* a, int v) { b[0] += 1; a[2] = v; }")[1, 1]
     frozen, other = np.frombuffer(bytes(4 * size), np.int32), np.zeros(1, np.int32)

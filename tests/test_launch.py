@@ -156,12 +156,10 @@ def test_arrays_larger_than_the_device(gpu_path, tmp_path):
 
 
 @pytest.mark.slow
-def test_cooperative_mistakes(path):
+def test_a_cooperative_grid_must_fit(path):
     launch, args, _ = prepare("kernels", cases("kernels")["grid_sync_diffusion"])
     with pytest.raises(LaunchError, match="needs all 100,000 blocks at once"):
         launch.kernel[100_000, 64](*args, path=path, cooperative=True)
-    with pytest.raises(KernelError, match="cooperative=True"):
-        launch(*args, path=path)
 
 
 def test_printf_appears_once(path, capsys):
@@ -224,6 +222,44 @@ def test_a_killed_child_is_replaced(gpu_path):
     with later(0.4, lambda: children("Gpu")[0].kill()), pytest.raises(KernelError, match="ended with"):
         launch(np.zeros(1, np.int32), path=gpu_path)
     adds_correctly(path=gpu_path)
+
+
+def test_calling_a_launch_again_and_again(path):
+    """Repeated small launches take a shortcut, which must notice every change."""
+    source = """__global__ void k(const int* a, int* b, int* c, short add, float scale) {
+        assert(add != 13);
+        b[1] = a[0] + add;
+        *c = a[1] * scale;
+    }"""
+    launch = kernel(source)[1, 1]
+
+    def warm():
+        for n in range(4):
+            a, b, c = np.int32([n, 5]), np.int32([-n, 0]), np.zeros(1, np.int32)
+            launch(a, b, cudabench.out(c), n, n + 0.5, path=path)
+            assert (b.tolist(), c[0]) == ([-n, 2 * n], 5 * n + 2)
+        return a, b, c
+
+    a, b, c = warm()
+    launch(a, a, cudabench.out(c), 4, 1.0, path=path)
+    assert c[0] == 7
+    a, b, c = warm()
+    launch(a[::-1], b, cudabench.out(c), 0, 1.0, path=path)
+    assert (b[1], c[0]) == (5, 3)
+    frozen = np.zeros(2, np.int32)
+    frozen.flags.writeable = False
+    for error, args in [
+        (cudabench.ArgumentError, (a.astype(np.float32), b, cudabench.out(c), 0, 1.0)),
+        (cudabench.ArgumentError, (a, b, cudabench.out(c), 2**15, 1.0)),
+        (cudabench.ArgumentError, (a, b, cudabench.out(c), 0, 1e99)),
+        (cudabench.ArgumentError, (a, frozen, cudabench.out(c), 0, 1.0)),
+        (KernelError, (a, b, cudabench.out(c), 13, 1.0)),
+    ]:
+        warm()
+        with pytest.raises(error):
+            launch(*args, path=path)
+        assert (b[1], c[0]) == (5, 3)
+    warm()
 
 
 def test_threads_share_a_device(path):

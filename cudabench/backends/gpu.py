@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import struct
 import sys
 from dataclasses import dataclass
@@ -9,21 +10,25 @@ from math import prod
 from typing import Any
 
 from cudabench.backends import failures, shared_memory
+from cudabench.backends.assemble import assemble
 from cudabench.backends.protocol import (
-    SLOT_BYTES,
+    MAILBOX,
+    MAILBOX_START,
+    PARAMETERS_START,
+    SMALL_BYTES,
     Attributes,
     Backend,
     CallError,
     Device,
     Image,
     Order,
-    Transfer,
 )
 from cudabench.display import view
-from cudabench.errors import LaunchError, UnavailableError
+from cudabench.errors import LaunchError
 from cudabench.ptx.outline import Entry
 
-_SMALLEST_ARENA = 16 * 2**20
+# The shared memory is pinned as it comes into use, and no copy may cross from one step into the next.
+_PIN_STEP = 2**23
 _store_pointer = struct.Struct("<Q").pack_into
 _libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
@@ -34,8 +39,10 @@ class _Function:
     handle: Any
     attributes: Attributes
     parameters: bytearray
+    offsets: tuple[int, ...]
     pointers: Any  # to each parameter, as CUDA wants them
     shared_allowed: int
+    replay: int | None = None
 
 
 @dataclass
@@ -47,12 +54,24 @@ class _Module:
     variables: dict[str, int | None]
 
 
+def _pointers(start: int, offsets: tuple[int, ...]) -> Any:
+    return (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
+
+
+def _steps(staged: int, size: int) -> list[tuple[int, int]]:
+    """A copy as (start, length) parts that each stay within one pinned step."""
+    edges = [0, *range(_PIN_STEP - staged % _PIN_STEP, size, _PIN_STEP), size]
+    return [(start, end - start) for start, end in itertools.pairwise(edges)]
+
+
 class Gpu:
     def open(self, device: Device, handle: shared_memory.Handle, size: int) -> None:
         self._device = device
         self._memory = shared_memory.attach(handle, size)
         self._staging = shared_memory.address(self._memory)
-        self._pinned = self._arena = self._arena_size = 0
+        self._pinned = self._small_arena = self._arena = self._arena_size = 0
+        self._replays: dict[int, tuple[Backend, Any, int, str, Any]] = {}
+        self._numbers = itertools.count(1)
         self._held = False
         self._backends: dict[str, Backend] = {}
         self._modules: dict[int, _Module] = {}
@@ -68,33 +87,75 @@ class Gpu:
         except CallError as error:
             raise failures.loading(error, module.image.description) from None
         parameters = bytearray(entry.size or 1)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(parameters))
-        pointers = (ctypes.c_void_p * len(entry.offsets))(*(start + offset for offset in entry.offsets))
+        pointers = _pointers(ctypes.addressof(ctypes.c_char.from_buffer(parameters)), entry.offsets)
         allowed = 48 * 1024 - attributes.shared_bytes
-        module.functions[symbol] = _Function(name, handle, attributes, parameters, pointers, allowed)
+        module.functions[symbol] = _Function(
+            name, handle, attributes, parameters, entry.offsets, pointers, allowed
+        )
         return module.image.description
 
     def unload(self, keys: list[int]) -> None:
         for module in filter(None, (self._modules.pop(key, None) for key in keys)):
             module.backend.unload(module.handle)
+            for function in module.functions.values():
+                self._replays.pop(function.replay or 0, None)
 
     def reserve(self, key: int, size: int, staged: int) -> None:
         """Hold an arena of `size` bytes until `finish`, and pin the first `staged` bytes of shared memory."""
-        self._grow(self._modules[key].backend, size, staged)
+        backend = self._modules[key].backend
+        self._pin(backend, staged)
+        if size > self._arena_size:
+            self._release()
+            self._arena, self._arena_size = self._allocate(backend, size), size
         self._held = True
 
     def finish(self) -> None:
         self._held = False
 
-    def upload(self, key: int, transfer: Transfer) -> None:
-        backend, (offset, staged, size) = self._modules[key].backend, transfer
-        backend.copy(self._arena + offset, self._staging + staged, size)
-        backend.synchronize()
+    def upload(self, key: int, offset: int, staged: int, size: int) -> None:
+        for start, length in _steps(staged, size):
+            self._modules[key].backend.copy(
+                self._arena + offset + start, self._staging + staged + start, length
+            )
 
-    def download(self, key: int, transfer: Transfer) -> None:
-        backend, (offset, staged, size) = self._modules[key].backend, transfer
-        backend.copy(self._staging + staged, self._arena + offset, size)
-        backend.synchronize()
+    def download(self, key: int, offset: int, staged: int, size: int) -> None:
+        if not self._arena:
+            return  # queued behind a launch that found no memory
+        for start, length in _steps(staged, size):
+            self._modules[key].backend.copy(
+                self._staging + staged + start, self._arena + offset + start, length
+            )
+
+    def synchronize(self, key: int) -> None:
+        self._modules[key].backend.synchronize()
+
+    def prepare(self, key: int, symbol: str) -> tuple[int, int]:
+        """The number by which the mailbox can name a kernel that has run, and the small arena's address."""
+        module = self._modules[key]
+        function = module.functions[symbol]
+        if not function.replay:
+            function.replay = next(self._numbers)
+            pointers = _pointers(self._staging + PARAMETERS_START, function.offsets)
+            entry = module.backend, function.handle, ctypes.addressof(pointers), function.name, pointers
+            self._replays[function.replay] = entry
+        return function.replay, self._small_arena
+
+    def ring(self) -> None:
+        """Run the small launch in the mailbox."""
+        order = MAILBOX.unpack_from(self._memory, MAILBOX_START)
+        number, _, _, _, _, _, _, shared, cooperative, size, inputs_end, outputs_start = order
+        backend, handle, pointers, name, _ = self._replays[number]
+        arena, staging = self._small_arena, self._staging
+        try:
+            if inputs_end:
+                backend.copy(arena, staging, inputs_end)
+            backend.launch(handle, order[1:4], order[4:7], shared, pointers, cooperative)
+            if outputs_start < size:
+                backend.copy(staging + outputs_start, arena + outputs_start, size - outputs_start)
+            backend.synchronize()
+        except CallError as error:
+            _libc.fflush(None)
+            raise failures.running(error, name, accepted=True) from None
 
     def run(self, key: int, order: Order, size: int, inputs_end: int, outputs_start: int) -> float | None:
         """Launch and wait. Gives the kernel's microseconds if they were asked for.
@@ -105,9 +166,10 @@ class Gpu:
         symbol, grid, block, shared, cooperative, parameters, pointers, variables, prints, timed = order
         module = self._modules[key]
         backend, function = module.backend, module.functions[symbol]
-        if size > self._arena_size:
-            self._grow(backend, size, SLOT_BYTES)
-        arena, accepted = self._arena, False
+        if not self._small_arena:
+            self._pin(backend, SMALL_BYTES)
+            self._small_arena = self._allocate(backend, SMALL_BYTES)
+        arena, accepted = self._arena if size > SMALL_BYTES else self._small_arena, False
         function.parameters[: len(parameters)] = parameters
         for position, offset in pointers:
             _store_pointer(function.parameters, position, arena + offset)
@@ -145,25 +207,24 @@ class Gpu:
 
     def idle(self) -> None:
         """Leave the device's memory to others between bursts of launches."""
-        if self._arena_size > _SMALLEST_ARENA and not self._held:
+        if not self._held:
             self._release()
 
-    def _grow(self, backend: Backend, size: int, staged: int) -> None:
-        while self._pinned < staged:
+    def _pin(self, backend: Backend, size: int) -> None:
+        while self._pinned < size:
             with contextlib.suppress(CallError):  # copies work without it, only more slowly
-                backend.pin(self._staging + self._pinned, SLOT_BYTES)
-            self._pinned += SLOT_BYTES
-        if size > self._arena_size:
-            self._release()
-            wanted = max(size, _SMALLEST_ARENA)
-            try:
-                self._arena, self._arena_size = backend.allocate(wanted), wanted
-            except CallError as error:
-                raise LaunchError(
-                    f"The arrays need {view.size(wanted)} of device memory, and {self._device.name} has "
-                    f"{view.size(backend.free_memory())} free of {view.size(self._device.memory)}. "
-                    f"Use smaller arrays, or free what other programs hold. {error}."
-                ) from None
+                backend.pin(self._staging + self._pinned, _PIN_STEP)
+            self._pinned += _PIN_STEP
+
+    def _allocate(self, backend: Backend, size: int) -> int:
+        try:
+            return backend.allocate(size)
+        except CallError as error:
+            raise LaunchError(
+                f"The arrays need {view.size(size)} of device memory, and {self._device.name} has "
+                f"{view.size(backend.free_memory())} free of {view.size(self._device.memory)}. "
+                f"Use smaller arrays, or free what other programs hold. {error}."
+            ) from None
 
     def _release(self) -> None:
         if self._arena:
@@ -196,25 +257,9 @@ class Gpu:
         return _Module(backend, handle, image, {}, {})
 
     def _assemble(self, image: Image) -> Image:
-        from cuda.bindings import nvjitlink
-
         target = f"sm_{self._device.capability.replace('.', '')}{image.suffix}"
-        try:
-            linker = nvjitlink.create(2, [f"-arch={target}", "-lineinfo"])
-            try:
-                nvjitlink.add_data(linker, nvjitlink.InputType.PTX, image.data, len(image.data) - 1, "kernel")
-                nvjitlink.complete(linker)
-                cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-                nvjitlink.get_linked_cubin(linker, cubin)
-            finally:
-                nvjitlink.destroy(linker)
-        except Exception as error:  # the bindings' errors have no common base
-            raise UnavailableError(
-                f"The driver is too old for this {image.description}, and nvJitLink could not assemble it "
-                f'({error}). Compile with arch="{target}", or update the driver.'
-            ) from None
         why = f"CUBIN for {target}, assembled by nvJitLink from {image.description}, which the driver refused"
-        return Image(bytes(cubin), why, is_ptx=False)
+        return Image(assemble(image.data, target), why, is_ptx=False)
 
     def _variable(self, module: _Module, symbol: str) -> int | None:
         if symbol not in module.variables:

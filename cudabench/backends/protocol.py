@@ -1,16 +1,20 @@
 """What a backend must do, and the plain data that describes its device."""
 
+import struct
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 Dim3 = tuple[int, int, int]
 
-# The shared memory is pinned a slot at a time, so no copy may cross from one slot into the next.
-SLOT_BYTES = 4 * 2**20
+# Up to here, one thread and one round trip beat a pipeline.
+SMALL_BYTES = 2**21
+# A replayed launch leaves its order in the shared memory: function, grid, block, dynamic shared bytes,
+# cooperative, and the three offsets of `Gpu.run`. Its parameter block follows.
+MAILBOX = struct.Struct("<12q")
+MAILBOX_START = SMALL_BYTES
+PARAMETERS_START = MAILBOX_START + 256
 
 # Messages on the hot path are bare tuples, which pickle several times faster than classes.
-# Offset in the arena, offset in the shared memory, size.
-Transfer = tuple[int, int, int]
 # Symbol, offset in the arena, size, whether a kernel can change it.
 StagedVariable = tuple[str, int, int, bool]
 # Symbol, grid, block, dynamic shared bytes, cooperative, the parameter block, (position in that block,

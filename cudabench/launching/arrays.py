@@ -15,7 +15,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 _ALIGNMENT = 256
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Out:
     _array: Any
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cudabench.backends import shared_memory
-from cudabench.backends.protocol import Device, Image, Order
+from cudabench.backends.protocol import SMALL_BYTES, Device, Image, Order
 from cudabench.compiler.build import Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
 from cudabench.launching import arrays, geometry, staging
@@ -51,34 +51,36 @@ class Session:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._lock = threading.Lock()
-        self._running = False
+        self.lock = threading.Lock()
+        self.running = False
 
     def start(self) -> None:
         """Start the child, without waiting for it."""
         handle = shared_memory.create(staging.SIZE)
-        self._worker = Worker("cudabench.backends.gpu:Gpu", [handle] if isinstance(handle, int) else [])
-        self._memory = shared_memory.attach(handle, staging.SIZE)
-        self._pipeline = staging.Pipeline(self._worker, self._memory)
+        self.worker = Worker(
+            "cudabench.backends.gpu:Gpu", [handle] if isinstance(handle, int) else [], eager=True
+        )
+        self.memory = shared_memory.attach(handle, staging.SIZE)
+        self._pipeline = staging.Pipeline(self.worker, self.memory)
         self._loaded: weakref.WeakKeyDictionary[Module, dict[str, _Loaded]] = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
-        self._running, self._opened = True, False
-        self._worker.send("open", self.device, handle, staging.SIZE)
+        self.running, self._opened = True, False
+        self.worker.send("open", self.device, handle, staging.SIZE)
 
     def close(self) -> None:
-        if self._running:
-            self._running = False
-            self._worker.close()
-            self._pipeline.close()
+        if self.running:
+            self.running = False
+            self._pipeline.close()  # first, because its threads write to the child's pipe
+            self.worker.close()
 
     def run(
         self, invocation: Invocation, path: str, timeout: float | None, outcome: Outcome, trial: bool = False
     ) -> None:
         """Launch and write the buffers back. A `trial` is timed, and runs in a module of its own."""
         layout = arrays.place(invocation.buffers)
-        with self._lock:
+        with self.lock:
             try:
-                if not (self._running and self._worker.alive):
+                if not (self.running and self.worker.alive):
                     self.close()
                     self.start()
                 loaded = self._load(invocation, path, trial)
@@ -87,20 +89,40 @@ class Session:
                     limit, name = self.device.shared_per_block, self.device.name
                     geometry.check_shared(invocation.function, invocation.geometry.shared, limit, name)
                 self._execute(invocation, loaded.key, layout, timeout, trial, outcome)
-            except (LaunchError, UnavailableError, ArgumentError):
+            except BaseException as error:
+                raise self.recover(error, invocation, outcome) from None
+
+    def prepare(self, invocation: Invocation, path: str) -> tuple[int, int] | None:
+        """What a replay needs to know of a kernel that has just run, unless the child has gone since."""
+        with self.lock:
+            if not (self.running and (loaded := self._loaded.get(invocation.module, {}).get(path))):
+                return None
+            try:
+                number, arena = self.worker.call("prepare", loaded.key, invocation.function.symbol)
+            except BaseException as error:
+                self.close()
+                if isinstance(error, Exception):
+                    return None
                 raise
-            except KernelError as error:
-                outcome.launched = True
-                failure = self._explain(error, invocation, outcome)
-                self.close()
-                raise failure from None
-            except WorkerDiedError as error:
-                self.close()
-                message = f"The process that runs kernels on {self.device.name} ended with {error}"
-                raise (KernelError if outcome.image else UnavailableError)(message) from None
-            except BaseException:  # an interrupt: the kernel may still be running
-                self.close()
-                raise
+            return number, arena
+
+    def recover(self, error: BaseException, invocation: Invocation, outcome: Outcome) -> BaseException:
+        """Give the error to raise, after ending the child if it may be poisoned or still busy."""
+        if self.running and isinstance(error, LaunchError | UnavailableError | ArgumentError):
+            try:
+                self.worker.settle()
+                self.worker.post("finish")
+                return error
+            except BaseException as worse:
+                error = worse
+        if isinstance(error, KernelError):
+            outcome.launched = True
+            error = self._explain(error, invocation, outcome)
+        elif isinstance(error, WorkerDiedError):
+            message = f"The process that runs kernels on {self.device.name} ended with {error}"
+            error = UnavailableError(message) if outcome.image is None else KernelError(message)
+        self.close()
+        return error
 
     def _load(self, invocation: Invocation, path: str, trial: bool) -> _Loaded:
         module, function = invocation.module, invocation.function
@@ -108,19 +130,19 @@ class Session:
         if loaded and function.symbol in loaded.symbols:
             return loaded
         if not self._opened:
-            self._worker.receive()
+            self.worker.receive()
             self._opened = True
         if self._dropped:
-            self._worker.call("unload", [self._dropped.pop() for _ in range(len(self._dropped))])
+            self.worker.call("unload", [self._dropped.pop() for _ in range(len(self._dropped))])
         if not loaded:
             loaded = _Loaded()
             weakref.finalize(loaded, self._dropped.append, loaded.key)
         image = None if loaded.image else self._image(module)
-        loaded.image = self._worker.call(
+        loaded.image = self.worker.call(
             "load", path, loaded.key, image, function.name, function.symbol, function.entry
         )
         loaded.symbols.add(function.symbol)
-        self._worker.take_output()  # whatever loading printed is not the kernel's
+        self.worker.take_output()  # whatever loading printed is not the kernel's
         if not trial:
             self._loaded.setdefault(module, {})[path] = loaded
         return loaded
@@ -150,63 +172,62 @@ class Session:
         outcome: Outcome,
     ) -> None:
         size, inputs_end, outputs_start = layout
-        buffers, worker, memory = invocation.buffers, self._worker, self._memory
-        small = size <= staging.SMALL_BYTES
-        if small:
-            for each in buffers:
-                if each.copied_in:
-                    memory[each.offset : each.offset + each.data.nbytes] = each.data  # type: ignore[call-overload, unused-ignore]
-        else:
-            worker.call("reserve", key, size, staging.staged_bytes(size))
-            inputs_end, outputs_start = 0, size
-        try:
-            if not small:
-                self._pipeline.upload(key, _segments([each for each in buffers if each.copied_in]))
+        buffers, worker, pipeline = invocation.buffers, self.worker, self._pipeline
+        written = [each for each in buffers if each.copied_out and each.array.flags.writeable]
+        read_only = [each for each in buffers if each.copied_out and not each.array.flags.writeable]
+
+        def launch(inputs_end: int, outputs_start: int) -> None:
             worker.send("run", key, _order(invocation, timed), size, inputs_end, outputs_start)
+
+        def wait() -> None:
             outcome.kernel_us = worker.receive(_deadline(invocation, timeout) if timeout else None)
             outcome.launched = True
             if invocation.module.prints:
                 outcome.stdout = worker.take_output()
-            self._write_back(key, buffers, small)
-            outcome.read_back = True
-        except (LaunchError, ArgumentError):
-            worker.call("finish")
-            raise
-        if not small:
-            worker.call("finish")
 
-    def _write_back(self, key: int, buffers: list[Buffer], small: bool) -> None:
-        written = []
-        for each in buffers:
-            if each.copied_out and each.array.flags.writeable:
-                written.append(each)
-            elif each.copied_out:
-                after = np.empty(each.data.nbytes, np.uint8)
-                self._pipeline.download(key, [(each.offset, after)])
-                staging.check_unchanged(each, after, buffers)
-        if small:
+        if size <= SMALL_BYTES:
+            for each in buffers:
+                if each.copied_in:
+                    self.memory[each.offset : each.offset + each.data.nbytes] = each.data  # type: ignore[call-overload, unused-ignore]
+            launch(inputs_end, outputs_start)
+            wait()
+            for each in read_only:
+                staging.check_unchanged(
+                    each, np.ndarray(each.data.nbytes, np.uint8, self.memory, each.offset), buffers
+                )
             try:
                 self._copy_out(written)
             except KeyboardInterrupt:  # finishing costs less than guarding every small launch
                 self._copy_out(written)
                 raise
-            return
-        with staging.uninterrupted():
-            self._pipeline.download(key, _segments(written))
-            for each in written:
-                if each.data is not each.array:
-                    each.array[...] = each.data
+        else:
+            worker.post("reserve", key, size, staging.staged_bytes(size))
+            pipeline.upload(key, _segments([each for each in buffers if each.copied_in]))
+            launch(0, size)
+            finish = None if read_only else pipeline.download(key, _segments(written))
+            wait()
+            for each in read_only:
+                after = np.empty(each.data.nbytes, np.uint8)
+                pipeline.download(key, [(each.offset, after)])()
+                staging.check_unchanged(each, after, buffers)
+            with staging.uninterrupted():
+                (finish or pipeline.download(key, _segments(written)))()
+                for each in written:
+                    if each.data is not each.array:
+                        each.array[...] = each.data
+            worker.post("finish")
+        outcome.read_back = True
 
     def _copy_out(self, buffers: list[Buffer]) -> None:
         for each in buffers:
             data = each.data
             if data.dtype.names:  # assigning a structured array would skip its padding
-                staging.raw(data)[:] = np.ndarray(data.nbytes, np.uint8, self._memory, each.offset)
+                staging.raw(data)[:] = np.ndarray(data.nbytes, np.uint8, self.memory, each.offset)
             if not data.dtype.names or data is not each.array:
-                each.array[...] = np.ndarray(data.shape, data.dtype, self._memory, each.offset)
+                each.array[...] = np.ndarray(data.shape, data.dtype, self.memory, each.offset)
 
     def _explain(self, error: KernelError, invocation: Invocation, outcome: Outcome) -> KernelError:
-        printed = self._worker.take_output()
+        printed = self.worker.take_output()
         outcome.stdout = _ASSERTION.sub("", printed)
         if failed := list(_ASSERTION.finditer(printed)):
             first = min(failed, key=lambda each: _dim3(each["block"])[::-1] + _dim3(each["thread"])[::-1])

@@ -4,24 +4,17 @@ import contextlib
 import mmap
 import signal
 import threading
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cudabench import settings
-from cudabench.backends.protocol import SLOT_BYTES
 from cudabench.errors import ArgumentError
 from cudabench.launching.arrays import Array, Buffer
+from cudabench.launching.crew import Copy, Crew
 from cudabench.worker import Worker
 
-SLOTS = 32
-SIZE = SLOTS * SLOT_BYTES
-# Up to here, one thread and one round trip beat a pipeline.
-SMALL_BYTES = 2**20
-THREADS = min(settings.cores(), 8)
-_SMALLEST_PIECE = 2**20
+SIZE = 256 * 2**20
+_SMALLEST_BATCH = 32 * 2**20
 
 # An offset in the arena, and the host bytes that go there or come from there.
 Segment = tuple[int, Array]
@@ -35,85 +28,98 @@ def raw(array: Array) -> Array:
 _EMPTY: Array = np.empty(0, np.uint8)
 
 
+# An offset in the arena, an offset in the shared memory, and the host bytes.
+_Piece = tuple[int, int, Array]
+
+
 class Pipeline:
-    """Threads copy pieces into a ring of slots while the child copies earlier ones on, and the reverse."""
+    """Batches alternate between two halves of the shared memory, so that threads and the device both copy."""
 
     def __init__(self, worker: Worker, memory: mmap.mmap) -> None:
         self._worker = worker
         self._bytes = np.frombuffer(memory, np.uint8)
-        self._threads = ThreadPoolExecutor(THREADS, "cudabench-copy")
+        self._crew = Crew()
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        self._crew.close()
 
     def upload(self, key: int, segments: list[Segment]) -> None:
-        filling: deque[tuple[Future[None], tuple[int, int, int]]] = deque()
-        unanswered = 0
-        for offset, staged, piece in _pieces(segments):
-            if len(filling) + unanswered == SLOTS:
-                unanswered += self._send_filled(key, filling, block=not unanswered)
+        """Queue the copies. The child's next launch comes after them."""
+
+        batches = _batches(segments, pieces=6)
+        for index, batch in enumerate(batches):
+            copies: list[Copy] = [
+                (
+                    self._bytes[staged : staged + piece.size],
+                    piece,
+                    self._worker.later("upload", key, offset, staged, piece.size),
+                )
+                for offset, staged, piece in batch
+            ]
+            if index >= 2:
+                self._worker.receive()  # this half has been emptied
+            self._crew.run(copies)
+            if index + 2 < len(batches):
+                self._worker.send("synchronize", key)
+
+    def download(self, key: int, segments: list[Segment]) -> Callable[[], None]:
+        """Queue the first copies behind the child's launch. The call that this gives writes the segments."""
+        batches = _batches(segments, pieces=4)
+        copies: list[list[Copy]] = []
+
+        def ask(batch: list[_Piece]) -> None:
+            for offset, staged, size in _runs(batch):
+                self._worker.post("download", key, offset, staged, size)
+            self._worker.send("synchronize", key)
+            copies.append([(piece, self._bytes[at : at + piece.size], None) for _, at, piece in batch])
+
+        def finish() -> None:
+            for index in range(len(batches)):
                 self._worker.receive()
-                unanswered -= 1
-            copy = self._threads.submit(np.copyto, self._bytes[staged : staged + piece.size], piece)
-            filling.append((copy, (offset, staged, piece.size)))
-            unanswered += self._send_filled(key, filling, block=False)
-        while filling:
-            unanswered += self._send_filled(key, filling, block=True)
-        for _ in range(unanswered):
-            self._worker.receive()
+                self._crew.run(copies.pop(0))
+                if index + 2 < len(batches):
+                    ask(batches[index + 2])
 
-    def _send_filled(
-        self, key: int, filling: "deque[tuple[Future[None], tuple[int, int, int]]]", block: bool
-    ) -> int:
-        sent = 0
-        while filling and (filling[0][0].done() or (block and not sent)):
-            copy, transfer = filling.popleft()
-            copy.result()
-            self._worker.send("upload", key, transfer)
-            sent += 1
-        return sent
-
-    def download(self, key: int, segments: list[Segment]) -> None:
-        asked: deque[tuple[int, Array]] = deque()
-        draining: deque[Future[None]] = deque()
-
-        def drain_next() -> None:
-            staged, piece = asked.popleft()
-            self._worker.receive()
-            draining.append(self._threads.submit(np.copyto, piece, self._bytes[staged : staged + piece.size]))
-
-        try:
-            for offset, staged, piece in _pieces(segments):
-                if len(asked) > SLOTS // 4:
-                    drain_next()
-                if len(asked) + len(draining) == SLOTS:
-                    draining.popleft().result()
-                self._worker.send("download", key, (offset, staged, piece.size))
-                asked.append((staged, piece))
-            while asked:
-                drain_next()
-        finally:
-            wait(draining)
-        for copy in draining:
-            copy.result()
+        for batch in batches[:2]:
+            ask(batch)
+        return finish
 
 
-def _piece_size(total: int) -> int:
-    return max(_SMALLEST_PIECE, min(SLOT_BYTES, 1 << (total // SLOTS).bit_length()))
-
-
-def _pieces(segments: list[Segment]) -> Iterator[tuple[int, int, Array]]:
-    """Each piece's offset in the arena, offset in the shared memory, and bytes."""
-    size, slot = _piece_size(sum(data.size for _, data in segments)), 0
-    for offset, data in segments:
-        for start in range(0, data.size, size):
-            yield offset + start, slot * size, data[start : start + size]
-            slot = (slot + 1) % SLOTS
+def _batch_size(total: int) -> int:
+    return min(max(_SMALLEST_BATCH, 1 << (total // 8).bit_length()), SIZE // 2)
 
 
 def staged_bytes(size: int) -> int:
     """The most shared memory that transfers for an arena of this size can use."""
-    return SLOTS * _piece_size(size)
+    return min(size, 2 * _batch_size(size))
+
+
+def _batches(segments: list[Segment], pieces: int) -> list[list[_Piece]]:
+    """Each piece wakes a thread, so a few megabytes are best cut into about `pieces`."""
+    total = sum(data.size for _, data in segments)
+    room, most = _batch_size(total), 2**20 if total <= pieces * 2**20 else 2**21 if total < 2**28 else 2**22
+    batches: list[list[_Piece]] = []
+    used = room
+    for offset, data in segments:
+        for start in range(0, data.size, most):
+            piece = data[start : start + most]
+            if used + piece.size > room:
+                batches.append([])
+                used = 0
+            batches[-1].append((offset + start, (len(batches) - 1) % 2 * room + used, piece))
+            used += piece.size + -piece.size % 256
+    return batches
+
+
+def _runs(batch: list[_Piece]) -> list[list[int]]:
+    """The pieces as [offset in the arena, offset in the shared memory, size], with neighbours joined."""
+    runs: list[list[int]] = []
+    for offset, staged, piece in batch:
+        if runs and offset - runs[-1][0] == staged - runs[-1][1] == runs[-1][2]:
+            runs[-1][2] += piece.size
+        else:
+            runs.append([offset, staged, piece.size])
+    return runs
 
 
 def check_unchanged(read_only: Buffer, after: Array, buffers: list[Buffer]) -> None:

@@ -1,5 +1,6 @@
 """A compiled kernel."""
 
+import contextlib
 from dataclasses import asdict, dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,7 @@ class Kernel(Result):
     def __init__(self, program: "Program", module: Module, function: Function) -> None:
         self.program = program
         self._module, self._function = module, function
-        self._last: tuple[object, Launch] | None = None
+        self._launches: dict[object, Launch] = {}
         self.__doc__ = f"__global__ void {invocation.signature(function)}"
 
     @property
@@ -95,15 +96,16 @@ class Kernel(Result):
         return instantiate(self.program, names.base(self.name), arguments)
 
     def __getitem__(self, configuration: Any) -> Launch:
-        # Loops write kernel[grid, block](...) afresh each time, with the same few whole numbers.
-        if type(configuration) is tuple and len(configuration) == 2:
-            grid, block = configuration
-            if type(grid) is int and type(block) is int:
-                last = self._last
-                if last is None or last[0] != configuration:
-                    last = self._last = configuration, Launch(self, geometry.parse(self.name, configuration))
-                return last[1]
-        return Launch(self, geometry.parse(self.name, configuration))
+        # Loops write kernel[grid, block](...) afresh each time, and a Launch gets quicker with use.
+        try:
+            return self._launches[configuration]
+        except (KeyError, TypeError):
+            launch = Launch(self, geometry.parse(self.name, configuration))
+        if len(self._launches) >= 64:
+            self._launches.clear()
+        with contextlib.suppress(TypeError):  # a list is not a key
+            self._launches[configuration] = launch
+        return launch
 
     def __call__(self, *args: object, **options: object) -> None:
         name = names.last(self.name)

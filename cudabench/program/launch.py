@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cudabench import settings
 from cudabench.backends.protocol import Dim3
 from cudabench.display.view import Block, Result, Text, Title
 from cudabench.errors import ArgumentError, LaunchError
-from cudabench.launching import geometry, invocation, paths
+from cudabench.launching import geometry, invocation, paths, replay
 from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation
+from cudabench.launching.replay import Replay
 from cudabench.launching.session import Outcome
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from cudabench.tools.compare import Comparison
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Run(Result):
     """A finished launch. `image` says what was loaded, and is None if an empty grid launched nothing."""
 
@@ -46,7 +48,8 @@ class Launch:
     def __init__(self, kernel: "Kernel", shape: Geometry) -> None:
         self.kernel = kernel
         self._geometry = shape
-        self._checked = False
+        self._checked = self._called = False
+        self._replay: tuple[object, Replay, Run] | None = None
 
     @property
     def grid(self) -> Dim3:
@@ -75,6 +78,10 @@ class Launch:
         **unknown: object,
     ) -> Run:
         """Run the kernel and wait for it. NumPy arrays are written back only if it succeeds."""
+        self.kernel.program._before_launch()
+        options = (path, device, timeout, cooperative, unknown, settings.default_path())
+        if (last := self._replay) and last[0] == options and last[1].run(args):
+            return last[2]
         call = self._bind(args, timeout, cooperative, unknown)
         path, session = paths.choose(path, device)
         outcome = Outcome()
@@ -84,7 +91,12 @@ class Launch:
         finally:
             if outcome.stdout:
                 sys.stdout.write(outcome.stdout)
-        return Run(path, session.device.name, outcome.image, outcome.stdout, call.function.name)
+        run = Run(path, session.device.name, outcome.image, outcome.stdout, call.function.name)
+        if self._called and outcome.read_back and timeout is None:
+            again = replay.record(session, path, call, args)
+            self._replay = (options, again, run) if again else None
+        self._called = True
+        return run
 
     def compare(
         self,
@@ -105,6 +117,7 @@ class Launch:
         """
         from cudabench.tools.compare import compare
 
+        self.kernel.program._before_launch()
         call = self._bind(args, timeout, cooperative, unknown)
         return compare(call, expected, rtol, atol, paths, device, timeout)
 
@@ -113,7 +126,6 @@ class Launch:
     ) -> Invocation:
         kernel = self.kernel
         module, function = kernel._module, kernel._function
-        kernel.program._before_launch()
         if unknown:
             raise ArgumentError(
                 f"{invocation.signature(function)} got the keyword {next(iter(unknown))!r}. Kernel arguments "
