@@ -112,7 +112,7 @@ def test_stand_ins_agree_with_cccl(order):
     ]
     names += ["utility", "tuple", "cuda/std/cstdint", "cuda/std/climits", "cuda/std/cmath", "cuda/atomic"]
     before = "".join(f"#include <{name}>\n" for name in names[::order])
-    before += "__device__ float f(std::array<float, 2> a) { return std::max(std::exp(a[0]), INFINITY); }"
+    before += "__device__ float f(std::array<float, 2> a) { return std::max(std::exp(a[0]), FLT_MIN); }"
     condition = "std::is_same_v<int64_t, cuda::std::int64_t> && std::numeric_limits<int>::max() == INT_MAX"
     assert holds(condition, before)
 

@@ -31,6 +31,7 @@ TEXTS = {
     "dash": CLEAN.replace("-", "–"),
     "space after backslash": CLEAN.replace("\\\n", "\\ \u00a0\n"),
     "comments": OTHER_SCRIPTS,
+    "colour codes": CLEAN.replace("void", "\x1b[1;32mvoid\x1b[0m"),
     "dos end": CLEAN + "\x1a",
 }
 FILES = {

@@ -15,9 +15,8 @@ _VECTOR = re.compile(
 _NUMBERS = {
     "__half": "float",
     "__nv_bfloat16": "bfloat16",
-    "complex<float>": "complex",
-    "complex<double>": "complex",
 }
+_COMPLEX = re.compile(r"complex<(float|double)>|(cuda::std|thrust)::.*complex")  # NVRTC 12 has the latter
 _LETTERS = {
     "int": "i",
     "uint": "u",
@@ -53,6 +52,8 @@ class CType:
             parts["target"] = cls.from_dict(data["target"])
         if data["kind"] == "struct" and parts["true_name"] in _NUMBERS:
             parts |= {"kind": _NUMBERS[parts["true_name"]], "fields": ()}
+        elif _COMPLEX.fullmatch(parts["true_name"]) and parts.get("size") in (8, 16):
+            parts |= {"kind": "complex", "fields": ()}
         return cls(**parts)
 
     @cached_property

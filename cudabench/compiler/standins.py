@@ -98,11 +98,10 @@ template <class T> __device__ constexpr const T& clamp(const T& v, const T& low,
 template <class T> __device__ void swap(T& a, T& b) { T old = a; a = b; b = old; }
 }
 """
-_CUB_BLOCK = "adjacent_difference discontinuity exchange histogram load merge_sort radix_rank radix_sort"
-_CUB = {
-    "block": f"{_CUB_BLOCK} reduce scan shuffle store",
-    "warp": "exchange load merge_sort reduce scan store",
-}
+# The merge sorts come last, because with CUDA 12 they make the other headers reach for host code.
+_CUB = """block_adjacent_difference block_discontinuity block_exchange block_histogram block_load
+block_radix_rank block_radix_sort block_reduce block_scan block_shuffle block_store warp_exchange warp_load
+warp_reduce warp_scan warp_store block_merge_sort warp_merge_sort"""
 # Their contents are for the host, but pasted kernels often still include them.
 _EMPTY = """assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip
 iostream map memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector"""
@@ -145,9 +144,7 @@ def _headers() -> dict[str, str]:
     found["algorithm"] = _ALGORITHM
     found["sys/types.h"] = _typedef(_SHORTHANDS)
     found["cub/cub.cuh"] = "".join(
-        f"#include <cub/{level}/{level}_{name}.cuh>\n"
-        for level, names in _CUB.items()
-        for name in names.split()
+        f"#include <cub/{name.split('_')[0]}/{name}.cuh>\n" for name in _CUB.split()
     )
     return {name: f"#pragma once\n{text}" for name, text in found.items()}
 

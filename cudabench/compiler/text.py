@@ -26,6 +26,7 @@ _PIECE = re.compile(
     rf"(?P<kept>{_COMMENT}|{_LITERAL})"
     r'|[“”„‟″＂«](?P<quoted>(?:[^“”‟″＂»"\\\n]|\\.)*+)[“”‟″＂»"]'
     r"|(?P<minus>(?<=\s)[–—](?=\s)|–(?=\d))"  # any other dash may be a word processor's "--"
+    r"|(?P<colour>\x1b\[[\d;]*[mK])"  # copied from a terminal
     r"|[^\x00-\x7f]",
     re.S,
 )
@@ -83,7 +84,7 @@ def clean(text: str, name: str) -> str:
         message = "a NUL character (U+0000) would cut the source short here. Delete it."
         found = Diagnostic("error", name, line, message)
         raise CompileError(str(found), str(found), [found])
-    if not text.isascii():
+    if not text.isascii() or "\x1b" in text:
         text = _PIECE.sub(_mend, text)
     return re.sub(r"\\[ \t]+$", r"\\", text, flags=re.M)  # spaces would break the continuation
 
@@ -94,8 +95,8 @@ def _mend(match: re.Match[str]) -> str:
         return piece
     if match["quoted"] is not None:
         return f'"{match["quoted"]}"'
-    if match["minus"]:
-        return "-"
+    if match["minus"] or match["colour"]:
+        return "-" if match["minus"] else ""
     if piece in _TWINS:
         return _TWINS[piece]
     if (category := unicodedata.category(piece)) in ("Zs", "Cf"):

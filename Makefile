@@ -1,0 +1,29 @@
+# Each target sets up .venv by itself. For a CUDA 12 driver: make test EXTRAS=cu12
+PYTHON ?= python3
+EXTRAS ?=
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+comma := ,
+SUFFIX := $(if $(EXTRAS),$(comma)$(EXTRAS))
+
+.PHONY: lab test demo lint
+
+lab: .venv/lab$(SUFFIX).installed
+	$(BIN)/jupyter lab notebooks/01_tour.ipynb
+
+test: .venv/test$(SUFFIX).installed
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+demo: .venv/test$(SUFFIX).installed
+	$(BIN)/cudabench demo
+
+lint: .venv/lint$(SUFFIX).installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict cudabench
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch "$@"
