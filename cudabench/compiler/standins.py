@@ -98,10 +98,10 @@ template <class T> __device__ constexpr const T& clamp(const T& v, const T& low,
 template <class T> __device__ void swap(T& a, T& b) { T old = a; a = b; b = old; }
 }
 """
-# The merge sorts come last, because with CUDA 12 they make the other headers reach for host code.
-_CUB = """block_adjacent_difference block_discontinuity block_exchange block_histogram block_load
-block_radix_rank block_radix_sort block_reduce block_scan block_shuffle block_store warp_exchange warp_load
-warp_reduce warp_scan warp_store block_merge_sort warp_merge_sort"""
+# The loads come first: with CUDA 12 they reach for host code once another header has brought in Thrust.
+_CUB = """block_load warp_load block_adjacent_difference block_discontinuity block_exchange block_histogram
+block_merge_sort block_radix_rank block_radix_sort block_reduce block_scan block_shuffle block_store
+warp_exchange warp_merge_sort warp_reduce warp_scan warp_store"""
 # Their contents are for the host, but pasted kernels often still include them.
 _EMPTY = """assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip
 iostream map memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector"""
