@@ -50,6 +50,10 @@ def default_path() -> str:
     return (_PATH_KEY in os.environ._data and os.environ["CUDABENCH_PATH"]) or "auto"  # type: ignore[attr-defined]
 
 
+def cpu_threads() -> int:
+    return max(1, int(_number("CUDABENCH_CPU_THREADS", cores())))
+
+
 def cores() -> int:
     """How many processors this process may use."""
     if sys.platform == "linux":

@@ -74,7 +74,7 @@ def children(service):
     found = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            found += [child] if any(service in word for word in child.cmdline()[:7]) else []
+            found += [child] if any(service in word for word in child.cmdline()[:8]) else []
     return found
 
 

@@ -1,12 +1,15 @@
 """The driver path: cuModuleLoadData, cuModuleGetFunction, cuLaunchKernel."""
 
+import functools
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from cudabench.backends.protocol import Attributes, CallError, Device, Dim3
+from cudabench.backends.protocol import Attributes, CallError, Device, Dim3, Image
 
 _STREAM = cu.CUstream(0)
+# The bindings take a microsecond to convert an int, and launches use the same few addresses.
+_pointer = functools.lru_cache(256)(cu.CUdeviceptr)
 _FUNCTION = cu.CUfunction_attribute
 
 
@@ -60,10 +63,10 @@ class Driver:
         return int(call(cu.cuMemGetInfo))
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        call(cu.cuMemcpyAsync, destination, source, size, _STREAM)
+        call(cu.cuMemcpyAsync, _pointer(destination), _pointer(source), size, _STREAM)
 
-    def load(self, image: bytes) -> Any:
-        return call(cu.cuModuleLoadData, image)
+    def load(self, image: Image) -> Any:
+        return call(cu.cuModuleLoadData, image.data)
 
     def unload(self, module: Any) -> None:
         call(cu.cuModuleUnload, module)

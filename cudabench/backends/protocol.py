@@ -2,24 +2,39 @@
 
 import struct
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Dim3 = tuple[int, int, int]
 
 # Up to here, one thread and one round trip beat a pipeline.
 SMALL_BYTES = 2**21
 # A replayed launch leaves its order in the shared memory: function, grid, block, dynamic shared bytes,
-# cooperative, and the three offsets of `Gpu.run`. Its parameter block follows.
+# cooperative, and the three offsets of `Service.run`. Its parameter block follows.
 MAILBOX = struct.Struct("<12q")
 MAILBOX_START = SMALL_BYTES
 PARAMETERS_START = MAILBOX_START + 256
+# After the staging area: the number of blocks that the CPU has started.
+PROGRESS_BYTES = 4096
 
 # Messages on the hot path are bare tuples, which pickle several times faster than classes.
 # Symbol, offset in the arena, size, whether a kernel can change it.
 StagedVariable = tuple[str, int, int, bool]
 # Symbol, grid, block, dynamic shared bytes, cooperative, the parameter block, (position in that block,
-# offset in the arena) of each pointer, variables, whether it prints, whether to time it.
-Order = tuple[str, Dim3, Dim3, int, bool, bytes, list[tuple[int, int]], list[StagedVariable], bool, bool]
+# offset in the arena) of each pointer, variables, whether it prints, whether to time it, and
+# the bounds, for the CPU only.
+Order = tuple[
+    str,
+    Dim3,
+    Dim3,
+    int,
+    bool,
+    bytes,
+    list[tuple[int, int]],
+    list[StagedVariable],
+    bool,
+    bool,
+    "Bounds | None",
+]
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,15 @@ class Image:
     description: str
     is_ptx: bool
     suffix: str = ""
+    own_files: tuple[str, ...] = ()
+
+
+class Bounds(NamedTuple):
+    """What the CPU needs in order to check a launch as no GPU can."""
+
+    arrays: list[tuple[str, int, int, int, int]]  # name, position of the pointer, offset, size, element size
+    resident_blocks: int  # on the whole of a GPU of the target
+    threads: int  # how many of the machine's to use
 
 
 @dataclass(frozen=True)
@@ -67,7 +91,7 @@ class CallError(Exception):
 
 
 class Backend(Protocol):
-    """One way to reach a GPU. Copies and launches are queued, in order, until `synchronize`."""
+    """One way to run kernels. Copies and launches are queued, in order, until `synchronize`."""
 
     def pin(self, address: int, size: int) -> None: ...
 
@@ -79,7 +103,7 @@ class Backend(Protocol):
 
     def copy(self, destination: int, source: int, size: int) -> None: ...
 
-    def load(self, image: bytes) -> Any: ...
+    def load(self, image: Image) -> Any: ...
 
     def unload(self, module: Any) -> None: ...
 

@@ -8,7 +8,7 @@ from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from cudabench import libraries
-from cudabench.backends.protocol import Attributes, CallError, Dim3
+from cudabench.backends.protocol import Attributes, CallError, Dim3, Image
 from cudabench.errors import UnavailableError
 
 _MEMCPY_DEFAULT = 4
@@ -84,8 +84,8 @@ class Runtime:
             "cudaMemcpyAsync", c_void_p(destination), c_void_p(source), c_size_t(size), _MEMCPY_DEFAULT, None
         )
 
-    def load(self, image: bytes) -> Any:
-        return c_void_p(self._get(c_void_p, "cudaLibraryLoadData", image, None, None, 0, None, None, 0))
+    def load(self, image: Image) -> Any:
+        return c_void_p(self._get(c_void_p, "cudaLibraryLoadData", image.data, None, None, 0, None, None, 0))
 
     def unload(self, module: Any) -> None:
         self._call("cudaLibraryUnload", module)

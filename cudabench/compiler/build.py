@@ -60,6 +60,7 @@ class Module:
     functions: dict[str, Function]  # by symbol
     lowered: dict[str, str]  # the symbols of the templates that were asked for
     variables: dict[str, Variable]  # by qualified name
+    sources: dict[str, str]  # the user's own files
     prints: bool
     cached: bool
 
@@ -76,6 +77,7 @@ def build(request: Request, templates: Sequence[str]) -> Module:
         functions=_functions(ptx, log, types["kernels"]),
         lowered=code["lowered"],
         variables=_variables(ptx, types["variables"]),
+        sources=request.sources.own,
         prints="vprintf" in ptx,
         cached=cached,
     )

@@ -49,6 +49,11 @@ def parse(log: str, own: Mapping[str, str], ptx: str = "") -> list[Diagnostic]:
     return list(dict.fromkeys(found))
 
 
+def quote(own: Mapping[str, str], file: str | None, line: int | None) -> str:
+    """A line of the user's code with its number, or nothing."""
+    return _Lines(own).excerpt(file, line, None).partition("\n")[0]
+
+
 class _Lines:
     def __init__(self, own: Mapping[str, str]) -> None:
         self.own = own

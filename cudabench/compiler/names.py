@@ -29,6 +29,16 @@ def scopes(symbol: str) -> list[str]:
     return [part for part, _, _ in _parts(symbol) if not _invented(part)] or [symbol]
 
 
+def variable(symbol: str) -> str:
+    """The name in the source of a variable, also of one that is declared inside a function."""
+    if symbol.startswith("_ZZ"):
+        for match in reversed(list(re.finditer(r"E(\d+)", symbol))):
+            name, rest = symbol[match.end() :][: int(match[1])], symbol[match.end() + int(match[1]) :]
+            if len(name) == int(match[1]) and re.fullmatch(r"(_+\d+_?)*", rest):
+                return name
+    return scopes(symbol)[-1]
+
+
 def stable(symbol: str) -> str:
     """The lowered name without the parts that the compiler invents, which can differ between compiles."""
     for part, start, end in reversed(_parts(symbol)):

@@ -19,6 +19,17 @@ class Limits:
     shared_reserved: int  # for each block
     shared_per_block: int
 
+    def blocks_that_fit(self, threads: int, registers: int, shared: int) -> dict[str, int]:
+        """By each resource taken alone."""
+        warps = -(-threads // 32)
+        fits = {"warps": self.warps // warps, "blocks": self.blocks}
+        if registers:
+            # Each of four schedulers has a quarter of the registers, and hands them to whole warps.
+            fits["registers"] = REGISTERS // 4 // (32 * registers + -32 * registers % 256) * 4 // warps
+        if shared := shared + self.shared_reserved:
+            fits["shared memory"] = self.shared // (shared + -shared % (128 if self.shared_reserved else 256))
+        return fits
+
 
 # Warps, blocks and KiB of shared memory per multiprocessor, by compute capability.
 _TABLE = {
@@ -62,6 +73,11 @@ class Target:
             return capability == self.capability
         same_family = capability // 10 == self.capability // 10
         return capability >= self.capability and (same_family or (as_ptx and not self.suffix))
+
+    @property
+    def multiprocessors(self) -> int:
+        """Of a common card: T4, A100, A10, L4, H100 or B200."""
+        return {80: 108, 86: 72, 89: 58, 90: 132, 100: 148}.get(self.capability, 40)
 
     @property
     def limits(self) -> Limits:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cudabench.backends.protocol import Dim3
 from cudabench.compiler.build import Function
-from cudabench.compiler.targets import MAX_THREADS
+from cudabench.compiler.targets import MAX_THREADS, REGISTERS, Target
 from cudabench.errors import LaunchError
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -71,6 +71,28 @@ def check(function: Function, geometry: Geometry) -> None:
                 raise LaunchError(
                     f"The {what}'s {axis} is {size}, and the limit is {most}. Use another axis too."
                 )
+
+
+def check_target(function: Function, geometry: Geometry, cooperative: bool, target: Target) -> int:
+    """The limits that a GPU of this target has. Gives the number of blocks that one holds at once."""
+    gpu, threads, resources = f"an {target.named('sm')} GPU", prod(geometry.block), function.resources
+    check_shared(function, geometry.shared, target.limits.shared_per_block, gpu)
+    fits = target.limits.blocks_that_fit(
+        threads, resources.registers, resources.shared_bytes + geometry.shared
+    )
+    if not (each := min(fits.values())):
+        raise LaunchError(
+            f"{function.name} uses {resources.registers} registers a thread on {gpu}. {threads} threads × "
+            f"{resources.registers} = {threads * resources.registers:,}, which after rounding is more than a "
+            f"block's {REGISTERS:,}. Use a smaller block."
+        )
+    resident = each * target.multiprocessors
+    if cooperative and prod(geometry.grid) > resident:
+        raise LaunchError(
+            f"A cooperative launch needs all {prod(geometry.grid):,} blocks at once, and {gpu} typically holds "
+            f"{each} × {target.multiprocessors} multiprocessors = {resident:,}. Use fewer blocks."
+        )
+    return resident
 
 
 def check_shared(function: Function, shared: int, limit: int, device: str) -> None:

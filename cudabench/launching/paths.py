@@ -1,10 +1,12 @@
 """Which devices there are, and which path a launch takes."""
 
+import sys
 import threading
 import time
 
 from cudabench import settings
 from cudabench.backends.inventory import Inventory
+from cudabench.backends.protocol import Device
 from cudabench.errors import CudabenchError, LaunchError, UnavailableError
 from cudabench.launching.geometry import whole
 from cudabench.launching.session import Session
@@ -13,6 +15,12 @@ from cudabench.worker import Worker, WorkerDiedError, after_fork
 PATHS = ("runtime", "driver", "cpu")
 SURVEYOR = "cudabench.backends.inventory:Surveyor"
 _SURVEY_SECONDS = 60
+_CPU = Device(
+    -1, "CPU", "", 0, "", 1, 1024, 0, 0, 0, cooperative=True
+)  # each launch's target sets the limits
+_NOTICE = (
+    "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. cudabench.probe() says why."
+)
 
 
 class _State:
@@ -20,6 +28,8 @@ class _State:
         self.lock = threading.Lock()
         self.inventory: Inventory | None = None
         self.sessions: dict[int, Session] = {}
+        self.cpu = Session(_CPU)
+        self.told = False
 
 
 _state = _State()
@@ -76,9 +86,13 @@ def choose(path: str | None, device: int | None) -> tuple[str, Session]:
         path = settings.default_path()
         if path != "auto" and path not in PATHS:
             raise LaunchError(f"CUDABENCH_PATH is {path!r}. Set it to auto, runtime, driver or cpu.")
-    path = "driver" if path == "auto" else check_name(path)
-    if path == "cpu":
-        raise UnavailableError("This version of cudabench cannot run kernels on the CPU. Use a GPU.")
+    if path == "auto":
+        path = "driver" if inventory().devices or device else "cpu"
+        if path == "cpu" and not _state.told:
+            _state.told = True
+            print(_NOTICE, file=sys.stderr)
+    if check_name(path) == "cpu":
+        return path, _state.cpu
     index = 0 if device is None else whole(device, "device")
     return path, _state.sessions.get(index) or _open(path, index)
 

@@ -1,30 +1,23 @@
 """The caller's side of a device's child process."""
 
 import itertools
-import re
 import threading
-import time
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from cudabench import settings
 from cudabench.backends import shared_memory
-from cudabench.backends.protocol import SMALL_BYTES, Device, Image, Order
+from cudabench.backends.protocol import PROGRESS_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
 from cudabench.compiler.build import Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
-from cudabench.launching import arrays, geometry, staging
+from cudabench.launching import arrays, geometry, reports, staging, watch
 from cudabench.launching.arrays import Buffer
 from cudabench.launching.invocation import Invocation
 from cudabench.worker import Worker, WorkerDiedError
 
-_ASSERTION = re.compile(
-    r"(?P<file>[^\n]*?):(?P<line>\d+): [^\n]*?block: \[(?P<block>\d+,\d+,\d+)\], "
-    r"thread: \[(?P<thread>\d+,\d+,\d+)\] Assertion `(?P<test>[^\n]*)` failed\.\n?"
-)
-_SURVIVED = "Your arrays are unchanged, and the next launch will work."
+_SHARED_BYTES = staging.SIZE + PROGRESS_BYTES
 _keys = itertools.count()
 
 
@@ -50,22 +43,24 @@ class Session:
     """Runs launches on one device, and replaces its child after anything that may have harmed it."""
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.is_cpu = device, device.index < 0
         self.lock = threading.Lock()
         self.running = False
 
     def start(self) -> None:
         """Start the child, without waiting for it."""
-        handle = shared_memory.create(staging.SIZE)
+        handle = shared_memory.create(_SHARED_BYTES)
         self.worker = Worker(
-            "cudabench.backends.gpu:Gpu", [handle] if isinstance(handle, int) else [], eager=True
+            "cudabench.backends.service:Service",
+            [handle] if isinstance(handle, int) else [],
+            eager=not self.is_cpu,
         )
-        self.memory = shared_memory.attach(handle, staging.SIZE)
+        self.memory = shared_memory.attach(handle, _SHARED_BYTES)
         self._pipeline = staging.Pipeline(self.worker, self.memory)
         self._loaded: weakref.WeakKeyDictionary[Module, dict[str, _Loaded]] = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
         self.running, self._opened = True, False
-        self.worker.send("open", self.device, handle, staging.SIZE)
+        self.worker.send("open", self.device, handle, _SHARED_BYTES)
 
     def close(self) -> None:
         if self.running:
@@ -78,6 +73,7 @@ class Session:
     ) -> None:
         """Launch and write the buffers back. A `trial` is timed, and runs in a module of its own."""
         layout = arrays.place(invocation.buffers)
+        bounds = _bounds(invocation) if self.is_cpu else None
         with self.lock:
             try:
                 if not (self.running and self.worker.alive):
@@ -85,17 +81,21 @@ class Session:
                     self.start()
                 loaded = self._load(invocation, path, trial)
                 outcome.image = loaded.image
-                if invocation.geometry.shared:
+                if invocation.geometry.shared and not bounds:
                     limit, name = self.device.shared_per_block, self.device.name
                     geometry.check_shared(invocation.function, invocation.geometry.shared, limit, name)
-                self._execute(invocation, loaded.key, layout, timeout, trial, outcome)
+                self._execute(
+                    invocation, loaded.key, layout, _order(invocation, trial, bounds), timeout, outcome
+                )
             except BaseException as error:
                 raise self.recover(error, invocation, outcome) from None
 
     def prepare(self, invocation: Invocation, path: str) -> tuple[int, int] | None:
         """What a replay needs to know of a kernel that has just run, unless the child has gone since."""
         with self.lock:
-            if not (self.running and (loaded := self._loaded.get(invocation.module, {}).get(path))):
+            if self.is_cpu or not (
+                self.running and (loaded := self._loaded.get(invocation.module, {}).get(path))
+            ):
                 return None
             try:
                 number, arena = self.worker.call("prepare", loaded.key, invocation.function.symbol)
@@ -108,19 +108,21 @@ class Session:
 
     def recover(self, error: BaseException, invocation: Invocation, outcome: Outcome) -> BaseException:
         """Give the error to raise, after ending the child if it may be poisoned or still busy."""
-        if self.running and isinstance(error, LaunchError | UnavailableError | ArgumentError):
+        harmless = isinstance(error, LaunchError | UnavailableError | ArgumentError)
+        if isinstance(error, KernelError):
+            harmless = self.is_cpu and error.kind != "timeout"  # the executor stops by itself
+            outcome.launched = error.kind != "unsupported"
+            error, outcome.stdout = reports.explain(error, invocation, self.worker.take_output(), self.is_cpu)
+        elif isinstance(error, WorkerDiedError):
+            message = f"The process that runs kernels on {self.device.name} ended with {error}"
+            error = UnavailableError(message) if outcome.image is None else KernelError(message)
+        if harmless and self.running:
             try:
                 self.worker.settle()
                 self.worker.post("finish")
                 return error
             except BaseException as worse:
-                error = worse
-        if isinstance(error, KernelError):
-            outcome.launched = True
-            error = self._explain(error, invocation, outcome)
-        elif isinstance(error, WorkerDiedError):
-            message = f"The process that runs kernels on {self.device.name} ended with {error}"
-            error = UnavailableError(message) if outcome.image is None else KernelError(message)
+                error = worse if isinstance(worse, KeyboardInterrupt) else error
         self.close()
         return error
 
@@ -148,13 +150,21 @@ class Session:
         return loaded
 
     def _image(self, module: Module) -> Image:
-        target, capability = module.target, int(self.device.capability.replace(".", ""))
+        target = module.target
+        as_ptx = Image(
+            module.ptx.encode() + b"\0",
+            f"PTX for {target.named('compute')}",
+            True,
+            target.suffix,
+            tuple(module.sources),
+        )
+        if self.is_cpu:
+            return as_ptx
+        capability = int(self.device.capability.replace(".", ""))
         if not target.virtual and target.runs_on(capability, as_ptx=False):
             return Image(module.cubin, f"CUBIN for {target}", is_ptx=False)
         if target.runs_on(capability, as_ptx=True):
-            return Image(
-                module.ptx.encode() + b"\0", f"PTX for {target.named('compute')}", True, target.suffix
-            )
+            return as_ptx
         fix = f'Compile with arch="sm_{capability}" (-a sm_{capability} in a cell).'
         if capability < 75:
             fix += ' A GPU of this age needs the CUDA 12 wheels: pip install ".[cu12]"'
@@ -167,8 +177,8 @@ class Session:
         invocation: Invocation,
         key: int,
         layout: tuple[int, int, int],
+        order: Order,
         timeout: float | None,
-        timed: bool,
         outcome: Outcome,
     ) -> None:
         size, inputs_end, outputs_start = layout
@@ -177,10 +187,14 @@ class Session:
         read_only = [each for each in buffers if each.copied_out and not each.array.flags.writeable]
 
         def launch(inputs_end: int, outputs_start: int) -> None:
-            worker.send("run", key, _order(invocation, timed), size, inputs_end, outputs_start)
+            worker.send("run", key, order, size, inputs_end, outputs_start)
 
         def wait() -> None:
-            outcome.kernel_us = worker.receive(_deadline(invocation, timeout) if timeout else None)
+            if timeout or self.is_cpu:
+                with watch.Watch(invocation, timeout, self.memory if self.is_cpu else None) as tick:
+                    outcome.kernel_us = worker.receive(tick)
+            else:
+                outcome.kernel_us = worker.receive()
             outcome.launched = True
             if invocation.module.prints:
                 outcome.stdout = worker.take_output()
@@ -226,38 +240,22 @@ class Session:
             if not data.dtype.names or data is not each.array:
                 each.array[...] = np.ndarray(data.shape, data.dtype, self.memory, each.offset)
 
-    def _explain(self, error: KernelError, invocation: Invocation, outcome: Outcome) -> KernelError:
-        printed = self.worker.take_output()
-        outcome.stdout = _ASSERTION.sub("", printed)
-        if failed := list(_ASSERTION.finditer(printed)):
-            first = min(failed, key=lambda each: _dim3(each["block"])[::-1] + _dim3(each["thread"])[::-1])
-            file, line, block, thread = (
-                first["file"],
-                int(first["line"]),
-                *map(_dim3, first.group("block", "thread")),
-            )
-            others = f", and in at least {len(failed) - 1:,} more" if len(failed) > 1 else ""
-            message = (
-                f"{file}, line {line}: assert({first['test']}) failed in {invocation.function.name}, "
-                f"block {block}, thread {thread}{others}."
-            )
-            return KernelError(f"{message}\n{_SURVIVED}", "assert", file, line, block, thread)
-        hint = ""
-        if error.kind == "trap" and not invocation.cooperative and "%envreg" in invocation.module.ptx:
-            hint = "\nA kernel that calls grid.sync() must be launched with cooperative=True."
-        return KernelError(f"{error}{hint}\n{_SURVIVED}", error.kind)
-
-
-def _dim3(text: str) -> Any:
-    return tuple(map(int, text.split(",")))
-
 
 def _segments(buffers: list[Buffer]) -> list[staging.Segment]:
     distinct = {(each.offset, each.data.nbytes): each for each in buffers}
     return [(each.offset, staging.raw(each.data)) for each in distinct.values()]
 
 
-def _order(invocation: Invocation, timed: bool) -> Order:
+def _bounds(invocation: Invocation) -> Bounds:
+    target, pointers = invocation.module.target, [each for each in invocation.buffers if each.position >= 0]
+    resident = geometry.check_target(invocation.function, invocation.geometry, invocation.cooperative, target)
+    found = [
+        (each.name, each.position, each.offset, each.data.nbytes, each.data.itemsize) for each in pointers
+    ]
+    return Bounds(found, resident, settings.cpu_threads())
+
+
+def _order(invocation: Invocation, timed: bool, bounds: Bounds | None) -> Order:
     pointers, variables = [], []
     for each in invocation.buffers:
         if each.position >= 0:
@@ -266,18 +264,16 @@ def _order(invocation: Invocation, timed: bool) -> Order:
             variables.append((each.name, each.offset, each.data.nbytes, each.copied_out))
     grid, block, shared = invocation.geometry
     symbol, parameters, prints = invocation.function.symbol, invocation.parameters, invocation.module.prints
-    return symbol, grid, block, shared, invocation.cooperative, parameters, pointers, variables, prints, timed
-
-
-def _deadline(invocation: Invocation, timeout: float) -> Callable[[], None]:
-    end = time.monotonic() + timeout
-
-    def tick() -> None:
-        if time.monotonic() > end:
-            raise KernelError(
-                f"{invocation.function.name} was stopped at its timeout of {timeout:g} s. "
-                "Look for a loop that never ends, or raise the timeout.",
-                "timeout",
-            )
-
-    return tick
+    return (
+        symbol,
+        grid,
+        block,
+        shared,
+        invocation.cooperative,
+        parameters,
+        pointers,
+        variables,
+        prints,
+        timed,
+        bounds,
+    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cudabench.compiler.build import Resources
-from cudabench.compiler.targets import REGISTERS, Target
+from cudabench.compiler.targets import Target
 from cudabench.display import view
 from cudabench.display.view import Block, Result, Title
 
@@ -29,18 +29,9 @@ class Occupancy(Result, float):
         return [Title(f"{self:.0%} occupancy", "", detail)]
 
 
-def _round_up(number: int, step: int) -> int:
-    return number + -number % step
-
-
 def occupancy(resources: Resources, target: Target, threads: int, dynamic_shared: int) -> Occupancy:
-    limits, warps = target.limits, _round_up(threads, 32) // 32
-    fits = {"warps": limits.warps // warps, "blocks": limits.blocks}
-    if resources.registers:
-        # Each of four schedulers has a quarter of the registers, and hands them to whole warps.
-        fits["registers"] = REGISTERS // 4 // _round_up(32 * resources.registers, 256) * 4 // warps
-    if shared := resources.shared_bytes + dynamic_shared + limits.shared_reserved:
-        fits["shared memory"] = limits.shared // _round_up(shared, 128 if limits.shared_reserved else 256)
+    limits, warps = target.limits, -(-threads // 32)
+    fits = limits.blocks_that_fit(threads, resources.registers, resources.shared_bytes + dynamic_shared)
     limit = min(fits, key=fits.__getitem__)
     result = Occupancy(fits[limit] * warps / limits.warps)
     result.target, result.limited_by = target.named("sm"), limit

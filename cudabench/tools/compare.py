@@ -1,6 +1,7 @@
 """Running one launch through several paths, and judging the outputs."""
 
 import hashlib
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from cudabench.tools.difference import Difference
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
+
+_CPU_SECONDS = 2
 
 
 @dataclass
@@ -144,9 +147,10 @@ def compare(
         raise ArgumentError("paths is empty. Name some of runtime, driver and cpu, or leave it out.")
     outputs = _outputs(call)
     references = _references(expected, outputs)
-    results = {
-        path: _run(call, path, device, timeout) for path in dict.fromkeys(map(paths.check_name, chosen))
-    }
+    results: dict[str, PathResult] = {}
+    for path in sorted(dict.fromkeys(map(paths.check_name, chosen)), key=lambda each: each == "cpu"):
+        optional = path == "cpu" and named is None and any(each.launched for each in results.values())
+        results[path] = _run(call, path, device, timeout, optional and (timeout or math.inf) > _CPU_SECONDS)
 
     def differences(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> dict[str, Difference]:
         return {
@@ -180,7 +184,7 @@ def _references(expected: Mapping[str, Any] | None, outputs: dict[str, Buffer]) 
     }
 
 
-def _run(original: Invocation, path: str, device: int | None, timeout: float | None) -> PathResult:
+def _run(original: Invocation, path: str, device: int | None, timeout: float | None, gives_up: bool) -> PathResult:
     result, outcome, call = PathResult(path), Outcome(), detached(original)
     try:
         _, session = paths.choose(path, device)
@@ -188,9 +192,13 @@ def _run(original: Invocation, path: str, device: int | None, timeout: float | N
         if 0 in call.geometry.grid:
             result.reason = "The grid has no blocks, so there is nothing to launch."
         else:
-            session.run(call, path, timeout, outcome, trial=True)
+            session.run(call, path, _CPU_SECONDS if gives_up else timeout, outcome, trial=True)
     except CudabenchError as error:
-        result.reason, result._failed = str(error), isinstance(error, KernelError)
+        kind = error.kind if isinstance(error, KernelError) else None
+        if gives_up and kind == "timeout":
+            result.reason = f"Gave up after {_CPU_SECONDS} s, since a GPU ran. To wait, name it in paths=."
+        else:
+            result.reason, result._failed = str(error), kind not in (None, "unsupported")
     result.image, result.launched, result.ran = outcome.image, outcome.launched, outcome.read_back
     result.time_us, result.stdout = outcome.kernel_us, outcome.stdout
     if result.ran:

@@ -58,7 +58,13 @@ def _step(done: bool) -> Text:
 
 
 def _time(result: "PathResult") -> str | None:
-    return None if result.time_us is None else f"{result.time_us:,.1f} µs"
+    if result.time_us is None:
+        return None
+    return (
+        f"{result.time_us / 1000:,.2f} ms on the CPU\n(not a GPU time)"
+        if result.path == "cpu"
+        else f"{result.time_us:,.1f} µs"
+    )
 
 
 def _verdict(found: Difference | None) -> Text | None:

@@ -43,21 +43,28 @@ class _Writer:
             case "if":
                 return f"if ({self.condition()}) {body()}" + rng.choice(["", f" else {body()}"])
             case "for":
-                return f"{_ROLLED} for (unsigned {name} = {self.value()} % 4; {name} < 4; ++{name}) {body(looping or name)}" + (
-                    "" if looping else f" {name}_end:;"
+                return (
+                    f"{_ROLLED} for (unsigned {name} = {self.value()} % 4; {name} < 4; ++{name}) {body(looping or name)}"
+                    + ("" if looping else f" {name}_end:;")
                 )
             case "while":
                 loop = f"{_ROLLED} do {body(looping or name)} while (++{name} < 5 && !({self.condition()}));"
                 return f"{{ unsigned {name} = 0; {loop} }}" + ("" if looping else f" {name}_end:;")
             case "switch":
-                arms = "".join(f"case {n}: {body()} {rng.choice(['', 'break;'])} " for n in range(rng.randint(2, 6)))
+                arms = "".join(
+                    f"case {n}: {body()} {rng.choice(['', 'break;'])} " for n in range(rng.randint(2, 6))
+                )
                 return f"switch ({self.value()} % 7) {{ {arms}default: ++{target}; }}"
             case "leave":
                 return f"if ({self.condition()}) {rng.choice(['break', 'continue', f'goto {looping}_end'])};"
             case "shuffle":
                 lane = f"31 - __clz({together})"
                 return f"{target} += __shfl_sync({together}, {self.value()}, {lane}) + __ballot_sync({together}, a & 1);"
-        inner = [self.statements(depth - 1, None, mask) for mask in (name, f"({together} & ~{name})")] if depth > 0 else ["", ""]
+        inner = (
+            [self.statements(depth - 1, None, mask) for mask in (name, f"({together} & ~{name})")]
+            if depth > 0
+            else ["", ""]
+        )
         return (
             f"{{ unsigned {name} = __ballot_sync({together}, {self.condition()}); "
             f"if ({name} >> threadIdx.x % 32 & 1) {{ {inner[0]} }} else {{ {inner[1]} }} }}"

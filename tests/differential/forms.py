@@ -58,7 +58,11 @@ def integers():
         yield form(opcode, "b32", ["b32"] * (2 + opcode.startswith("mad")))
     for opcode in spellings(("dp4a", "dp2a.lo", "dp2a.hi"), (".s32", ".u32"), (".s32", ".u32")):
         yield form(opcode, "b32", "b32 b32 b32")
-    for opcode in (*spellings(("add", "min", "max"), (".s16x2", ".u16x2")), "min.relu.s16x2", "max.relu.s16x2"):
+    for opcode in (
+        *spellings(("add", "min", "max"), (".s16x2", ".u16x2")),
+        "min.relu.s16x2",
+        "max.relu.s16x2",
+    ):
         yield form(opcode, "b32", "b32 b32")
 
 
@@ -77,7 +81,11 @@ def bits():
         yield from (same(opcode, kind, 2) for opcode in ("and", "or", "xor"))
         yield from (same(opcode, kind, 1) for opcode in ("not", "cnot"))
         yield form(f"shl.{kind}", kind, [kind, "small"])
-        yield from (form(f"shr.{sign}{kind[1:]}", kind, [kind, amount]) for sign in "bsu" for amount in ("small", "b32"))
+        yield from (
+            form(f"shr.{sign}{kind[1:]}", kind, [kind, amount])
+            for sign in "bsu"
+            for amount in ("small", "b32")
+        )
     for kind in ("b32", "b64"):
         yield from (form(f"{opcode}.{kind}", "b32", kind) for opcode in ("popc", "clz"))
         yield same("brev", kind, 1)
@@ -109,7 +117,9 @@ def video():
     for opcode in spellings(("vshl", "vshr"), ".u32.u32.u32", (".clamp", ".wrap"), ".add"):
         yield form(opcode, "b32", "b32 small b32")
     for name in spellings(("vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax"), ("2", "4")):
-        yield from (form(opcode, "b32", "b32 b32 b32") for opcode in spellings(name, signs[:2], ("", ".sat", ".add")))
+        yield from (
+            form(opcode, "b32", "b32 b32 b32") for opcode in spellings(name, signs[:2], ("", ".sat", ".add"))
+        )
     for opcode in spellings("vset", ("2", "4"), (".u32.u32.", ".s32.s32."), ("eq", "lt", "ge"), ("", ".add")):
         yield form(opcode, "b32", "b32 b32 b32")
 
@@ -147,7 +157,9 @@ def floats():
     for opcode in spellings(("min", "max"), FTZ, ("", ".NaN"), ("", ".xorsign.abs")):
         yield same(opcode, "f32", 2)
     yield from (same(opcode, "f32", 1) for opcode in spellings(("abs", "neg"), FTZ))
-    yield from (same(opcode, "f64", count) for opcode, count in [("abs", 1), ("neg", 1), ("min", 2), ("max", 2)])
+    yield from (
+        same(opcode, "f64", count) for opcode, count in [("abs", 1), ("neg", 1), ("min", 2), ("max", 2)]
+    )
     yield from (same("copysign", kind, 2) for kind in ("f32", "f64"))
 
 
@@ -181,7 +193,9 @@ def conversions():
     whole = ("s8", "u8", *INTEGERS)
     for result, kind in product(whole, repeat=2):
         yield form(f"cvt.{result}.{kind}", result, kind)
-        if int(result[1:]) < int(kind[1:]) or (result[0] != kind[0] and (result[0] == "u" or result[1:] == kind[1:])):
+        if int(result[1:]) < int(kind[1:]) or (
+            result[0] != kind[0] and (result[0] == "u" or result[1:] == kind[1:])
+        ):
             yield form(f"cvt.sat.{result}.{kind}", result, kind)
     yield from (form(f"cvt.{result}.s32", "b64", "b64") for result in ("s8", "u16"))
     for real, kind in product(("f16", "bf16", "f32", "f64"), whole):
@@ -198,10 +212,14 @@ def float_conversions():
         narrows = order.index(result) < order.index(kind) or (result, kind) == ("bf16", "f16")
         modes = ("", *TO_INTEGER) if result == kind else ROUNDINGS if narrows else ("",)
         ftz, sat = FTZ if "f32" in (result, kind) else "", "" if "bf16" in (result, kind) else SAT
-        yield from (form(opcode, result, kind) for opcode in spellings("cvt", modes, ftz, sat, f".{result}.{kind}"))
+        yield from (
+            form(opcode, result, kind) for opcode in spellings("cvt", modes, ftz, sat, f".{result}.{kind}")
+        )
     for opcode in spellings("cvt", (".rn", ".rz"), ("", ".relu"), ("", ".satfinite")):
         yield from (form(f"{opcode}.{kind}.f32", kind, "f32 f32") for kind in ("f16x2", "bf16x2"))
-        yield from (form(f"{opcode}.{kind}.f32", kind, "f32") for kind in ("f16", "bf16") if opcode.count(".") > 1)
+        yield from (
+            form(f"{opcode}.{kind}.f32", kind, "f32") for kind in ("f16", "bf16") if opcode.count(".") > 1
+        )
     for how in (".rna", ".rna.satfinite", ".rn", ".rz", ".rn.relu"):
         yield form(f"cvt{how}.tf32.f32", "b32", "f32")
     for relu, kind in product(("", ".relu"), ("e4m3x2", "e5m2x2")):
@@ -209,7 +227,9 @@ def float_conversions():
         yield form(f"cvt.rn.satfinite{relu}.{kind}.f16x2", "b16", "f16x2")
         yield form(f"cvt.rn{relu}.f16x2.{kind}", "f16x2", "b16")
     yield from (form(f"cvt.pack.sat.{kind}.s32", "b32", "s32 s32") for kind in ("u16", "s16"))
-    yield from (form(f"cvt.pack.sat.{kind}.s32.b32", "b32", "s32 s32 b32") for kind in ("u8", "s8", "u4", "s2"))
+    yield from (
+        form(f"cvt.pack.sat.{kind}.s32.b32", "b32", "s32 s32 b32") for kind in ("u8", "s8", "u4", "s2")
+    )
 
 
 def memory():
@@ -218,7 +238,12 @@ def memory():
             yield form(f"st{space}.b64 [{at}+8], $1; ld.volatile{space}.{kind} $0, [{at}+12]", result, "b64")
         text = f"st{space}.v2.b64 [{at}], {{$4, $5}}; st{space}.u8 [{at}+5], $5; "
         yield form(f"{text}ld{space}.v4.b32 {group(0, 4)}, [{at}]", ["b32"] * 4, "b64 b64")
-        atomics = [*spellings(("and", "or", "xor", "exch", "cas"), (".b32", ".b64")), "cas.b16", "inc.u32", "dec.u32"]
+        atomics = [
+            *spellings(("and", "or", "xor", "exch", "cas"), (".b32", ".b64")),
+            "cas.b16",
+            "inc.u32",
+            "dec.u32",
+        ]
         atomics += [*spellings(("min", "max"), (".s32", ".u32", ".s64", ".u64")), "add.s32", "add.u64"]
         for opcode in (*atomics, "add.f32", "add.f64", *spellings("add.noftz.", HALVES)):
             kind = opcode.rpartition(".")[2]
@@ -241,7 +266,11 @@ def warps():
         clamp = (32 - width) << 8 | (0 if mode == "up" else 31)
         yield form(f"shfl.sync.{mode}.b32 $0|$1, $2, $3, {clamp}, -1", "b32 pred", "b32 small")
     yield form("shfl.sync.down.b32 $0|$1, $2, $3, 19, -1", "b32 pred", "b32 few")
-    yield form(ragged.format(2) + ".reg .b32 top; bfind.u32 top, m; shfl.sync.idx.b32 $0, $1, top, 31, m", "b32", "b32 few")
+    yield form(
+        ragged.format(2) + ".reg .b32 top; bfind.u32 top, m; shfl.sync.idx.b32 $0, $1, top, 31, m",
+        "b32",
+        "b32 few",
+    )
     for start, mask in (("", "-1"), (ragged, "m")):
         for opcode in ("all.pred", "any.pred", "uni.pred", "ballot.b32"):
             for test in ("p", "!p"):
@@ -265,7 +294,11 @@ def _fragments(opcode, kinds, counts):
     starts = [sum(counts[:index]) for index in range(4)]
     operands = [[kind] * count for kind, count in zip(kinds, counts, strict=True)]
     result = [each.removeprefix("whole ").replace("f16", "f16x2") for each in operands[0]]
-    return form(f"{opcode} {', '.join(map(group, starts, counts))}", result, [k for each in operands[1:] for k in each])
+    return form(
+        f"{opcode} {', '.join(map(group, starts, counts))}",
+        result,
+        [k for each in operands[1:] for k in each],
+    )
 
 
 def _matrix_kinds(kind, total):
@@ -311,19 +344,29 @@ def wmma():
     """Fragments are opaque, so each form goes from the warp's memory back to it."""
     shapes = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
     plans = [(shape, "f16", 16, total) for shape in shapes for total in ("f16", "f32")]
-    plans += [(shape, kind, size, total) for shape in shapes for kind, size, total in [("bf16", 16, "f32"), ("s8", 8, "s32")]]
+    plans += [
+        (shape, kind, size, total)
+        for shape in shapes
+        for kind, size, total in [("bf16", 16, "f32"), ("s8", 8, "s32")]
+    ]
     plans += [((16, 16, 8), "tf32", 32, "f32"), ((8, 8, 4), "f64", 32, "f64"), ((8, 8, 32), "u4", 4, "s32")]
     for index, ((m, n, k), kind, size, total) in enumerate(plans):
         one, other = ("row", "col") if size == 4 else list(product(("row", "col"), repeat=2))[index % 4]
         counts = [8, 8] if kind == "f16" else [m * k * size // 1024, k * n * size // 1024]
         counts.append(m * n // (64 if total == "f16" else 32))
-        a, b, c = ("{" + ", ".join(f"{name}{i}" for i in range(count)) + "}" for name, count in zip("abc", counts, strict=True))
+        a, b, c = (
+            "{" + ", ".join(f"{name}{i}" for i in range(count)) + "}"
+            for name, count in zip("abc", counts, strict=True)
+        )
         _, given, _, sums = _matrix_kinds(kind, total)
         raw, shape = "b64" if kind == "f64" else "b32", f"m{m}n{n}k{k}"
         words = 8 if kind == "f64" else 16
 
         def fill(first, raw=raw, words=words):
-            stores = (f"st.shared.{raw} [$S+{64 // words * i}], ${first + (i * i + i // 3) % 4}; " for i in range(words))
+            stores = (
+                f"st.shared.{raw} [$S+{64 // words * i}], ${first + (i * i + i // 3) % 4}; "
+                for i in range(words)
+            )
             return f"bar.warp.sync -1; {''.join(stores)}bar.warp.sync -1; "
 
         types = f"{total}.{total}" if kind == "f16" else f"{total}.{kind}.{kind}.{total}"
@@ -334,7 +377,9 @@ def wmma():
         text += f"wmma.load.c.sync.aligned.{other}.{shape}.shared.{total} {c}, [$W]; "
         text += f"wmma.mma.sync.aligned.{one}.{other}.{shape}.{types} {c}, {a}, {b}, {c}; bar.warp.sync -1; "
         text += f"wmma.store.d.sync.aligned.{one}.{shape}.shared.{total} [$W], {c}; bar.warp.sync -1; "
-        text += "; ".join(f"ld.volatile.shared.{raw} ${i}, [$S+{64 // words * (i * 5 % words)}]" for i in range(4))
+        text += "; ".join(
+            f"ld.volatile.shared.{raw} ${i}, [$S+{64 // words * (i * 5 % words)}]" for i in range(4)
+        )
         yield form(text, [{"f16": "f16x2", "s32": "b32"}.get(total, total)] * 4, [given] * 4 + [sums] * 4)
 
 

@@ -33,10 +33,14 @@ def _statement(form, rows, first_out):
     for n in (n for n, kind in enumerate(kinds) if kind == "pred"):
         text = f"{text} selp.u32 %{n}, 1, 0, q{n};" if n < outs else f"setp.ne.u32 q{n}, %{n}, 0; {text}"
         text = f".reg .pred q{n}; {text}"
-    starts = ["0"] * outs + [f"in[{rows.setdefault((kind, n), len(rows))} * {COUNT} + t]" for n, kind in enumerate(form.ins)]
+    starts = ["0"] * outs + [
+        f"in[{rows.setdefault((kind, n), len(rows))} * {COUNT} + t]" for n, kind in enumerate(form.ins)
+    ]
     code = "".join(f"{_REGISTERS[_bits(kind)][1]} v{n} = {starts[n]}; " for n, kind in enumerate(kinds))
     bound = [f'"{"+" * (n < outs)}{_REGISTERS[_bits(kind)][0]}"(v{n})' for n, kind in enumerate(kinds)]
-    given = ", ".join([*bound[outs:], '"l"(mine), "r"(tile + threadIdx.x * 64), "r"(tile + threadIdx.x / 32 * 2048)'])
+    given = ", ".join(
+        [*bound[outs:], '"l"(mine), "r"(tile + threadIdx.x * 64), "r"(tile + threadIdx.x / 32 * 2048)']
+    )
     code += f'asm volatile("{{ {text} }}" : {", ".join(bound[:outs])} : {given} : "memory"); '
     return "{ " + code + "".join(f"out[{first_out + n} * {COUNT} + t] = v{n}; " for n in range(outs)) + "}\n"
 

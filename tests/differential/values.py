@@ -20,10 +20,16 @@ def _float_edges(exponent, fraction):
 def _random_float(rng, exponent, fraction):
     bias = 2 ** (exponent - 1) - 1
     # Around one, at the limits of the integer types and of the narrower floats, and anywhere.
-    power = rng.choice([rng.randint(-4, 4)] * 3 + [rng.choice([7, 8, 15, 16, 31, 32, 63, 64, -14, -20, -25, -130])])
+    power = rng.choice(
+        [rng.randint(-4, 4)] * 3 + [rng.choice([7, 8, 15, 16, 31, 32, 63, 64, -14, -20, -25, -130])]
+    )
     field = rng.getrandbits(exponent) if rng.random() < 0.2 else min(max(bias + power, 0), 2 * bias)
     kept = rng.choice([fraction, fraction, rng.randint(0, fraction), min(8, fraction), min(11, fraction)])
-    return rng.getrandbits(1) << exponent + fraction | field << fraction | rng.getrandbits(kept) << fraction - kept
+    return (
+        rng.getrandbits(1) << exponent + fraction
+        | field << fraction
+        | rng.getrandbits(kept) << fraction - kept
+    )
 
 
 def _source(kind):

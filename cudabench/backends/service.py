@@ -1,4 +1,4 @@
-"""What a GPU's child process does. The arrays of a launch lie in one allocation, the arena."""
+"""What a device's child process does. The arrays of a launch lie in one allocation, the arena."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,7 @@ import struct
 import sys
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cudabench.backends import failures, shared_memory
 from cudabench.backends.assemble import assemble
@@ -15,6 +15,7 @@ from cudabench.backends.protocol import (
     MAILBOX,
     MAILBOX_START,
     PARAMETERS_START,
+    PROGRESS_BYTES,
     SMALL_BYTES,
     Attributes,
     Backend,
@@ -26,6 +27,9 @@ from cudabench.backends.protocol import (
 from cudabench.display import view
 from cudabench.errors import LaunchError
 from cudabench.ptx.outline import Entry
+
+if TYPE_CHECKING:
+    from cudabench.backends.cpu.backend import Cpu
 
 # The shared memory is pinned as it comes into use, and no copy may cross from one step into the next.
 _PIN_STEP = 2**23
@@ -64,7 +68,7 @@ def _steps(staged: int, size: int) -> list[tuple[int, int]]:
     return [(start, end - start) for start, end in itertools.pairwise(edges)]
 
 
-class Gpu:
+class Service:
     def open(self, device: Device, handle: shared_memory.Handle, size: int) -> None:
         self._device = device
         self._memory = shared_memory.attach(handle, size)
@@ -113,6 +117,8 @@ class Gpu:
         self._held = False
 
     def upload(self, key: int, offset: int, staged: int, size: int) -> None:
+        if not self._arena:
+            return  # queued behind a reservation that failed
         for start, length in _steps(staged, size):
             self._modules[key].backend.copy(
                 self._arena + offset + start, self._staging + staged + start, length
@@ -120,7 +126,7 @@ class Gpu:
 
     def download(self, key: int, offset: int, staged: int, size: int) -> None:
         if not self._arena:
-            return  # queued behind a launch that found no memory
+            return  # queued behind a reservation that failed
         for start, length in _steps(staged, size):
             self._modules[key].backend.copy(
                 self._staging + staged + start, self._arena + offset + start, length
@@ -163,7 +169,9 @@ class Gpu:
         A small launch is staged whole, so that it takes one call: the first `inputs_end` bytes go up before
         it, and those from `outputs_start` to `size` come down after it.
         """
-        symbol, grid, block, shared, cooperative, parameters, pointers, variables, prints, timed = order
+        symbol, grid, block, shared, cooperative, parameters, pointers, variables, prints, timed, bounds = (
+            order
+        )
         module = self._modules[key]
         backend, function = module.backend, module.functions[symbol]
         if not self._small_arena:
@@ -173,6 +181,8 @@ class Gpu:
         function.parameters[: len(parameters)] = parameters
         for position, offset in pointers:
             _store_pointer(function.parameters, position, arena + offset)
+        if bounds:
+            cast("Cpu", backend).bound(bounds, arena)
         try:
             if (
                 cooperative
@@ -220,9 +230,10 @@ class Gpu:
         try:
             return backend.allocate(size)
         except CallError as error:
+            total = f" of {view.size(self._device.memory)}" if self._device.memory else ""
             raise LaunchError(
                 f"The arrays need {view.size(size)} of device memory, and {self._device.name} has "
-                f"{view.size(backend.free_memory())} free of {view.size(self._device.memory)}. "
+                f"{view.size(backend.free_memory())} free{total}. "
                 f"Use smaller arrays, or free what other programs hold. {error}."
             ) from None
 
@@ -238,6 +249,10 @@ class Gpu:
                     from cudabench.backends.driver import Driver
 
                     self._backends[path] = Driver(self._device.index)
+                elif path == "cpu":
+                    from cudabench.backends.cpu.backend import Cpu
+
+                    self._backends[path] = Cpu(self._staging + len(self._memory) - PROGRESS_BYTES)
                 else:
                     from cudabench.backends.runtime import Runtime
 
@@ -248,7 +263,7 @@ class Gpu:
 
     def _load(self, backend: Backend, image: Image, symbol: str) -> _Module:
         try:
-            handle = backend.load(image.data)
+            handle = backend.load(image)
             backend.function(handle, symbol)  # a lazy loader objects only now
         except CallError as error:
             if image.is_ptx and error.code in failures.PTX_REFUSED:

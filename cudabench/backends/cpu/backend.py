@@ -1,0 +1,185 @@
+"""The cpu path behind the backends' protocol. A call does its work at once; nothing is queued."""
+
+import ctypes
+import os
+import time
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from cudabench.backends.cpu import faults
+from cudabench.backends.cpu.contexts import Shape, view
+from cudabench.backends.cpu.grid import Grid
+from cudabench.backends.cpu.host import Heap, Library
+from cudabench.backends.cpu.memory import AddressSpace, Loaded, Region, zeros
+from cudabench.backends.cpu.native.state import Space
+from cudabench.backends.cpu.ops import UnsupportedError
+from cudabench.backends.cpu.translate import Plan, translate
+from cudabench.backends.protocol import Attributes, Bounds, CallError, Dim3, Image
+from cudabench.compiler import names
+from cudabench.errors import KernelError
+from cudabench.ptx import outline
+from cudabench.ptx.parser import parse
+
+
+@dataclass
+class _Module:
+    loaded: Loaded
+    files: dict[int, str]  # the user's own
+    entries: dict[str, outline.Entry]
+    kernels: dict[str, "_Kernel"]
+
+
+@dataclass
+class _Kernel:
+    name: str
+    plan: Plan
+    module: _Module
+    entry: outline.Entry
+
+
+class Cpu:
+    """`counter` is an address that the parent watches for the number of blocks started."""
+
+    def __init__(self, counter: int) -> None:
+        self._counter = counter
+        self._space = AddressSpace()
+        self._heap = Heap(self._space)
+        self._allocations: dict[int, Any] = {}
+
+    def pin(self, address: int, size: int) -> None:
+        """Only a device's copies gain from it."""
+
+    def allocate(self, size: int) -> int:
+        try:
+            address, self._allocations[address] = zeros(size)
+        except (OSError, MemoryError, OverflowError) as error:
+            raise CallError("mmap", 2, "an error", str(error)) from None
+        return address
+
+    def free(self, address: int) -> None:
+        del self._allocations[address]
+
+    def free_memory(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        ctypes.memmove(destination, source, size)
+
+    def load(self, image: Image) -> _Module:
+        text = image.data.rstrip(b"\0").decode()
+        module = parse(text)
+        files = {number: name for number, name in module.files.items() if name in image.own_files}
+        try:
+            return _Module(Loaded(module, self._space), files, outline.entries(text), {})
+        except UnsupportedError as error:
+            raise _refusal(error, "this program", files) from None
+
+    def unload(self, module: _Module) -> None:
+        for region in module.loaded.regions.values():
+            if region.space == Space.GLOBAL:
+                self._space.remove(region)
+        module.kernels.clear()
+
+    def function(self, module: _Module, symbol: str) -> tuple[_Kernel, Attributes]:
+        if symbol not in module.kernels:
+            name = "::".join(names.scopes(symbol))
+            try:
+                plan = translate(module.loaded, module.loaded.module.functions[symbol])
+            except UnsupportedError as error:
+                raise _refusal(error, name, module.files) from None
+            module.kernels[symbol] = _Kernel(name, plan, module, module.entries[symbol])
+        return module.kernels[symbol], Attributes(1024, 0, 0)  # the caller has checked the target's limits
+
+    def variable(self, module: _Module, symbol: str) -> int:
+        return module.loaded.regions[module.loaded.module.variables[symbol]].host
+
+    def allow_shared(self, function: _Kernel, size: int) -> None:
+        """Any size that the target allows needs no permission here."""
+
+    def resident_blocks(self, function: _Kernel, threads: int, shared: int) -> int:
+        return self._bounds.resident_blocks
+
+    def bound(self, bounds: Bounds, arena: int) -> None:
+        self._bounds, self._arena = bounds, arena
+
+    def launch(
+        self, function: _Kernel, grid: Dim3, block: Dim3, shared: int, arguments: int, cooperative: bool
+    ) -> None:
+        plan, size = function.plan, function.entry.size
+        parameters = bytearray(ctypes.string_at(int(view("u8", arguments)[0]), size) if size else b"")
+        regions = self._map_arrays(parameters)
+        specials = {
+            f"%{name}.{axis}": n
+            for name, sizes in (("ntid", block), ("nctaid", grid))
+            for axis, n in zip("xyz", sizes, strict=True)
+        }
+        specials |= {"%nwarpid": 64, "%nsmid": 1, "%dynamic_smem_size": shared, "%envreg1": 0, "%envreg2": 0}
+        specials["%total_smem_size"] = plan.layout.dynamic_shared.host + shared
+        if cooperative:  # cooperative groups find the grid's barrier through these two registers
+            regions.append(self._space.add(64, [("the grid's barrier", 0, 64, 0)]))
+            specials["%envreg1"], specials["%envreg2"] = divmod(regions[-1].start, 2**32)
+        library, shape = Library(self._heap), Shape(plan, block, shared, specials, bytes(parameters))
+        plan.layout.parameters.host, plan.layout.parameters.owner = zeros(size)
+        ctypes.memmove(plan.layout.parameters.host, bytes(parameters), size)
+        self._space.use_small([*function.module.loaded.constants, *plan.layout.regions])
+        try:
+            running = Grid(
+                plan, shape, grid, self._space, library, self._bounds.resident_blocks, self._counter
+            )
+            running.run(cooperative, self._bounds.threads)
+            error = faults.Explainer(
+                function.name, plan, running, block, self._space, function.module.files
+            ).error()
+            running.contexts.clear()
+        except (OSError, MemoryError) as lack:
+            error = KernelError(
+                f"There is not enough memory to run {prod(block):,} threads of {function.name} ({lack})."
+            )
+        finally:
+            for region in regions:
+                self._space.remove(region)
+        with open(os.dup(1), "wb") as output:  # where a driver would print it
+            output.write(library.printed())
+        if error:
+            raise error
+
+    def _map_arrays(self, parameters: bytearray) -> list[Region]:
+        """A region for each array, or for each run of overlapping ones, with the pointers set to them."""
+        groups: list[list[tuple[str, int, int, int, int]]] = []
+        for array in sorted(self._bounds.arrays, key=lambda each: each[2]):
+            if groups and array[2] < max(offset + size for _, _, offset, size, _ in groups[-1]):
+                groups[-1].append(array)
+            else:
+                groups.append([array])
+        regions = []
+        for group in groups:
+            first = group[0][2]
+            parts = [(name, offset - first, size, width) for name, _, offset, size, width in group]
+            regions.append(
+                self._space.add(max(at + size for _, at, size, _ in parts), parts, self._arena + first)
+            )
+            for _, position, offset, _, _ in group:
+                parameters[position : position + 8] = (regions[-1].start + offset - first).to_bytes(
+                    8, "little"
+                )
+        return regions
+
+    def record(self) -> float:
+        return time.perf_counter()
+
+    def elapsed_us(self, start: float, end: float) -> float:
+        return (end - start) * 1e6
+
+    def synchronize(self) -> None:
+        """Everything has finished already."""
+
+
+def _refusal(error: UnsupportedError, name: str, files: dict[int, str]) -> KernelError:
+    place = faults.own_place(error.args[1:], files)
+    message = (
+        f"{faults.prefix(place)}the cpu path lacks {error.args[0]}, so {name} was not run. It needs a GPU."
+    )
+    return KernelError(message, "unsupported", *place)

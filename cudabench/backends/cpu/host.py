@@ -1,0 +1,111 @@
+"""The functions of the device's library, which Python answers: printf, assert, malloc and free."""
+
+import ctypes
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+
+from cudabench.backends.cpu import printf
+from cudabench.backends.cpu.memory import AddressSpace, Region
+
+HEAP_BYTES = 8 * 2**20  # as on a GPU
+_PRINTED_BYTES = 8 * 2**20
+
+
+class HostError(Exception):
+    """The kind of KernelError, and what the thread did."""
+
+
+class Heap:
+    """Each allocation is a region of its own, with its own bounds. It lasts from one launch to the next."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self._space, self._lock = space, threading.Lock()
+        self._live: dict[int, Region] = {}
+        self._taken = 0
+
+    def allocate(self, size: int) -> int:
+        with self._lock:
+            if not size or self._taken + self._cost(size) > HEAP_BYTES:
+                return 0
+            region = self._space.add(size, [("memory from malloc", 0, size, 0)])
+            self._live[region.start] = region
+            self._taken += self._cost(size)
+            return region.start
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            if address and address not in self._live:
+                raise HostError("out-of-bounds", "freed memory that malloc did not give, or freed it twice")
+            if address:
+                self._taken -= self._cost(self._live[address].size)
+                self._space.remove(self._live.pop(address))
+
+    @staticmethod
+    def _cost(size: int) -> int:
+        return size + -size % 16 + 16
+
+
+@dataclass
+class Caller:
+    """A thread in a call. `frame` is where its results and arguments are."""
+
+    space: AddressSpace
+    memory: int
+    block: int
+    thread: int
+    frame: int
+
+    def _host(self, address: int, size: int) -> tuple[int, int]:
+        host, room = self.space.host(address, self.memory, self.thread)
+        if room < size:
+            raise HostError(
+                "out-of-bounds", "gave printf a bad address, or fewer arguments than its format needs"
+            )
+        return host, room
+
+    def read(self, address: int, size: int) -> bytes:
+        return ctypes.string_at(self._host(address, size)[0], size)
+
+    def argument(self, offset: int, size: int = 8) -> int:
+        return int.from_bytes(self.read(self.frame + offset, size), "little")
+
+    def answer(self, value: int, size: int) -> None:
+        ctypes.memmove(self._host(self.frame, size)[0], value.to_bytes(size, "little"), size)
+
+    def string(self, address: int) -> bytes:
+        if not address:
+            return b"(null)"
+        host, room = self._host(address, 1)
+        return ctypes.string_at(host, min(room, 2**16)).partition(b"\0")[0]
+
+
+class Library:
+    """One launch's calls."""
+
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._printed: dict[int, list[bytes]] = defaultdict(list)
+        self._size = 0
+
+    def printed(self) -> bytes:
+        """In the order of the blocks, so that it is the same on every run."""
+        text = b"".join(each for block in sorted(self._printed) for each in self._printed[block])
+        return text + b"\n[The output was cut off at 8 MiB.]\n" * (self._size > _PRINTED_BYTES)
+
+    def call(self, name: str, caller: Caller) -> None:
+        if name == "vprintf":
+            if self._size <= _PRINTED_BYTES:
+                template, values = caller.string(caller.argument(8)), caller.argument(16)
+                text = printf.render(template, lambda at, size: caller.read(values + at, size), caller.string)
+                self._printed[caller.block].append(text)
+                self._size += len(text)
+                caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
+        elif name == "__assertfail":
+            raise HostError(
+                "assert", f"failed assert({caller.string(caller.argument(0)).decode(errors='replace')})"
+            )
+        elif name == "free":
+            self._heap.free(caller.argument(0))
+        else:
+            caller.answer(self._heap.allocate(caller.argument(8)), 8)

@@ -1,0 +1,1 @@
+"""The executor's machine code, written as Python that emits LLVM IR."""

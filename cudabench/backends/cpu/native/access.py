@@ -1,0 +1,182 @@
+"""Handlers that touch memory. Every lane's address is checked against the region that it falls in.
+
+After a step's registers come the address's offset and the Spaces that it may name.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cudabench.backends.cpu.native import ir
+from cudabench.backends.cpu.native.ir import Native, Record, Value, Variable, forever, give, when, where
+from cudabench.backends.cpu.native.schedule import ALL
+from cudabench.backends.cpu.native.state import (
+    FAULTED,
+    LARGE_WINDOW,
+    PROGRESS,
+    REGION,
+    SMALL_WINDOW,
+    SMALL_WINDOWS,
+    Fault,
+    Space,
+    block_at,
+    warp_at,
+)
+from cudabench.backends.cpu.native.step import Step, handler, record_fault
+
+# Among the Spaces: a read may run off the end of a shared array, as loads that the compiler widened do.
+READING = 128
+
+
+def region_of(warp: Any, address: Value) -> Any:
+    small = address < 2**32
+    index = where(small, address >> SMALL_WINDOW, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
+    return Record(REGION, warp.regions + index * REGION.itemsize)
+
+
+def _host(warp: Any, region: Any) -> Value:
+    """Where the region starts for the warp's first lane."""
+    start: Value = region.host + (warp.memory & region.in_block) + warp.number * 32 * region.stride
+    return start
+
+
+@Native
+def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value) -> Value:
+    """The address's region, or zero after recording a fault."""
+    region = region_of(warp_at(warp), address)
+    offset = address - region.start
+    lenient = (spaces & READING != 0) & (region.space == Space.SHARED.value)
+    inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
+    with when(inside & (address & size - 1 == 0) & (region.space & spaces != 0)):
+        give(region.address)
+    record_fault(warp, step, Fault.ADDRESS, lane, address)
+    block = block_at(warp_at(warp).block)
+    block.fault_size, block.fault_spaces = size, spaces
+    return ir.constant(0)
+
+
+def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[tuple[Value, Value, Any]]:
+    """A loop over the active lanes, with each one's host address and region. Operand `index` is the address."""
+    addresses, offset = step.cells(index, bits), step.word(data).to(f"u{bits}")
+    rest, lane = Variable(step.mask), Variable(ir.intrinsic("cttz", step.mask))
+    with forever() as done_if:
+        address = Variable((addresses[lane.value] + offset).to("u64"))
+        found = _checked(
+            step.warp.address, step.address, lane.value, address.value, size, step.word(data + 1)
+        )
+        with when(found == 0):
+            give(FAULTED)
+        region = Record(REGION, found)
+        start, stride, room = region.start, region.stride, ir.maximum(region.size, size) - size
+        host = _host(step.warp, region) - start
+        with forever() as look_again_if:  # while the lanes stay in one region
+            yield lane.value, host + address.value + lane.value * stride, region
+            rest.value &= rest.value - 1
+            done_if(rest.value == 0)
+            lane.value = ir.intrinsic("cttz", rest.value)
+            address.value = (addresses[lane.value] + offset).to("u64")
+            look_again_if((address.value - start > room) | (address.value & size - 1 != 0))
+
+
+def _whole_warp(step: Step, bits: int, size: int, move: Callable[[Value, Value | None, Any], None]) -> None:
+    """The common case, without a branch for each lane: all are active, within one region of common memory.
+
+    `move` gets a host address and either None, if the lanes' addresses are consecutive, or the offsets.
+    """
+    kind = f"u{bits}"
+    with when(step.mask == ALL):
+        addresses, first = step.cells(1, bits).all(), step.cells(1, bits)[0]
+        address = (first + step.word(2).to(kind)).to("u64")
+        region = region_of(step.warp, address)
+        offset, length = address - region.start, region.size
+        allowed = region.space & step.word(3) & ~Space.LOCAL.value != 0
+        with when(allowed & (offset < length) & (address & size - 1 == 0)):
+            host, distances = region.host + (step.warp.memory & region.in_block), addresses - first
+            apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], kind))
+            with when((apart == 0) & (offset + 32 * size <= length)):
+                move(host + offset, None, region)
+                give(step.next)
+            if bits == 32:
+                offsets = distances + offset.to(kind)
+                # The sign shows an offset that is negative or too large, and the low bits a misaligned one.
+                wrong = ir.reduce("or", offsets | ((length - size).to(kind) - offsets & 2**31))
+                with when(wrong & (2**31 | size - 1) == 0):
+                    move(host, offsets, region)
+                    give(step.next)
+
+
+def _each_offset(step: Step, offsets: Value) -> Iterator[tuple[Value, Value]]:
+    cells = ir.Cells(step.warp.scratch.address, "u32")
+    ir.store(cells.address, offsets)
+    for group in ir.count(4):
+        for lane in range(8):
+            yield group * 8 + lane, cells[group * 8 + lane].to("u64")
+
+
+@handler
+def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
+    """`outs` has the bits of each output register."""
+    size = int(kind[1:]) // 8
+
+    def move(host: Value, offsets: Value | None, region: Any) -> None:
+        target = step.cells(0, outs[0])
+        if offsets is None:
+            ir.store(target.address, ir.load(kind, host, 32).to(target.kind))
+            return
+        for lane, offset in _each_offset(step, offsets):
+            target[lane] = ir.load(kind, host + offset)
+
+    if len(outs) == 1:
+        _whole_warp(step, bits, size, move)
+    targets = [step.cells(index, each) for index, each in enumerate(outs)]
+    for lane, host, _ in places(step, len(outs), bits, size * len(outs), len(outs) + 1):
+        for index, target in enumerate(targets):
+            target[lane] = ir.load(kind, host + index * size)
+
+
+@handler
+def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
+    size = int(kind[1:]) // 8
+
+    def move(host: Value, offsets: Value | None, region: Any) -> None:
+        source = step.cells(0, ins[0])
+        step.warp.activity |= region.space
+        if offsets is None:
+            ir.store(host, source.all().to(kind))
+            return
+        for lane, offset in _each_offset(step, offsets):
+            ir.store(host + offset, source[lane].to(kind))
+
+    if len(ins) == 1:
+        _whole_warp(step, bits, size, move)
+    sources = [step.cells(index, each) for index, each in enumerate(ins)]
+    for lane, host, region in places(step, len(ins), bits, size * len(ins), len(ins) + 1):
+        step.warp.activity |= region.space
+        for index, source in enumerate(sources):
+            ir.store(host + index * size, source[lane].to(kind))
+
+
+@handler
+def atomic(
+    step: Step, change: Callable[..., Value], kind: str, registers: tuple[int, ...], bits: int
+) -> None:
+    """Output, operands, address. `change(old, *operands, shared)` gives the new value."""
+    result, *operands = (step.cells(index, each) for index, each in enumerate(registers))
+    for lane, host, region in places(step, len(registers), bits, int(kind[1:]) // 8, len(registers) + 1):
+        given, old = [each[lane].to(kind) for each in operands], Variable(ir.load(kind, host))
+        with forever() as leave_if:
+            seen = old.value
+            new = change(seen, *given, region.space == Space.SHARED.value).view(kind)
+            old.value = ir.compare_and_swap(host, seen, new)
+            leave_if(old.value == seen)
+        step.warp.activity |= where(new == seen, 0, PROGRESS)
+        result[lane] = seen
+
+
+@handler
+def in_space(step: Step, bits: int) -> None:
+    """Predicate, address, Spaces."""
+    found = Variable(step.predicate(0) & ~step.mask)
+    for lane in ir.lanes_of(step.mask):
+        space = region_of(step.warp, step.cells(1, bits)[lane].to("u64")).space
+        found.value |= where(space & step.word(2) != 0, 1 << lane, 0)
+    step.cells(0)[0] = found.value

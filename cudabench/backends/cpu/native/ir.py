@@ -1,0 +1,364 @@
+"""A small language for writing LLVM IR in Python.
+
+Running a function that is written in it emits code: operators on a `Value` become instructions, and `when`,
+`forever`, `count` and `lanes_of` become branches. Python's own `if` and `for` act at compile time.
+"""
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Builder:
+    """The function that is being written. Only one thread ever writes code."""
+
+    def __init__(self) -> None:
+        self.entry: list[str] = []
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.calls: list[Native] = []
+        self._names = 0
+
+    def name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+
+_stack: list[Builder] = []
+
+
+@contextlib.contextmanager
+def building() -> Iterator[Builder]:
+    _stack.append(Builder())
+    try:
+        yield _stack[-1]
+    finally:
+        _stack.pop()
+
+
+def line(text: str) -> None:
+    _stack[-1].lines.append(text)
+
+
+def emit(kind: str, lanes: int, text: str) -> "Value":
+    name = "%" + _stack[-1].name()
+    line(f"{name} = {text}")
+    return Value(name, kind, lanes)
+
+
+def _llvm(kind: str, lanes: int = 0) -> str:
+    scalar = {"f32": "float", "f64": "double"}.get(kind) or f"i{kind[1:]}"
+    return f"<{lanes} x {scalar}>" if lanes else scalar
+
+
+def _operator(unsigned: str, signed: str = "", real: str = "", swap: bool = False) -> Callable[..., "Value"]:
+    def method(self: "Value", other: "Value | float") -> "Value":
+        left, right = alike(self, other)
+        left, right = (right, left) if swap else (left, right)
+        name = {"u": unsigned, "s": signed or unsigned, "f": real}[self.kind[0]]
+        return emit("u1" if "cmp" in name else self.kind, left.lanes, f"{name} {left.typed}, {right.text}")
+
+    return method
+
+
+class Value:
+    """`kind` is like "u32", "s64" or "f32", and "u1" for a truth. `lanes` is 0 for a scalar."""
+
+    __slots__ = ("kind", "lanes", "text")
+
+    def __init__(self, text: str, kind: str, lanes: int = 0) -> None:
+        self.text, self.kind, self.lanes = text, kind, lanes
+
+    __add__ = __radd__ = _operator("add", real="fadd")
+    __sub__ = _operator("sub", real="fsub")
+    __rsub__ = _operator("sub", real="fsub", swap=True)
+    __mul__ = __rmul__ = _operator("mul", real="fmul")
+    __truediv__ = _operator("udiv", "sdiv", "fdiv")
+    __rtruediv__ = _operator("udiv", "sdiv", "fdiv", swap=True)
+    __mod__ = _operator("urem", "srem")
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rlshift__ = _operator("shl", swap=True)
+    __rshift__ = _operator("lshr", "ashr")
+    __rrshift__ = _operator("lshr", "ashr", swap=True)
+    __lt__ = _operator("icmp ult", "icmp slt", "fcmp olt")
+    __le__ = _operator("icmp ule", "icmp sle", "fcmp ole")
+    __gt__ = _operator("icmp ugt", "icmp sgt", "fcmp ogt")
+    __ge__ = _operator("icmp uge", "icmp sge", "fcmp oge")
+    __eq__ = _operator("icmp eq", real="fcmp oeq")  # type: ignore[assignment]
+    __ne__ = _operator("icmp ne", real="fcmp une")  # type: ignore[assignment]
+
+    def __invert__(self) -> "Value":
+        return self ^ -1
+
+    def __neg__(self) -> "Value":
+        return emit(self.kind, self.lanes, f"fneg {self.typed}") if self.kind[0] == "f" else 0 - self
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is not known until the code runs: use when() or where()")
+
+    @property
+    def bits(self) -> int:
+        return int(self.kind[1:])
+
+    @property
+    def typed(self) -> str:
+        return f"{_llvm(self.kind, self.lanes)} {self.text}"
+
+    def to(self, kind: str) -> "Value":
+        """The same number as another kind, as a C cast gives it."""
+        old, new, grows = self.kind[0], kind[0], int(kind[1:]) > self.bits
+        if (old == "f") != (new == "f"):
+            name = f"fpto{new}i" if old == "f" else f"{old}itofp"
+        elif int(kind[1:]) == self.bits:
+            return Value(self.text, kind, self.lanes)
+        elif old == "f":
+            name = "fpext" if grows else "fptrunc"
+        else:
+            name = "trunc" if not grows else "sext" if old == "s" else "zext"
+        return emit(kind, self.lanes, f"{name} {self.typed} to {_llvm(kind, self.lanes)}")
+
+    def view(self, kind: str, lanes: int | None = None) -> "Value":
+        """The same bits as another kind."""
+        lanes = self.lanes if lanes is None else lanes
+        if _llvm(kind, lanes) == _llvm(self.kind, self.lanes):
+            return Value(self.text, kind, lanes)
+        return emit(kind, lanes, f"bitcast {self.typed} to {_llvm(kind, lanes)}")
+
+    def spread(self, lanes: int) -> "Value":
+        if self.lanes == lanes:
+            return self
+        one = emit(self.kind, 1, f"insertelement {_llvm(self.kind, 1)} undef, {self.typed}, i32 0")
+        return emit(
+            self.kind, lanes, f"shufflevector {one.typed}, {one.typed}, <{lanes} x i32> zeroinitializer"
+        )
+
+
+def constant(number: float | Sequence[int], kind: str = "u64", lanes: int = 0) -> Value:
+    def text(each: Any) -> str:
+        if kind[0] == "f":
+            return "0x" + struct.pack(">d", np.float32(each) if kind == "f32" else each).hex()
+        half = 1 << int(kind[1:]) - 1
+        return str((int(each) + half) % (2 * half) - half)
+
+    if isinstance(number, Sequence):
+        return Value(
+            "<" + ", ".join(f"{_llvm(kind)} {text(each)}" for each in number) + ">", kind, len(number)
+        )
+    return Value(
+        "<" + ", ".join([f"{_llvm(kind)} {text(number)}"] * lanes) + ">" if lanes else text(number),
+        kind,
+        lanes,
+    )
+
+
+def alike(*values: Any) -> list[Value]:
+    """Numbers and scalars brought to the kind and the lanes of the other values."""
+    given = [each for each in values if isinstance(each, Value)]
+    kind, lanes = given[0].kind if given else "u64", max((each.lanes for each in given), default=0)
+    return [each.spread(lanes) if isinstance(each, Value) else constant(each, kind, lanes) for each in values]
+
+
+def where(test: Any, yes: Any, no: Any) -> Value:
+    yes, no = alike(yes, no)
+    lanes = max(test.lanes, yes.lanes)
+    return emit(yes.kind, lanes, f"select {test.typed}, {yes.spread(lanes).typed}, {no.spread(lanes).typed}")
+
+
+def call(name: str, kind: str, lanes: int, *arguments: Value) -> Value:
+    """Call a function of the C library or of LLVM."""
+    types = ", ".join(_llvm(each.kind, each.lanes) for each in arguments)
+    _stack[-1].declarations.add(f"declare {_llvm(kind, lanes)} @{name}({types})")
+    return emit(
+        kind, lanes, f"call {_llvm(kind, lanes)} @{name}({', '.join(each.typed for each in arguments)})"
+    )
+
+
+def _suffix(value: Value) -> str:
+    return (
+        (f"v{value.lanes}" if value.lanes else "") + ("f" if value.kind[0] == "f" else "i") + str(value.bits)
+    )
+
+
+def intrinsic(name: str, *values: Any) -> Value:
+    """An LLVM intrinsic whose operands and result are all alike."""
+    first, *rest = alike(*values)
+    if name in ("ctlz", "cttz"):
+        rest.append(constant(0, "u1"))
+    return call(f"llvm.{name}.{_suffix(first)}", first.kind, first.lanes, first, *rest)
+
+
+def reduce(name: str, vector: Value) -> Value:
+    return call(f"llvm.vector.reduce.{name}.{_suffix(vector)}", vector.kind, 0, vector)
+
+
+def minimum(value: Value, other: Any) -> Value:
+    return where(value > other, other, value)
+
+
+def maximum(value: Value, other: Any) -> Value:
+    return where(value < other, other, value)
+
+
+def _pointer(address: Value, kind: str, lanes: int = 0) -> str:
+    # Addresses are plain integers everywhere else. Typed pointers suit old and new LLVM alike.
+    target = _llvm(kind, lanes)
+    return f"{target}* " + emit("u64", 0, f"inttoptr {address.typed} to {target}*").text
+
+
+def load(kind: str, address: Value, lanes: int = 0) -> Value:
+    return emit(kind, lanes, f"load {_llvm(kind, lanes)}, {_pointer(address, kind, lanes)}, align 1")
+
+
+def store(address: Value, value: Value) -> None:
+    line(f"store {value.typed}, {_pointer(address, value.kind, value.lanes)}, align 1")
+
+
+def compare_and_swap(address: Value, old: Value, new: Value) -> Value:
+    """Gives what was there."""
+    pair = emit("u64", 0, f"cmpxchg {_pointer(address, old.kind)}, {old.typed}, {new.typed} seq_cst seq_cst")
+    return emit(old.kind, 0, f"extractvalue {{{_llvm(old.kind)}, i1}} {pair.text}, 0")
+
+
+def fetch_add(address: Value, amount: int) -> Value:
+    return emit("u64", 0, f"atomicrmw add {_pointer(address, 'u64')}, i64 {amount} seq_cst")
+
+
+def call_address(address: Value, *arguments: Value) -> Value:
+    signature = f"i64 ({', '.join(['i64'] * len(arguments))})*"
+    function = emit("u64", 0, f"inttoptr {address.typed} to {signature}")
+    return emit("u64", 0, f"call i64 {function.text}({', '.join(each.typed for each in arguments)})")
+
+
+class Variable:
+    """A value that can change."""
+
+    def __init__(self, initial: Value | int) -> None:
+        (self._like,), name = alike(initial), _stack[-1].name()
+        self._type = _llvm(self._like.kind, self._like.lanes)
+        self._place = f"{self._type}* %{name}"
+        _stack[-1].entry.append(f"%{name} = alloca {self._type}")
+        self.value = self._like
+
+    @property
+    def value(self) -> Any:
+        return emit(self._like.kind, self._like.lanes, f"load {self._type}, {self._place}")
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        line(f"store {alike(self._like, new)[1].typed}, {self._place}")
+
+
+def _go(label: str, then: str | None = None) -> None:
+    line(f"br label %{label}\n{then or label}:")
+
+
+@contextlib.contextmanager
+def when(test: Any) -> Iterator[None]:
+    inside, after = _stack[-1].name(), _stack[-1].name()
+    line(f"br {test.typed}, label %{inside}, label %{after}\n{inside}:")
+    yield
+    _go(after)
+
+
+@contextlib.contextmanager
+def forever() -> Iterator[Callable[[Any], None]]:
+    """A loop. It gives a function that leaves the loop if its argument is true."""
+    top, after = _stack[-1].name(), _stack[-1].name()
+
+    def leave_if(test: Any) -> None:
+        rest = _stack[-1].name()
+        line(f"br {test.typed}, label %{after}, label %{rest}\n{rest}:")
+
+    _go(top)
+    yield leave_if
+    _go(top, after)
+
+
+def count(end: Value | int) -> Iterator[Value]:
+    """`for index in count(end)` emits its body once, as a loop."""
+    index = Variable(0)
+    with forever() as leave_if:
+        leave_if((now := index.value) >= end)
+        yield now
+        index.value = now + 1
+
+
+def lanes_of(mask: Value) -> Iterator[Value]:
+    """Like `count`, over the positions of the set bits."""
+    rest = Variable(mask)
+    with forever() as leave_if:
+        leave_if((now := rest.value) == 0)
+        yield intrinsic("cttz", now)
+        rest.value = now & now - 1
+
+
+def give(result: Value | int = 0) -> None:
+    """Return from the function."""
+    line(f"ret {alike(result)[0].typed}\n{_stack[-1].name()}:")
+
+
+class Native:
+    """A machine function of 64-bit integers. Calling it emits a call; it is compiled when first needed."""
+
+    _made = 0
+
+    def __init__(self, body: Callable[..., Any], arity: int | None = None) -> None:
+        Native._made += 1
+        self.name, self._body = f"cb{Native._made}_{body.__name__}", body
+        self.arity = body.__code__.co_argcount if arity is None else arity
+
+    def __call__(self, *arguments: Value | int) -> Value:
+        _stack[-1].calls.append(self)
+        return emit(
+            "u64", 0, f"call i64 @{self.name}({', '.join(alike(each)[0].typed for each in arguments)})"
+        )
+
+    def write(self) -> tuple[str, Builder]:
+        parameters = [Value(f"%p{index}", "u64") for index in range(self.arity)]
+        with building() as builder:
+            result = self._body(*parameters)
+            line(f"ret {alike(0 if result is None else result)[0].typed}")
+        head = f"define i64 @{self.name}({', '.join(each.typed for each in parameters)}) nounwind {{"
+        return "\n".join([head, *builder.entry, *builder.lines, "}"]), builder
+
+
+class Cells:
+    """An array in memory."""
+
+    def __init__(self, address: Value, kind: str) -> None:
+        self.address, self.kind = address, kind
+
+    def __getitem__(self, index: Value | int) -> Any:
+        return load(self.kind, self.address + index * (int(self.kind[1:]) // 8))
+
+    def __setitem__(self, index: Value | int, value: Value | int) -> None:
+        value = value.to(self.kind) if isinstance(value, Value) else constant(value, self.kind)
+        store(self.address + index * (int(self.kind[1:]) // 8), value)
+
+    def all(self) -> Value:
+        """The first 32, as a vector."""
+        return load(self.kind, self.address, 32)
+
+
+class Record:
+    """The fields of a structured dtype at an address, as attributes."""
+
+    def __init__(self, dtype: np.dtype[Any], address: Value) -> None:
+        self.__dict__.update(dtype=dtype, address=address)
+
+    def _field(self, name: str) -> tuple[Cells, bool]:
+        dtype, offset = self.dtype.fields[name]
+        return Cells(self.address + offset, f"u{8 * dtype.base.itemsize}"), bool(dtype.shape)
+
+    def __getattr__(self, name: str) -> Any:
+        cells, is_array = self._field(name)
+        return cells if is_array else load(cells.kind, cells.address)
+
+    def __setattr__(self, name: str, value: Value | int) -> None:
+        self._field(name)[0][0] = value

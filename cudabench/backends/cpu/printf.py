@@ -1,0 +1,70 @@
+"""Device printf."""
+
+import re
+import struct
+from collections.abc import Callable
+
+_CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
+_SIZES = {b"hh": 1, b"h": 2, b"": 4}
+
+
+def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[[int], bytes]) -> bytes:
+    """`read(offset, size)` gives bytes of the arguments, and `string(address)` the text that one points to."""
+    position = 0
+
+    def take(size: int) -> bytes:
+        nonlocal position
+        position += -position % size + size
+        return read(position - size, size)
+
+    def number(text: bytes) -> int:
+        return int.from_bytes(take(4), "little", signed=True) if text == b"*" else int(text or 0)
+
+    def convert(match: re.Match[bytes]) -> bytes:
+        flags, letter = match[1].decode(), match[5].decode()
+        if letter == "%":
+            return b"%"
+        width, precision = number(match[2]), -1 if match[3] is None else number(match[3])
+        width, flags, precision = min(abs(width), 2**16), flags + "-" * (width < 0), min(precision, 2**16)
+        if letter in "cs":
+            text = take(4)[:1] if letter == "c" else string(int.from_bytes(take(8), "little"))
+            text = text[:precision] if letter == "s" and precision >= 0 else text
+            return text.ljust(width) if "-" in flags else text.rjust(width)
+        if letter in "diouxXp":
+            size = 8 if letter == "p" else _SIZES.get(match[4] or b"", 8)
+            value = int.from_bytes(take(max(size, 4))[:size], "little", signed=letter in "di")
+            negative, pads = value < 0, precision < 0
+            prefix, digits = _integer(abs(value), letter, flags, precision)
+        else:
+            raw = take(8)
+            real, negative = abs(struct.unpack("<d", raw)[0]), raw[7] >= 128
+            prefix, digits = _real(real, letter, flags, precision)
+            pads = digits[0].isdigit()
+        if letter not in "ouxXp":
+            prefix = ("-" if negative else "+" if "+" in flags else " " * (" " in flags)) + prefix
+        if "0" in flags and "-" not in flags and pads:
+            digits = digits.rjust(width - len(prefix), "0")
+        return ((prefix + digits).ljust(width) if "-" in flags else (prefix + digits).rjust(width)).encode()
+
+    return _CONVERSION.sub(convert, template)
+
+
+def _integer(value: int, letter: str, flags: str, precision: int) -> tuple[str, str]:
+    if letter == "p":
+        return ("0x", f"{value:x}") if value else ("", "(nil)")
+    digits = format(value, letter if letter in "oxX" else "d").lstrip("0").rjust(abs(precision), "0")
+    if "#" in flags and letter == "o" and not digits.startswith("0"):
+        digits = f"0{digits}"
+    return f"0{letter}" if "#" in flags and letter in "xX" and value else "", digits
+
+
+def _real(value: float, letter: str, flags: str, precision: int) -> tuple[str, str]:
+    if letter not in "aA":
+        return "", format(value, f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter}")
+    prefix, digits = "", value.hex()
+    if match := re.fullmatch(r"0x(\d)\.(\w+)(p.*)", digits):
+        places = len(match[2].rstrip("0")) if precision < 0 else precision
+        scaled = int(match[1] + match[2].ljust(13, "0"), 16) << 4 * places
+        whole = f"{scaled + 2**51 - 1 + (scaled >> 52 & 1) >> 52:0{places + 1}x}"  # to nearest, ties to even
+        prefix, digits = "0x", f"{whole[0]}{'.' * (places > 0)}{whole[1:]}{match[3]}"
+    return (prefix.upper(), digits.upper()) if letter == "A" else (prefix, digits)

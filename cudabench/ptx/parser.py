@@ -1,0 +1,323 @@
+"""PTX text to a `Module`."""
+
+import re
+from dataclasses import dataclass, field
+
+from cudabench.ptx import outline
+from cudabench.ptx.syntax import (
+    Address,
+    Byte,
+    Function,
+    Group,
+    Instruction,
+    Label,
+    Location,
+    Modified,
+    Module,
+    Name,
+    Number,
+    Operand,
+    PtxError,
+    Register,
+    Variable,
+)
+from cudabench.ptx.tokens import Tokens
+
+_SPACES = {".global", ".const", ".shared", ".local", ".param", ".reg", ".tex"}
+_LINKAGE = {".visible", ".weak", ".extern", ".common"}
+_TYPE = re.compile(r"\.(?:pred|(?:tex|sampler|surf)ref|(b|s|u|b?f)(8|16|32|64|128)(x2)?)")
+_COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
+
+
+def parse(text: str) -> Module:
+    """Raises PtxError, with a line, for anything that it cannot read."""
+    tokens = Tokens(text)
+    try:
+        module = _Parser(tokens).module()
+        module.files = outline.files(text)
+    except RecursionError:
+        raise tokens.error("less deeply nested text") from None
+    except UnicodeError:
+        raise PtxError("PTX line 1: a name in the .file table has a broken escape.") from None
+    return module
+
+
+@dataclass
+class _Scope:
+    parent: "_Scope | None"
+    names: dict[str, Operand] = field(default_factory=dict)
+    families: dict[str, tuple[int, int]] = field(default_factory=dict)  # %r<8>: count and bits
+    labels: dict[str, Label] = field(default_factory=dict)
+
+    def find(self, name: str) -> Operand | None:
+        if name not in self.names:
+            digits = len(name.rstrip("0123456789"))
+            for end in range(digits, min(len(name), digits + 10)):
+                count, bits = self.families.get(name[:end], (0, 0))
+                if len(name) - end < 10 and int(name[end:]) < count:
+                    self.names[name] = Register(name, bits)
+        return self.names.get(name) or (self.parent.find(name) if self.parent else None)
+
+    def label(self, operand: Operand) -> Operand:
+        if isinstance(operand, Name) and operand.text in self.labels:
+            return self.labels[operand.text]
+        return self.parent.label(operand) if self.parent else operand
+
+
+class _Parser:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._location: Location = ()
+        self._chains: dict[tuple[int, ...], Location] = {}
+
+    def module(self) -> Module:
+        tokens, module = self._tokens, Module()
+        if tokens.next != ".version":
+            raise tokens.error(".version")
+        while tokens.next:
+            if tokens.next in (".version", ".target", ".address_size", ".file", ".loc"):
+                tokens.rest_of_line(tokens.line)
+                continue
+            extern = False
+            while tokens.next in _LINKAGE:
+                extern |= tokens.take() == ".extern"
+            if tokens.next in (".entry", ".func"):
+                function = self._function()
+                if function.body is not None or function.name not in module.functions:
+                    module.functions[function.name] = function
+            elif tokens.next in _SPACES - {".reg"}:
+                for variable in self._declaration(_Scope(None)):
+                    variable.extern = extern
+                    module.variables[variable.name] = variable
+                tokens.expect(";")
+            elif tokens.accept(".alias"):
+                alias = tokens.name()
+                tokens.expect(",")
+                if (original := tokens.name()) not in module.functions:
+                    raise tokens.error("the name of a function before this")
+                module.functions[alias] = module.functions[original]
+                tokens.expect(";")
+            elif tokens.next == ".pragma":
+                self._skip_statement()
+            else:
+                raise tokens.error("a function, a variable or a directive")
+        return module
+
+    def _skip_statement(self) -> None:
+        while self._tokens.take() != ";":
+            pass
+
+    def _function(self) -> Function:
+        tokens, scope = self._tokens, _Scope(None)
+        is_kernel = tokens.take() == ".entry"
+        self._attribute()
+        results = self._parameters(scope)
+        function = Function(tokens.name(), is_kernel, results, self._parameters(scope), [])
+        while tokens.next not in ("{", ";"):
+            if tokens.next == ".pragma":
+                self._skip_statement()
+            elif tokens.next[:1] == "." or tokens.next[:1].isdigit() or tokens.next == ",":
+                function.directives.append(tokens.take())
+            else:
+                raise tokens.error("the function's body")
+        if tokens.take() == "{":
+            uses: list[tuple[list[Operand], _Scope]] = []
+            self._location, function.body = (), []
+            self._block(function, scope, uses)
+            for operands, place in uses:  # labels may be used before they stand
+                operands[:] = map(place.label, operands)
+        return function
+
+    def _attribute(self) -> None:
+        if self._tokens.accept(".attribute"):
+            depth = 0
+            while depth := depth + {"(": 1, ")": -1}.get(self._tokens.take(), 0):
+                pass
+
+    def _parameters(self, scope: _Scope) -> list[Variable]:
+        tokens, found = self._tokens, []
+        if tokens.accept("(") and not tokens.accept(")"):
+            while True:
+                if tokens.next != ".param":
+                    raise tokens.error(".param")
+                found += self._declaration(scope, single=True)
+                if not tokens.accept(","):
+                    break
+            tokens.expect(")")
+        return found
+
+    def _declaration(self, scope: _Scope, single: bool = False) -> list[Variable]:
+        """Registers go only into the scope; variables are also returned."""
+        tokens = self._tokens
+        space, align, vector, kind, pointer = tokens.take()[1:], 0, 1, None, False
+        while tokens.next[:1] == ".":
+            if tokens.next == ".attribute":
+                self._attribute()
+            elif tokens.accept(".align"):
+                value = tokens.integer(9)
+                if value < 1 or value & value - 1:
+                    raise tokens.error("an alignment that is a power of two before this")
+                align = align if pointer else value
+            elif tokens.next in (".v2", ".v4", ".v8"):
+                vector = int(tokens.take()[2:])
+            elif tokens.next == ".ptr" or (pointer and tokens.next in _SPACES):
+                pointer = bool(tokens.take())
+            elif kind := _TYPE.fullmatch(tokens.next):
+                tokens.take()
+            else:
+                raise tokens.error("a type")
+        if not kind:
+            raise tokens.error("a type")
+        bits = 1 if kind[0] == ".pred" else int(kind[2] or 64) * (2 if kind[3] else 1)
+        found = []
+        while True:
+            name = tokens.name()
+            if space != "reg":
+                width = max(bits // 8, 1)
+                variable = Variable(
+                    name, space, width, align or width * vector, width * vector, False, kind[1] == "f"
+                )
+                self._extent_and_values(variable)
+                scope.names[name] = variable
+                found.append(variable)
+            elif tokens.accept("<"):
+                scope.families[name] = tokens.integer(9), bits
+                tokens.expect(">")
+            else:
+                parts = tuple(Register(name, bits) for _ in range(vector))
+                scope.names[name] = Group(parts) if vector > 1 else parts[0]
+            if single or not tokens.accept(","):
+                return found
+
+    def _extent_and_values(self, variable: Variable) -> None:
+        tokens = self._tokens
+        while tokens.accept("["):
+            count = None if tokens.next == "]" else tokens.integer()
+            if count is not None and count < 0:
+                raise tokens.error("a length that is not negative before this")
+            variable.size = None if count is None or variable.size is None else variable.size * count
+            tokens.expect("]")
+        if tokens.accept("="):
+            self._initial(variable.initial)
+            variable.size = variable.size or len(variable.initial) * variable.width
+
+    def _initial(self, values: list[Number | Name | Byte]) -> None:
+        tokens = self._tokens
+        if tokens.accept("{"):
+            self._initial(values)
+            while tokens.accept(","):
+                self._initial(values)
+            tokens.expect("}")
+        elif tokens.at_name():
+            values.append(self._symbol())
+        else:
+            number = tokens.number()
+            if tokens.accept("("):  # 0xFF00(symbol) is a byte of its address
+                values.append(Byte(self._symbol(), max(number.value.bit_length() - 8, 0)))
+                tokens.expect(")")
+            else:
+                values.append(number)
+
+    def _symbol(self) -> Name:
+        tokens = self._tokens
+        name = tokens.name()
+        if name == "generic" and tokens.accept("("):
+            name = tokens.name()
+            tokens.expect(")")
+        return Name(name, self._offset())
+
+    def _offset(self) -> int:
+        return self._tokens.integer() if self._tokens.next in ("+", "-") else 0
+
+    def _block(self, function: Function, outer: _Scope, uses: list[tuple[list[Operand], _Scope]]) -> None:
+        tokens, scope, body = self._tokens, _Scope(outer), function.body
+        assert body is not None
+        while not tokens.accept("}"):
+            if tokens.next == ".loc":
+                self._note_location()
+            elif tokens.accept("{"):
+                self._block(function, scope, uses)
+            elif tokens.next in _SPACES:
+                function.variables += self._declaration(scope)
+                tokens.expect(";")
+            elif tokens.next in (".pragma", ";"):
+                self._skip_statement()
+            elif tokens.second == ":":
+                label = Label(tokens.name())
+                if scope.labels.setdefault(label.name, label) is not label:
+                    raise tokens.error(f"only one label {label.name} before this")
+                tokens.take()
+                if tokens.accept(".branchtargets"):
+                    label.targets = self._operands(scope, ";")
+                    uses.append((label.targets, scope))
+                elif tokens.next in (".callprototype", ".calltargets"):
+                    self._skip_statement()
+                else:
+                    body.append(label)
+            else:
+                body.append(instruction := self._instruction(scope))
+                if instruction.opcode.startswith(("br", "call")):
+                    uses.append((instruction.operands, scope))
+
+    def _note_location(self) -> None:
+        words = self._tokens.rest_of_line(self._tokens.line)
+        try:
+            here = tuple(map(int, words[1:4]))
+            chain: Location = ((here[0], here[1]),)
+            if "inlined_at" in words:
+                caller = tuple(map(int, words[words.index("inlined_at") + 1 :][:3]))
+                chain += self._chains.get(caller, ((caller[0], caller[1]),))
+        except (ValueError, IndexError):
+            raise self._tokens.error("a file number, a line and a column in the .loc before this") from None
+        self._chains[here] = chain
+        if chain := tuple(place for place in chain if place[1]):  # line 0 is code that the compiler made up
+            self._location = chain
+
+    def _instruction(self, scope: _Scope) -> Instruction:
+        tokens = self._tokens
+        line, guard = tokens.line, self._operand(scope) if tokens.accept("@") else None
+        if not tokens.next[:1].islower():
+            raise tokens.error("an instruction")
+        opcode = tokens.name()
+        while tokens.next[:1] == ".":
+            opcode += tokens.take()
+        return Instruction(opcode, self._operands(scope, ";"), guard, line, self._location)
+
+    def _operands(self, scope: _Scope, end: str) -> list[Operand]:
+        tokens, found = self._tokens, []
+        while not tokens.accept(end):
+            if found and not tokens.accept(","):
+                raise tokens.error(f"',' or {end!r}")
+            operand = self._operand(scope)
+            found.append(Group((operand, self._operand(scope))) if tokens.accept("|") else operand)
+        return found
+
+    def _operand(self, scope: _Scope) -> Operand:
+        tokens = self._tokens
+        if tokens.at_name():
+            return self._named(scope)
+        if tokens.accept("{"):
+            return Group(tuple(self._operands(scope, "}")))
+        if tokens.accept("["):
+            parts = self._operands(scope, "]")  # a texture has several
+            base = parts[0] if len(parts) == 1 else Group(tuple(parts))
+            return base if isinstance(base, Address) else Address(base, 0)
+        named = tokens.second[:1].isalpha() or tokens.second[:1] in ("_", "$", "%")
+        if tokens.next == "(" and (named or tokens.second == ")"):
+            tokens.take()
+            return Group(tuple(self._operands(scope, ")")))
+        if tokens.next in ("!", "-") and named:
+            return Modified(how=tokens.take(), of=self._operand(scope))
+        return tokens.number()
+
+    def _named(self, scope: _Scope) -> Operand:
+        text = self._tokens.take()
+        name, _, part = text.partition(".")
+        found = scope.find(name)
+        if found is None:
+            found = Name(text)
+        elif isinstance(found, Group) and _COMPONENTS.get(part, 9) < len(found.items):
+            found = found.items[_COMPONENTS[part]]
+        elif part:
+            found = Modified(found, part)
+        return Address(found, self._offset()) if self._tokens.next in ("+", "-") else found
