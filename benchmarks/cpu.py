@@ -10,8 +10,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+
 import numpy as np
 import psutil
+from numba import cuda
 from timing import report
 
 import cudabench
@@ -59,7 +62,7 @@ __global__ void mandelbrot(int* counts, int n) {
 SMALL = [
     "__global__ void k(float* x) { x[threadIdx.x] = 2.5f * x[threadIdx.x] + blockIdx.x; }",
     "__global__ void k(float* x) { x[threadIdx.x] = fmaxf(x[threadIdx.x ^ 1], 0) / 3; }",
-    "__global__ void k(float* x) { __shared__ float s[32]; s[threadIdx.x] = *x; __syncthreads(); x[1] = s[3]; }",
+    "__global__ void k(float* x) { __shared__ float s[32]; s[threadIdx.x] = 1; __syncthreads(); *x = s[3]; }",
     "__global__ void k(float* x) { atomicAdd(x, __shfl_down_sync(~0u, x[threadIdx.x + 1], 1)); }",
     "__global__ void k(float* x) { for (int i = threadIdx.x; i < 64; i += blockDim.x) x[i] = expf(x[i]); }",
 ]
@@ -99,7 +102,9 @@ def kernel_seconds(launch: Any, args: list[Any], threads: int) -> tuple[float, A
 
 def against_c(folder: str) -> tuple[list[bool], float]:
     library = os.path.join(folder, "loops.so")
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("cpu_loops.c"), "-o", library], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("cpu_loops.c"), "-o", library], check=True
+    )
     loops, program, ratios, met, ours = ctypes.CDLL(library), cudabench.compile(SOURCE), [], [], {}
     for name, (grid, block, args) in problems().items():
         rounds = []
@@ -115,15 +120,16 @@ def against_c(folder: str) -> tuple[list[bool], float]:
         ratios.append(ours[name] / plain)
         print(f"       {name}: C {plain * 1e3:.1f} ms, cpu path {ours[name] * 1e3:.1f} ms; {ratios[-1]:.1f}×")
         if name != "vector_add":
-            met.append(report(f"{name} on two cores", f"{ours[name] / two:.2f}×", ours[name] / two >= 1.6, "1.6×"))
+            met.append(
+                report(f"{name} on two cores", f"{ours[name] / two:.2f}×", ours[name] / two >= 1.6, "1.6×")
+            )
     mean = statistics.geometric_mean(ratios)
-    return [*met, report("geometric mean against C", f"{mean:.1f}×", mean <= 6, "at most 6×")], ours["vector_add"]
+    return [*met, report("geometric mean against C", f"{mean:.1f}×", mean <= 6, "at most 6×")], ours[
+        "vector_add"
+    ]
 
 
 def against_numba(ours: float) -> bool:
-    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-    from numba import cuda
-
     @cuda.jit
     def vector_add(a, b, c):
         i = cuda.grid(1)
@@ -144,7 +150,9 @@ def peak_memory() -> bool:
     family = [psutil.Process(), *psutil.Process().children()]
     lines = (line for each in family for line in Path(f"/proc/{each.pid}/status").read_text().splitlines())
     megabytes = sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
-    return report("peak memory, with the compiler's processes", f"{megabytes:.0f} MB", megabytes < 1000, "1 GB")
+    return report(
+        "peak memory, with the compiler's processes", f"{megabytes:.0f} MB", megabytes < 1000, "1 GB"
+    )
 
 
 def main() -> int:

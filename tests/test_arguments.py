@@ -296,6 +296,6 @@ def test_globals_keep_one_value_across_paths():
     program = cudabench.compile(
         "__managed__ int m; __device__ int d; __global__ void k() { m += 2; d += 1; }"
     )
-    for path in ("runtime", "driver", "runtime"):
+    for path in ("runtime", "cpu", "driver"):
         program["k"][1, 1](path=path)
     assert (program.globals["m"], program.globals["d"]) == (6, 3)

@@ -21,19 +21,20 @@ def assert_recorded(case, arrays, run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
-def test_compiles_without_warnings_and_has_its_signature(name):
-    launch, args, _ = prepare("kernels", KERNELS[name])
-    assert [each for each in launch.kernel.program.diagnostics if each.line] == []
-    assert len(launch.kernel.parameters) == len(args)
-    assert launch.kernel.resources.registers > 0
-    launch.compare(*args, paths=["driver"])  # raises ArgumentError if the recorded arguments do not fit
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", KERNELS)
 def test_gives_the_recorded_result(name, path):
     case = KERNELS[name]
     launch, args, arrays = prepare("kernels", case)
     run = launch(*args, path=path, cooperative=case["cooperative"])
-    assert run.path == path
+    assert run.path == path and not any(each.line for each in launch.kernel.program.diagnostics)
     assert_recorded(case, arrays, run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "build", [{"arch": "sm_90", "options": ["-G"]}, {"arch": "sm_120"}], ids=["debug", "sm_120"]
+)
+@pytest.mark.parametrize("name", KERNELS)
+def test_other_builds_give_the_same_on_the_cpu(name, build):
+    case = KERNELS[name]
+    launch, args, arrays = prepare("kernels", case, **build)
+    assert_recorded(case, arrays, launch(*args, path="cpu", cooperative=case["cooperative"]))

@@ -63,9 +63,17 @@ def test_demo_passes_on_a_gpu():
         assert f"[passed] Run that PTX through the {name} path" in printed
 
 
-def test_demo_fails_when_no_kernel_ran():
+def test_demo_passes_without_a_gpu():
     status, printed = command("demo", CUDA_VISIBLE_DEVICES="")
-    assert status == 1 and "6 passed, 0 failed, 3 not run. No kernel ran." in printed
+    assert status == 0 and "7 passed, 0 failed, 2 not run." in printed
+    assert "[passed] Run that PTX through the cpu path" in printed
+
+
+def test_demo_fails_when_no_kernel_ran(tmp_path):
+    (tmp_path / "llvmlite.py").write_text("raise ImportError('broken')")
+    folders = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    status, printed = command("demo", CUDA_VISIBLE_DEVICES="", PYTHONPATH=folders)
+    assert status == 1 and "pip install llvmlite" in printed and "No kernel ran." in printed
 
 
 def test_demo_fails_when_a_step_does(tmp_path):

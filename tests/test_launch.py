@@ -87,7 +87,7 @@ def test_only_the_runtime_path_loads_the_runtime_library():
         import cudabench, psutil
         for path in ("driver", "runtime"):
             cudabench.compile("__global__ void k() {}")["k"][1, 1](path=path)
-            (child,) = [each for each in psutil.Process().children() if "service:Service" in " ".join(each.cmdline())]
+            (child,) = [each for each in psutil.Process().children() if ":Service" in str(each.cmdline())]
             print(any("cudart" in each.path for each in child.memory_maps()))
     """)
     assert printed.split() == ["False", "True"]
@@ -216,15 +216,16 @@ def test_an_interrupt_is_survived(path):
     adds_correctly(path=path)
 
 
-def test_a_killed_child_is_replaced(gpu_path):
+def test_a_killed_child_is_replaced(path):
     launch = kernel(SPIN)[1, 1]
-    adds_correctly(path=gpu_path)
+    adds_correctly(path=path)
     with (
         later(0.4, lambda: [each.kill() for each in children("Service")]),
         pytest.raises(KernelError, match="ended with"),
     ):
-        launch(np.zeros(1, np.int32), path=gpu_path)
-    adds_correctly(path=gpu_path)
+        launch(np.zeros(1, np.int32), path=path)
+    time.sleep(0.2)  # for the other paths' children to have ended too
+    adds_correctly(path=path)
 
 
 def test_calling_a_launch_again_and_again(path):

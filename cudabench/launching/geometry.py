@@ -89,8 +89,8 @@ def check_target(function: Function, geometry: Geometry, cooperative: bool, targ
     resident = each * target.multiprocessors
     if cooperative and prod(geometry.grid) > resident:
         raise LaunchError(
-            f"A cooperative launch needs all {prod(geometry.grid):,} blocks at once, and {gpu} typically holds "
-            f"{each} × {target.multiprocessors} multiprocessors = {resident:,}. Use fewer blocks."
+            f"A cooperative launch needs all {prod(geometry.grid):,} blocks at once, and {gpu} typically "
+            f"holds {each} × {target.multiprocessors} multiprocessors = {resident:,}. Use fewer blocks."
         )
     return resident
 

@@ -284,7 +284,8 @@ class _Parser:
         return Instruction(opcode, self._operands(scope, ";"), guard, line, self._location)
 
     def _operands(self, scope: _Scope, end: str) -> list[Operand]:
-        tokens, found = self._tokens, []
+        tokens = self._tokens
+        found: list[Operand] = []
         while not tokens.accept(end):
             if found and not tokens.accept(","):
                 raise tokens.error(f"',' or {end!r}")

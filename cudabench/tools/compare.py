@@ -184,7 +184,9 @@ def _references(expected: Mapping[str, Any] | None, outputs: dict[str, Buffer]) 
     }
 
 
-def _run(original: Invocation, path: str, device: int | None, timeout: float | None, gives_up: bool) -> PathResult:
+def _run(
+    original: Invocation, path: str, device: int | None, timeout: float | None, gives_up: bool
+) -> PathResult:
     result, outcome, call = PathResult(path), Outcome(), detached(original)
     try:
         _, session = paths.choose(path, device)

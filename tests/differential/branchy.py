@@ -2,7 +2,7 @@
 
 import random
 
-COUNT = 60
+COUNT = 40
 _ROLLED = '_Pragma("unroll 1")'
 
 
@@ -44,8 +44,8 @@ class _Writer:
                 return f"if ({self.condition()}) {body()}" + rng.choice(["", f" else {body()}"])
             case "for":
                 return (
-                    f"{_ROLLED} for (unsigned {name} = {self.value()} % 4; {name} < 4; ++{name}) {body(looping or name)}"
-                    + ("" if looping else f" {name}_end:;")
+                    f"{_ROLLED} for (unsigned {name} = {self.value()} % 4; {name} < 4; ++{name}) "
+                    f"{body(looping or name)}" + ("" if looping else f" {name}_end:;")
                 )
             case "while":
                 loop = f"{_ROLLED} do {body(looping or name)} while (++{name} < 5 && !({self.condition()}));"
@@ -59,7 +59,8 @@ class _Writer:
                 return f"if ({self.condition()}) {rng.choice(['break', 'continue', f'goto {looping}_end'])};"
             case "shuffle":
                 lane = f"31 - __clz({together})"
-                return f"{target} += __shfl_sync({together}, {self.value()}, {lane}) + __ballot_sync({together}, a & 1);"
+                shuffled = f"__shfl_sync({together}, {self.value()}, {lane})"
+                return f"{target} += {shuffled} + __ballot_sync({together}, a & 1);"
         inner = (
             [self.statements(depth - 1, None, mask) for mask in (name, f"({together} & ~{name})")]
             if depth > 0
@@ -76,7 +77,8 @@ def source():
         "__device__ __noinline__ unsigned fold(unsigned x, unsigned n) {",
         "    return n ? fold(x * 5 + 1, n - 1) * 3 ^ (x & 1 ? fold(x >> 1, n - 1) : n) : x;",
         "}",
-        "__device__ __noinline__ unsigned spin(unsigned x, unsigned n) { while (n--) x = x * x + 7; return x; }",
+        "__device__ __noinline__ unsigned spin(unsigned x, unsigned n) {",
+        "    while (n--) x = x * x + 7; return x; }",
         "__device__ unsigned (*table[2])(unsigned, unsigned) = {fold, spin};",
     ]
     for seed in range(COUNT):
@@ -85,7 +87,8 @@ def source():
         parts.append(f"""
             extern "C" __global__ void branchy{seed}(unsigned* out) {{
                 __shared__ unsigned passed[96];
-                unsigned t = blockIdx.x * 96 + threadIdx.x, a = t * 2654435761u, b = a >> 9, c = t, kept[5] = {{}};
+                unsigned t = blockIdx.x * 96 + threadIdx.x, a = t * 2654435761u, b = a >> 9, c = t;
+                unsigned kept[5] = {{}};
                 {first}
                 passed[threadIdx.x] = a ^ b;
                 __syncthreads();

@@ -112,7 +112,9 @@ def bits():
 def video():
     signs = (".u32.u32.u32", ".s32.s32.s32", ".u32.s32.u32", ".s32.u32.s32")
     for name in ("vadd", "vsub", "vabsdiff", "vmin", "vmax"):
-        yield from (form(opcode, "b32", "b32 b32") for opcode in spellings(name, signs[:2], SAT))
+        # An H200 wraps vadd.u32.u32.u32.sat, against the PTX ISA.
+        opcodes = [each for each in spellings(name, signs[:2], SAT) if each != "vadd.u32.u32.u32.sat"]
+        yield from (form(opcode, "b32", "b32 b32") for opcode in opcodes)
         yield form(f"{name}.s32.s32.u32.add $0, $1.b1, $2.h1, $3", "b32", "b32 b32 b32")
     for opcode in spellings(("vshl", "vshr"), ".u32.u32.u32", (".clamp", ".wrap"), ".add"):
         yield form(opcode, "b32", "b32 small b32")
@@ -153,6 +155,9 @@ def floats():
         saturates = SAT if name in ("add", "sub", "mul", "fma") else ""
         yield from (same(opcode, "f32", count) for opcode in spellings(name, ROUNDINGS, FTZ, saturates))
         yield from (same(opcode, "f64", count) for opcode in spellings(name, ROUNDINGS))
+    for mode in ROUNDINGS:  # products just under the smallest normal
+        text = ".reg .b32 a, b; add.u32 a, $1, 0x800000; sub.u32 b, 0x3f800000, $2; "
+        yield form(f"{text}mul{mode}.ftz.f32 $0, a, b", "f32", "few few")
     yield from (same("mad.rz", kind, 3) for kind in ("f32", "f64"))
     for opcode in spellings(("min", "max"), FTZ, ("", ".NaN"), ("", ".xorsign.abs")):
         yield same(opcode, "f32", 2)
@@ -164,6 +169,8 @@ def floats():
 
 
 def halves():
+    text = ".reg .b16 a, b; add.u16 a, $1, 0x400; sub.u16 b, 0x3c00, $2; "
+    yield form(f"{text}mul.rn.ftz.f16 $0, a, b", "f16", "few16 few16")
     for kind in HALVES:
         ftz, sat = (FTZ, SAT) if kind[0] == "f" else ("", "")
         yield from (same(opcode, kind, 2) for opcode in spellings(("add", "sub", "mul"), ".rn", ftz, sat))
@@ -221,7 +228,7 @@ def float_conversions():
             form(f"{opcode}.{kind}.f32", kind, "f32") for kind in ("f16", "bf16") if opcode.count(".") > 1
         )
     for how in (".rna", ".rna.satfinite", ".rn", ".rz", ".rn.relu"):
-        yield form(f"cvt{how}.tf32.f32", "b32", "f32")
+        yield form(f"cvt{how}.tf32.f32", "f32", "f32")
     for relu, kind in product(("", ".relu"), ("e4m3x2", "e5m2x2")):
         yield form(f"cvt.rn.satfinite{relu}.{kind}.f32", "b16", "f32 f32")
         yield form(f"cvt.rn.satfinite{relu}.{kind}.f16x2", "b16", "f16x2")
@@ -274,7 +281,8 @@ def warps():
     for start, mask in (("", "-1"), (ragged, "m")):
         for opcode in ("all.pred", "any.pred", "uni.pred", "ballot.b32"):
             for test in ("p", "!p"):
-                text = f"{start.format(2)}.reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.{opcode} $0, {test}, {mask}"
+                text = f"{start.format(2)}.reg .pred p; setp.ne.u32 p, $1, 0; "
+                text += f"vote.sync.{opcode} $0, {test}, {mask}"
                 yield form(text, opcode.partition(".")[2], "rare few")
         for kind in ("b32", "b64"):
             yield form(f"{start.format(2)}match.any.sync.{kind} $0, $1, {mask}", "b32", [kind, "few"])
@@ -285,7 +293,8 @@ def warps():
     for name in ("laneid", *spellings("lanemask_", ("eq", "le", "lt", "ge", "gt"))):
         yield form(f"mov.u32 $0, %{name}", "b32", [])
     for opcode, result in (("popc.u32", "b32"), ("and.pred", "pred"), ("or.pred", "pred")):
-        text = f".reg .pred p; setp.{'eq' if 'and' in opcode else 'ne'}.u32 p, $1, 0; barrier.red.{opcode} $0, 3, p"
+        text = f".reg .pred p; setp.{'eq' if 'and' in opcode else 'ne'}.u32 p, $1, 0; "
+        text += f"barrier.red.{opcode} $0, 3, p"
         yield form(text, result, "rare")
 
 

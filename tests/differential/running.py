@@ -88,6 +88,8 @@ def defined(form, outputs):
         # Which NaN comes out is open for f64, for conversions, and for a change of sign.
         if kind in FLOATS and (kind == "f64" or form.text.startswith(("cvt", "abs", "neg"))):
             row[np.isnan(numbers(kind, row))] = 2**64 - 1
+        if kind == "f16x2" and form.text.startswith("mma"):  # and so is the sign of a sum of zeros
+            row.view(np.uint16)[row.view(np.uint16) == 0x8000] = 0
     return outputs
 
 

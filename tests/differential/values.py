@@ -55,7 +55,7 @@ def _source(kind):
         return [0, 1, 7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255], lambda rng: rng.randrange(70)
     if kind == "lane":
         return [0, 31], lambda rng: rng.randrange(32)
-    if kind in ("pred", "few"):
+    if kind in ("pred", "few", "few16"):
         return [], lambda rng: rng.randrange(2 if kind == "pred" else 5)
     if kind == "rare":
         return [], lambda rng: int(rng.random() < 0.03)

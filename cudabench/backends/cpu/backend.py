@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from cudabench.backends.cpu import faults
+from cudabench.backends.cpu.common import compile_common
 from cudabench.backends.cpu.contexts import Shape, view
 from cudabench.backends.cpu.grid import Grid
 from cudabench.backends.cpu.host import Heap, Library
@@ -46,6 +47,7 @@ class Cpu:
         self._space = AddressSpace()
         self._heap = Heap(self._space)
         self._allocations: dict[int, Any] = {}
+        compile_common(self._space)
 
     def pin(self, address: int, size: int) -> None:
         """Only a device's copies gain from it."""

@@ -147,17 +147,17 @@ class Explainer:
         totals: dict[tuple[Place, int], int] = {}
         for _, place, mask, kind in groups:
             totals[place, kind] = totals.get((place, kind), 0) + mask.bit_count()
-        waits = [
-            f"{count(threads, 'thread')} at {'a warp operation' if kind == MEETING else f'barrier {kind % 16}'} on line {place[1]}"
-            for (place, kind), threads in totals.items()
-        ]
-        what = f"is in a deadlock: each of the block's threads waits for others that never come ({'; '.join(waits[:4])})"
+        waits = []
+        for ((_, line), kind), threads in totals.items():
+            where = "a warp operation" if kind == MEETING else f"barrier {kind % 16}"
+            waits.append(f"{count(threads, 'thread')} at {where} on line {line}")
+        what = f"is in a deadlock: threads wait for others that never come ({'; '.join(waits[:4])})"
         return self._error(context, *groups[0][:2], "deadlock", what)
 
     def _spin(self, context: Context) -> KernelError:
         what = "is in a deadlock: it spins on memory that no thread will change"
         if not self.grid.all_started:
-            what += f", unless one of the blocks that cannot start: a GPU holds about {self.grid.resident:,} at once"
+            what += f". Not all blocks have started: a GPU holds about {self.grid.resident:,} at once"
         spinning = self._groups(context, "ready") or self._groups(context, "wait")
         return self._error(context, *spinning[0][:2], "deadlock", what)
 

@@ -8,11 +8,10 @@ from cudabench.backends.cpu.native.state import MAX_DEPTH, Space
 from cudabench.backends.cpu.ops import Constant, Source, UnsupportedError
 from cudabench.backends.cpu.order import components
 from cudabench.compiler import names
-from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Register, Variable
+from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
 
-HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__nv_aligned_device_malloc_impl")
-# For each thread: what recursion may take in frames, and what alloca may.
-_RECURSION_BYTES, _ALLOCA_BYTES = 2**16, 2**14
+HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")
+_RECURSION_BYTES = 2**16  # for each thread
 
 
 def instructions(function: Function) -> Iterator[Instruction]:
@@ -41,7 +40,6 @@ class Layout:
         self._loaded = loaded
         self.regions: list[Region] = []
         self._places: dict[Variable, tuple[int, int]] = {}
-        self.stack_top = Register("stack", 64)
         self._find_functions(kernel)
         self.entries = {function.name: Label(function.name) for function in self.functions}
         offsets, size = _packed(kernel.parameters)
@@ -70,9 +68,6 @@ class Layout:
         start = base.value + offset - self.parameters.start
         return start if 0 <= start <= self.parameters.size - size else None
 
-    def allocates(self, function: Function) -> bool:
-        return function in self._allocating
-
     def _find_functions(self, kernel: Function) -> None:
         module = self._loaded.module
         defined = {name: each for name, each in module.functions.items() if each.body is not None}
@@ -81,7 +76,7 @@ class Layout:
         while pending:
             if (function := pending.pop()) not in callees:
                 calls = [
-                    list(_names(each.operands))[:1] if _is_direct(each) else taken
+                    list(_names(each.operands))[:1] if _is_direct(each) else _taken(self._loaded)
                     for each in _calls(function)
                 ]
                 found = (defined.get(name) for each in calls for name in each)
@@ -91,9 +86,6 @@ class Layout:
         groups = components(self.functions, callees.__getitem__)
         self.recursive = {
             each for group in groups for each in group if len(group) > 1 or each in callees[each]
-        }
-        self._allocating = {
-            f for f in callees if any(each.opcode.startswith("alloca") for each in instructions(f))
         }
 
     def _region(
@@ -119,6 +111,12 @@ class Layout:
             size = variable.size or 0
             region = self._region(Space.SHARED, size, [(names.variable(variable.name), 0, size, 0)], offset)
             self._places[variable] = region.start, 0
+        if any(name.startswith("%reserved_smem_offset") for name in used):  # cooperative groups' scratch
+            end += -end % 128
+            self.reserved_shared = self._region(
+                Space.SHARED, 1024, [("reserved shared memory", 0, 1024, 0)], end
+            )
+            end += 1024
         dynamic = [each for each in found if each.extern]
         end += -end % max([16, *(each.align for each in dynamic)])
         name = names.variable(dynamic[0].name) if dynamic else ""
@@ -126,7 +124,7 @@ class Layout:
         self._places |= dict.fromkeys(dynamic, (self.dynamic_shared.start, 0))
 
     def _place_stacks(self) -> None:
-        """Only recursion needs a stack. Any other function's locals have a fixed place, with its own bounds."""
+        """Only recursion needs a stack. Other functions' locals have a fixed place, with its own bounds."""
         frames = {f: _packed(each for each in f.variables if each.space == "local") for f in self.functions}
         frame = max((frames[function][1] for function in self.recursive), default=0)
         frame += -frame % 128
@@ -156,12 +154,28 @@ class Layout:
         self.arguments = start, width
         for lists, base in ((outgoing, start), (incoming, start - width)):
             self._places |= {each: (base + at, width) for offsets, _ in lists for each, at in offsets.items()}
-        self.stack_end = self._local(_ALLOCA_BYTES, "the stack") + _ALLOCA_BYTES if self._allocating else 0
 
     def _local(self, size: int, name: str) -> int:
         region = self._region(Space.LOCAL, size, [(name, 0, size, 0)])
         region.stride = size + -size % 16
         return region.start
+
+
+def _taken(loaded: Loaded) -> list[str]:
+    """A pointer can lead to any function whose address is taken: another kernel may have stored it."""
+    if loaded.taken is None:
+        moves = (
+            each
+            for f in loaded.module.functions.values()
+            for each in instructions(f)
+            if each.opcode[:3] == "mov"
+        )
+        lists: list[Iterable[Any]] = [
+            *(variable.initial for variable in loaded.regions),
+            *(each.operands for each in moves),
+        ]
+        loaded.taken = list({name: None for each in lists for name in _names(each)})
+    return loaded.taken
 
 
 def _calls(function: Function) -> Iterator[Instruction]:

@@ -234,6 +234,8 @@ class Lowering:
         name = name.replace("clusterid", "ctaid")
         if name in _FIXED or _AT_LAUNCH.fullmatch(name):
             return Constant(_FIXED.get(name, name), bits)
+        if re.fullmatch(r"%reserved_smem_offset_(begin|[01])", name):
+            return Constant(self.layout.reserved_shared.start + 64 * name.endswith("1"), bits)
         if re.fullmatch(r"%(clock|globaltimer)_hi", name):
             return self.value("shr.u64", self._special("%clock", 64), 32, bits=64)
         if not re.fullmatch(r"%(ctaid\.[xyz]|clock(64)?|globaltimer(_lo)?)", name):

@@ -121,6 +121,7 @@ class Loaded:
         self.numbers = {name: number for number, name in enumerate(module.functions)}
         self.regions: dict[Variable, Region] = {}
         self.constants: list[Region] = []
+        self.taken: list[str] | None = None  # see layout._taken
         inner = [variable for function in module.functions.values() for variable in function.variables]
         for variable in (*module.variables.values(), *inner):
             size = variable.size or 0

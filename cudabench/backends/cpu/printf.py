@@ -9,7 +9,7 @@ _SIZES = {b"hh": 1, b"h": 2, b"": 4}
 
 
 def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[[int], bytes]) -> bytes:
-    """`read(offset, size)` gives bytes of the arguments, and `string(address)` the text that one points to."""
+    """`read(offset, size)` gives bytes of the arguments, and `string(address)` a C string."""
     position = 0
 
     def take(size: int) -> bytes:

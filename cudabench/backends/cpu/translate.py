@@ -62,10 +62,6 @@ def translate(loaded: Loaded, kernel: Function) -> Plan:
 
 def _lower(function: Function, layout: Layout) -> list[Op | Label]:
     lower = Lowering(function, layout)
-    if function.is_kernel and layout.stack_end:
-        lower.run("stackrestore.u64", layout.stack_end)
-    elif layout.allocates(function):
-        lower.run("stacksave.u64", lower.hidden("stack at entry", 64))
     for item in function.body or ():
         if isinstance(item, Label):
             lower.ops.append(item)

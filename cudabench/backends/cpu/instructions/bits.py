@@ -25,9 +25,8 @@ _PERMUTATIONS = {
 def _move(lower: Lowering, name: str, kind: str) -> None:
     targets, sources = (flat([each]) for each in lower.operands)
     if kind == "b128":
-        targets, sources = (
-            each if len(each) > 1 else [*lower.halves(each[0])] for each in (targets, sources)
-        )
+        for side in (targets, sources):
+            side[:] = side if len(side) > 1 else lower.halves(side[0])
         for half in range(2):
             parts = [each[half * len(each) // 2 :][: len(each) // 2] for each in (targets, sources)]
             lower.run("mov.b64", *(Group(tuple(each)) for each in parts))  # type: ignore[arg-type]

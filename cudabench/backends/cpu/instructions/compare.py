@@ -12,7 +12,10 @@ from cudabench.backends.cpu.native.ir import Value, where
 
 ORDERS: dict[str, Callable[[Any, Any], Value]] = {
     **{name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")},
-    "lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge,
+    "lo": operator.lt,
+    "ls": operator.le,
+    "hi": operator.gt,
+    "hs": operator.ge,
     "ne": lambda a, b: (a < b) | (a > b) if a.kind[0] == "f" else a != b,
     "nan": lambda a, b: is_nan(a) | is_nan(b),
     "num": lambda a, b: ~(is_nan(a) | is_nan(b)),

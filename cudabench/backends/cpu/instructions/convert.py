@@ -127,7 +127,7 @@ def _pack(lower: Lowering, name: str, sign: str, width: str, rest: str) -> None:
     bits = int(width)
     low = -(2 ** (bits - 1)) if sign == "s" else 0
 
-    def function(a: Value, b: Value, *c: Value) -> Value:
+    def function(a: Value, b: Value, *c: Value) -> Any:
         a, b = (minimum(maximum(each, low), low + 2**bits - 1) & 2**bits - 1 for each in (a, b))
         return b | a << bits | (c[0] << 2 * bits if c else 0)
 

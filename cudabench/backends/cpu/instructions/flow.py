@@ -1,4 +1,4 @@
-"""Branches, calls, block barriers and the stack."""
+"""Branches, calls and block barriers."""
 
 from cudabench.backends.cpu.layout import HOST_FUNCTIONS
 from cudabench.backends.cpu.lowering import Given, Lowering, flat, rule
@@ -27,8 +27,6 @@ def _switch(lower: Lowering, name: str) -> None:
 @rule("ret exit", r"(?:\.uni)?")
 def _end(lower: Lowering, name: str) -> None:
     leaves = name == "exit" or lower.function.is_kernel
-    if not leaves and lower.layout.allocates(lower.function):
-        lower.run("stackrestore.u64", lower.hidden("stack at entry", 64))
     lower.emit(control.leave() if leaves else control.come_back(), flow="jump")
 
 
@@ -74,21 +72,3 @@ def _reducing_barrier(lower: Lowering, name: str, how: str) -> None:
 @rule("nanosleep", r"\.u32")
 def _sleep(lower: Lowering, name: str) -> None:
     lower.emit(control.sleep(), [], [lower.source(lower.operands[0], "u32")], polls=True)
-
-
-@rule("stacksave stackrestore alloca", r"\.(u32|u64)")
-def _stack(lower: Lowering, name: str, kind: str) -> None:
-    top, operand = lower.layout.stack_top, lower.operands[0]
-    if name == "stackrestore":
-        lower.copy(top, lower.source(operand, kind))
-        return
-    if name == "alloca":
-        alignment = lower.source((*lower.operands, 16)[2], "u64")
-        size = lower.value(f"cvt.u64.{kind}", lower.operands[1], bits=64)
-        lower.run(
-            "and.b64",
-            top,
-            lower.value("sub.u64", top, size, bits=64),
-            lower.value("neg.s64", alignment, bits=64),
-        )
-    lower.copy(operand, top)

@@ -1,4 +1,4 @@
-"""Tensor-core instructions. Fragments are unpacked into whole matrices of f64, multiplied, and packed again."""
+"""Tensor-core instructions. Fragments are unpacked into matrices of f64, multiplied and packed again."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ def _bits(kind: str) -> int:
 
 
 def _tiled(rows: int, columns: int, run: int) -> Placement:
-    """Tiles of 8 rows go down first. In a tile, four lanes share a row and each has `run` neighbours in it."""
+    """Tiles of 8 rows go down first. In a tile, four lanes share a row, each with `run` neighbours."""
 
     def place(lane: int, index: int) -> tuple[int, int]:
         tile, within = divmod(index % (rows * columns // 32), run)  # a long fragment repeats itself

@@ -69,7 +69,12 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
     _ordered(lower, qualifiers, "release")
     form = access.store(f"u{kind[1:]}", tuple(map(storage, sources)), storage(base))
-    lower.emit(form, [], [*sources, base], [offset, _spaces(qualifiers) & _WRITABLE])
+    lower.emit(
+        form,
+        [],
+        [*sources, base],
+        [offset, _spaces(qualifiers) & _WRITABLE | access.PASSING * ("param" in qualifiers)],
+    )
 
 
 @functools.cache
@@ -236,7 +241,7 @@ def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> N
 @rule("mbarrier", rf"\.arrive(_drop)?(?:\.noComplete)?(\.expect_tx)?{_QUALIFIERS}\.b64")
 def _arrive_at_mbarrier(lower: Lowering, name: str, drops: str, expects: str, qualifiers: str) -> None:
     result, place, amount = (*lower.operands, 1)[:3]
-    _arrive(lower, result, place, *((1, amount) if expects else (amount, 0)), drops=bool(drops))
+    _arrive(lower, result, place, 1 if expects else amount, amount if expects else 0, bool(drops))
 
 
 @rule("cp", r"\.async\.mbarrier\.arrive(\.noinc)?(?:\.shared(?:::cta)?)?\.b64")

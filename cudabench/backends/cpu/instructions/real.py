@@ -1,5 +1,6 @@
 """Floating-point arithmetic."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -85,13 +86,16 @@ def _exact_half(lower: Lowering, name: str, ftz: str, clamp: str, kind: str, pac
     lower.apply(on_halves(function, kind, packed, ftz), kind + packed, f"{kind}{packed} " * _EXACT[name][1])
 
 
-@rule(" ".join(_APPROXIMATE), r"\.approx(\.ftz)?\.(f32|f64)")
-def _approximate(lower: Lowering, name: str, ftz: str, kind: str) -> None:
+@rule(" ".join(_APPROXIMATE), r"\.approx(\.2pi)?(\.ftz)?\.(f32|f64)")
+def _approximate(lower: Lowering, name: str, in_turns: str, ftz: str, kind: str) -> None:
     def function(value: Value) -> Value:
         if kind == "f64" and ftz:  # only the upper halves count
             result = _APPROXIMATE[name]((value.view("u64") & -(2**32)).view("f64"))
             return (result.view("u64") & -(2**32)).view("f64")
-        return _APPROXIMATE[name](value.to("f64")).to(kind)
+        value = value.to("f64")
+        return _APPROXIMATE[name]((value - intrinsic("floor", value)) * math.tau if in_turns else value).to(
+            kind
+        )
 
     lower.apply(_finished(function, kind, ftz), kind, kind)
 

@@ -25,6 +25,8 @@ from cudabench.backends.cpu.native.step import Step, handler, record_fault
 
 # Among the Spaces: a read may run off the end of a shared array, as loads that the compiler widened do.
 READING = 128
+# Passing arguments is no sign that a polling loop is getting anywhere.
+PASSING = 256
 
 
 def region_of(warp: Any, address: Value) -> Any:
@@ -55,7 +57,7 @@ def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value,
 
 
 def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[tuple[Value, Value, Any]]:
-    """A loop over the active lanes, with each one's host address and region. Operand `index` is the address."""
+    """A loop over the active lanes, with their host addresses and regions. `index` is the address's."""
     addresses, offset = step.cells(index, bits), step.word(data).to(f"u{bits}")
     rest, lane = Variable(step.mask), Variable(ir.intrinsic("cttz", step.mask))
     with forever() as done_if:
@@ -77,56 +79,62 @@ def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[
             look_again_if((address.value - start > room) | (address.value & size - 1 != 0))
 
 
-def _whole_warp(step: Step, bits: int, size: int, move: Callable[[Value, Value | None, Any], None]) -> None:
-    """The common case, without a branch for each lane: all are active, within one region of common memory.
+def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) -> None:
+    """The common cases, without a check for each lane: all are active, in one region that threads share."""
+    size, word = int(kind[1:]) // 8, f"u{bits}"
 
-    `move` gets a host address and either None, if the lanes' addresses are consecutive, or the offsets.
-    """
-    kind = f"u{bits}"
+    def move(host: Value, first: Value | int, lanes: int, same: bool = False) -> None:
+        place = step.slot(0) + first * (register // 8)
+        if loads:
+            value = ir.load(kind, host, lanes * (not same)).to(f"u{register}")
+            ir.store(place, value.spread(lanes))
+        else:
+            ir.store(host, ir.load(f"u{register}", place, lanes).to(kind))
+
+    def scattered(host: Value, offsets: Value, length: Value) -> None:
+        # The sign shows an offset that is negative or too large, and the low bits a misaligned one.
+        wrong = ir.reduce("or", offsets | ((length - size).to(word) - offsets & 2**31))
+        with when(wrong & (2**31 | size - 1) == 0):
+            cells = ir.Cells(step.warp.scratch.address, word)
+            ir.store(cells.address, offsets)
+            # In a tile, each eight lanes tend to have one address or neighbouring ones.
+            within = offsets - offsets.pick([lane & ~7 for lane in range(32)])
+            for stride in (0, size)[not loads :]:
+                pattern = ir.constant([lane % 8 * stride for lane in range(32)], word)
+                with when(ir.reduce("or", within ^ pattern) == 0):
+                    for lane in range(0, 32, 8):
+                        move(host + cells[lane].to("u64"), lane, 8, same=not stride)
+                    give(step.next)
+            for each in ir.count(32):
+                move(host + cells[each].to("u64"), each, 0)
+            give(step.next)
+
     with when(step.mask == ALL):
         addresses, first = step.cells(1, bits).all(), step.cells(1, bits)[0]
-        address = (first + step.word(2).to(kind)).to("u64")
+        address = (first + step.word(2).to(word)).to("u64")
         region = region_of(step.warp, address)
-        offset, length = address - region.start, region.size
-        allowed = region.space & step.word(3) & ~Space.LOCAL.value != 0
+        offset, length, space = address - region.start, region.size, region.space
+        allowed = space & step.word(3) & ~Space.LOCAL.value != 0
         with when(allowed & (offset < length) & (address & size - 1 == 0)):
+            if not loads:
+                step.warp.activity |= space
             host, distances = region.host + (step.warp.memory & region.in_block), addresses - first
-            apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], kind))
+            apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], word))
             with when((apart == 0) & (offset + 32 * size <= length)):
-                move(host + offset, None, region)
+                move(host + offset, 0, 32)
+                if bits == 64:
+                    ir.prefetch(host + offset + 1024, 32 * size)
                 give(step.next)
             if bits == 32:
-                offsets = distances + offset.to(kind)
-                # The sign shows an offset that is negative or too large, and the low bits a misaligned one.
-                wrong = ir.reduce("or", offsets | ((length - size).to(kind) - offsets & 2**31))
-                with when(wrong & (2**31 | size - 1) == 0):
-                    move(host, offsets, region)
-                    give(step.next)
-
-
-def _each_offset(step: Step, offsets: Value) -> Iterator[tuple[Value, Value]]:
-    cells = ir.Cells(step.warp.scratch.address, "u32")
-    ir.store(cells.address, offsets)
-    for group in ir.count(4):
-        for lane in range(8):
-            yield group * 8 + lane, cells[group * 8 + lane].to("u64")
+                scattered(host, distances + offset.to(word), length)
 
 
 @handler
 def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
     """`outs` has the bits of each output register."""
     size = int(kind[1:]) // 8
-
-    def move(host: Value, offsets: Value | None, region: Any) -> None:
-        target = step.cells(0, outs[0])
-        if offsets is None:
-            ir.store(target.address, ir.load(kind, host, 32).to(target.kind))
-            return
-        for lane, offset in _each_offset(step, offsets):
-            target[lane] = ir.load(kind, host + offset)
-
     if len(outs) == 1:
-        _whole_warp(step, bits, size, move)
+        _whole_warp(step, kind, outs[0], bits, loads=True)
     targets = [step.cells(index, each) for index, each in enumerate(outs)]
     for lane, host, _ in places(step, len(outs), bits, size * len(outs), len(outs) + 1):
         for index, target in enumerate(targets):
@@ -136,21 +144,11 @@ def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
 @handler
 def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
     size = int(kind[1:]) // 8
-
-    def move(host: Value, offsets: Value | None, region: Any) -> None:
-        source = step.cells(0, ins[0])
-        step.warp.activity |= region.space
-        if offsets is None:
-            ir.store(host, source.all().to(kind))
-            return
-        for lane, offset in _each_offset(step, offsets):
-            ir.store(host + offset, source[lane].to(kind))
-
     if len(ins) == 1:
-        _whole_warp(step, bits, size, move)
+        _whole_warp(step, kind, ins[0], bits, loads=False)
     sources = [step.cells(index, each) for index, each in enumerate(ins)]
     for lane, host, region in places(step, len(ins), bits, size * len(ins), len(ins) + 1):
-        step.warp.activity |= region.space
+        step.warp.activity |= where(step.word(len(ins) + 2) & PASSING == 0, region.space, 0)
         for index, source in enumerate(sources):
             ir.store(host + index * size, source[lane].to(kind))
 

@@ -163,6 +163,12 @@ def barrier(step: Step, how: str) -> Any:
         block.votes[number] += ir.intrinsic("ctpop", step.predicate(2) & step.mask)
         block.voters[number] += ir.intrinsic("ctpop", step.mask)
     kind = number | {"sync": 0, "arrive": ARRIVING, "red": FINISH}[how]
+    if how != "arrive":
+        with when(step.mask == warp.alive):  # the usual case, in which nothing else can be waiting
+            warp.wait_keys[0], warp.wait_masks[0], warp.wait_kinds[0] = step.key(step.next), step.mask, kind
+            warp.wait_count = 1
+            schedule.count_in(warp, number, 1)
+            give(PARKED)
     schedule.wait(warp.address, step.key(step.next), step.mask, kind)
     warp.at_barrier[number] |= step.mask.to("u32")
     schedule.arrive(warp.address, number)
@@ -202,7 +208,7 @@ def _nanoseconds(step: Step) -> Value:
 
 @handler
 def sleep(step: Step) -> None:
-    """On a GPU the sleeps of resident warps overlap, so each waits its share and has its clock put forward."""
+    """On a GPU the warps' sleeps overlap, so each waits its share and has its clock put forward."""
     length = ir.minimum(step.first(0), 10**6)
     share = length / launch_at(step.warp.launch).sleepers
     step.warp.slept += length - share

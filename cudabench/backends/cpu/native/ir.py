@@ -130,6 +130,11 @@ class Value:
             return Value(self.text, kind, lanes)
         return emit(kind, lanes, f"bitcast {self.typed} to {_llvm(kind, lanes)}")
 
+    def pick(self, lanes: Sequence[int]) -> "Value":
+        return emit(
+            self.kind, len(lanes), f"shufflevector {self.typed}, {self.typed}, {constant(lanes, 'u32').typed}"
+        )
+
     def spread(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
@@ -217,6 +222,12 @@ def load(kind: str, address: Value, lanes: int = 0) -> Value:
 
 def store(address: Value, value: Value) -> None:
     line(f"store {value.typed}, {_pointer(address, value.kind, value.lanes)}, align 1")
+
+
+def prefetch(address: Value, size: int) -> None:
+    _stack[-1].declarations.add("declare void @llvm.prefetch.p0i8(i8*, i32, i32, i32)")
+    for offset in range(0, size, 64):
+        line(f"call void @llvm.prefetch.p0i8({_pointer(address + offset, 'u8')}, i32 0, i32 3, i32 1)")
 
 
 def compare_and_swap(address: Value, old: Value, new: Value) -> Value:

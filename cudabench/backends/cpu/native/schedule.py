@@ -4,6 +4,8 @@ A warp runs the group of lanes that stands earliest in the code, so groups that 
 the first step that both reach.
 """
 
+from typing import Any
+
 from cudabench.backends.cpu.native import ir
 from cudabench.backends.cpu.native.ir import (
     Cells,
@@ -116,31 +118,44 @@ def meet(address: Value) -> None:
 
 
 @Native
-def _complete(address: Value, barrier: Value) -> None:
+def _open(address: Value, barrier: Value) -> None:
     block = block_at(address)
-    waiting, expected = block.waiting[barrier], block.expected[barrier]
+    for number in lanes_of(block.waiting[barrier]):
+        warp = warp_at(block.warps + number * WARP.itemsize)
+        simple = (warp.wait_masks[0] == warp.alive) & (warp.wait_kinds[0] == barrier)
+        with when(simple):
+            warp.ready_keys[0], warp.ready_masks[0] = warp.wait_keys[0], warp.wait_masks[0]
+            warp.ready_count, warp.wait_count = 1, 0
+        with when(~simple):
+            release(warp.address, barrier, ALL)
+    for field in (block.arrived, block.waiting, block.votes, block.voters):
+        field[barrier] = 0
+    block.pending &= ~(1 << barrier)
+
+
+def _open_if_complete(block: Any, barrier: Value) -> None:
+    expected = block.expected[barrier]
     counted = (expected != 0) & (block.arrived[barrier] * 32 >= expected)
-    with when(counted | (ir.intrinsic("ctpop", waiting) == block.live_warps)):
-        for number in lanes_of(waiting):
-            release(block.warps + number * WARP.itemsize, barrier, ALL)
-        for field in (block.arrived, block.waiting, block.votes, block.voters):
-            field[barrier] = 0
-        block.pending &= ~(1 << barrier)
+    with when(counted | (ir.intrinsic("ctpop", block.waiting[barrier]) == block.live_warps)):
+        _open(block.address, barrier)
+
+
+def count_in(warp: Any, barrier: Value, waits: Value | int) -> None:
+    block = block_at(warp.block)
+    block.arrived[barrier] += 1
+    block.waiting[barrier] |= waits << warp.number
+    block.pending |= 1 << barrier
+    _open_if_complete(block, barrier)
 
 
 @Native
 def arrive(address: Value, barrier: Value) -> None:
     """Count the warp in at a barrier, if all its living lanes are there."""
     warp = warp_at(address)
-    block = block_at(warp.block)
     with when(warp.at_barrier[barrier].to("u64") == warp.alive):
         warp.at_barrier[barrier] = 0
-        with when(warp.wait_kinds[0] & ARRIVING != 0):
-            release(address, barrier | ARRIVING, ALL)
-        block.arrived[barrier] += 1
-        block.waiting[barrier] |= (warp.wait_count != 0).to("u64") << warp.number
-        block.pending |= 1 << barrier
-        _complete(warp.block, barrier)
+        release(address, barrier | ARRIVING, ALL)
+        count_in(warp, barrier, (warp.wait_count != 0).to("u64"))
 
 
 @Native
@@ -153,7 +168,7 @@ def retire(address: Value, mask: Value) -> None:
     with when(warp.alive == 0):
         block.live_warps -= 1
         for barrier in lanes_of(block.pending):
-            _complete(warp.block, barrier)
+            _open_if_complete(block, barrier)
     with when(warp.wait_count != 0):
         meet(address)
         for barrier in count(16):

@@ -73,7 +73,7 @@ def record_fault(warp: Value, step: Value, fault: Value, lane: Value, address: V
 
 
 def handler(body: Callable[..., Any]) -> Callable[..., Native]:
-    """Makes `body(step, *parameters)` a family of handlers. One that gives nothing goes on to the next step."""
+    """Makes `body(step, *parameters)` a family of handlers. Giving nothing means the next step."""
 
     @functools.cache
     def make(*parameters: Hashable) -> Native:
@@ -107,7 +107,7 @@ def merge(bits: int) -> Native:
             ir.store(destination, old & ~chosen | new & chosen)
         else:
             kind = f"u{bits}"
-            chosen = (mask.to(kind) & ir.constant([1 << lane for lane in range(32)], kind)) != 0  # type: ignore[assignment]
+            chosen = (mask.to(kind) & ir.constant([1 << lane for lane in range(32)], kind)) != 0
             ir.store(destination, where(chosen, ir.load(kind, source, 32), ir.load(kind, destination, 32)))
 
     return Native(merge)

@@ -1,0 +1,56 @@
+"""The cpu path against a GPU on generated kernels: live where there is one, and from its recording always."""
+
+import numpy as np
+import pytest
+from differential import running
+from differential.forms import FAMILIES
+from differential.values import column
+
+pytestmark = pytest.mark.slow
+
+
+def wrong_threads(form, ours, theirs):
+    if not form.error:
+        return np.flatnonzero((running.defined(form, ours) != running.defined(form, theirs)).any(axis=0))
+    ours, theirs = (running.numbers(form.outs[0], each[0]) for each in (ours, theirs))
+    close = np.isclose(ours, theirs, *form.error, equal_nan=True)
+    return np.flatnonzero(~close.reshape(-1, close.shape[-1]).all(axis=0))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_instructions_give_the_recorded_results(family):
+    results, recorded = running.run_family(family, "cpu"), np.load(running.RECORDING)[family]
+    wrong = [
+        form.text
+        for (form, ours), theirs in zip(results.items(), recorded, strict=True)
+        if (
+            wrong_threads(form, ours, theirs[None]).size
+            if form.error
+            else running.digest(running.defined(form, ours)) != theirs
+        )
+    ]
+    assert not wrong
+
+
+@pytest.mark.parametrize("build", running.BUILDS)
+def test_branchy_kernels_give_the_recorded_results(build):
+    digests = [running.digest(row) for row in running.run_branchy(build, "cpu")]
+    np.testing.assert_array_equal(digests, np.load(running.RECORDING)["branchy"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_instructions_agree_with_this_gpu(family):
+    if float(running.cudabench.probe().devices[0].capability) < 9:
+        pytest.skip("the generated kernels are for sm_90")
+    ours, theirs = (running.run_family(family, path) for path in ("cpu", "driver"))
+    examples = []
+    for form in ours:
+        for thread in wrong_threads(form, ours[form], theirs[form])[:1]:
+            given = [column(kind, position)[thread] for position, kind in enumerate(form.ins)]
+            shown = [
+                " ".join(f"{int(n):x}" for n in each)
+                for each in (given, ours[form][:, thread], theirs[form][:, thread])
+            ]
+            examples.append("{} on {}: {} on the CPU, {} on the GPU".format(form.text, *shown))
+    assert not examples
