@@ -35,7 +35,9 @@ def gpu_path(request):
     return request.param
 
 
-@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in ("runtime", "driver")])
+@pytest.fixture(
+    params=[pytest.param(name, marks=pytest.mark.gpu) for name in ("runtime", "driver")] + ["cpu"]
+)
 def path(request):
     return request.param
 

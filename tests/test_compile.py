@@ -202,11 +202,11 @@ def test_hashes_are_the_same_in_another_process_folder_and_install(tmp_path):
             "__device__ float twice(float x) { assert(x); return 2 * x; }"
         )
         (tmp_path / folder / "k.cu").write_text("""
-            #include <cub/warp/warp_reduce.cuh>
+            #include <cuda_fp16.h>
+            #include <cuda/std/utility>
             #include "twice.h"
             __global__ void k(float* x) {
-                __shared__ cub::WarpReduce<float>::TempStorage temp;
-                *x = cub::WarpReduce<float>(temp).Sum(twice(x[threadIdx.x]));
+                *x = __half2float(__float2half(twice(cuda::std::exchange(x[1], 0))));
             }""")
         hashes.append(python(code, tmp_path / folder, CUDABENCH_NVRTC=str(library)))
     assert hashes[0] == hashes[1]

@@ -131,10 +131,12 @@ __global__ void k(const int* in, int* out, int* total) {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("build", [{"arch": "sm_75"}, {"arch": "sm_80", "options": ["-G"]}], ids=str)
-def test_library_synchronisation(build, path):
+@pytest.mark.parametrize("options", [[], ["-G"]], ids=["plain", "debug"])
+def test_library_synchronisation(options, path):
     out, total = np.zeros((3, 128), np.int32), np.zeros(1, np.int32)
-    kernel(LIBRARIES, **build)[3, 128](T.astype(np.int32), out, total, path=path, timeout=20)
+    kernel(LIBRARIES, arch="sm_80", options=options)[3, 128](
+        T.astype(np.int32), out, total, path=path, timeout=20
+    )
     peers = [sum(t % 3 == other % 3 and t // 32 == other // 32 for other in T) for t in T]
     wanted = [np.repeat([T[64:].sum(), T[:64].sum()], 64), peers, T.reshape(-1, 8).cumsum(axis=1).ravel()]
     np.testing.assert_array_equal(out, wanted)

@@ -43,7 +43,7 @@ from cudabench.backends.cpu.native.state import (
 from cudabench.backends.cpu.native.step import mask_of
 
 ALL = 2**32 - 1
-# What `run_blocks` gives: no block is left; one faulted; all only poll; all poll and nothing changes.
+# What `run_blocks` gives: no block is left; one faulted; all only poll; nothing changed in the call.
 DONE, FAILED, STALLED, FROZEN = range(4)
 # More rounds than it can take to give every lane of a warp its turn.
 _FROZEN_ROUNDS, _STALLED_ROUNDS = 150, 2000
@@ -261,7 +261,7 @@ def _start_block(address: Value) -> None:
 def run_blocks(contexts: Value, size: Value) -> None:
     """One thread's work: it runs the grid's blocks in these contexts, each context taking its turn."""
     blocks, frozen, stalled = Cells(contexts, "u64"), Variable(0), Variable(0)
-    launch = launch_at(block_at(blocks[0]).launch)
+    launch, moved = launch_at(block_at(blocks[0]).launch), Variable(0)
     with forever():
         activity, busy = Variable(0), Variable(0)
         for index in count(size):
@@ -276,9 +276,10 @@ def run_blocks(contexts: Value, size: Value) -> None:
                 give(FAILED)
         with when(busy.value == 0):
             give(DONE)
+        moved.value |= activity.value
         frozen.value = where(activity.value == 0, frozen.value + 1, 0)
         stalled.value = where(activity.value & (PROGRESS | Space.GLOBAL.value) == 0, stalled.value + 1, 0)
         with when(frozen.value == _FROZEN_ROUNDS):
-            give(FROZEN)
+            give(where(moved.value == 0, FROZEN, STALLED))
         with when(stalled.value == _STALLED_ROUNDS):
             give(STALLED)
