@@ -24,7 +24,7 @@ _TICK_SECONDS = 0.05
 _IDLE_SECONDS = 5.0
 # Waking a sleeping process costs more than a small launch, so an eager child and its parent poll first.
 _SPIN_SECONDS = 2e-3 if settings.cores() > 2 else 2e-4 if settings.cores() > 1 else 0.0
-# A message of no length: the child's `ring` is called, and the same comes back.
+# A message of no length: the child's `ring` is called, the same comes back, and it may `linger`.
 _RING = bytes(8)
 
 
@@ -272,6 +272,7 @@ def serve(service: str, eager: str) -> None:
                     channel.send(answer)
                 else:
                     channel.ring()
+                    served.linger()
             elif request:
                 method, args, replies = request
                 answer = failure or _answer(served, method, args)

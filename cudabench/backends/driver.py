@@ -13,12 +13,15 @@ _pointer = functools.lru_cache(256)(cu.CUdeviceptr)
 _FUNCTION = cu.CUfunction_attribute
 
 
+def _error(name: str, status: Any) -> CallError:
+    return CallError(name, int(status), status.name, (cu.cuGetErrorString(status)[1] or b"").decode())
+
+
 def call(function: Any, *args: object) -> Any:
     """Call a function of the bindings and give its first result."""
     result = function(*args)
-    if status := result[0]:
-        meaning = cu.cuGetErrorString(status)[1] or b""
-        raise CallError(function.__name__, int(status), status.name, meaning.decode())
+    if result[0]:
+        raise _error(function.__name__, result[0])
     return result[1] if len(result) > 1 else None
 
 
@@ -63,7 +66,9 @@ class Driver:
         return int(call(cu.cuMemGetInfo))
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        call(cu.cuMemcpyAsync, _pointer(destination), _pointer(source), size, _STREAM)
+        # Not through `call`, here and below: a small launch is made of these and feels it.
+        if status := cu.cuMemcpyAsync(_pointer(destination), _pointer(source), size, _STREAM)[0]:
+            raise _error("cuMemcpyAsync", status)
 
     def load(self, image: Image) -> Any:
         return call(cu.cuModuleLoadData, image.data)
@@ -91,8 +96,8 @@ class Driver:
     ) -> None:
         if cooperative:
             call(cu.cuLaunchCooperativeKernel, function, *grid, *block, shared, _STREAM, arguments)
-        else:
-            call(cu.cuLaunchKernel, function, *grid, *block, shared, _STREAM, arguments, 0)
+        elif status := cu.cuLaunchKernel(function, *grid, *block, shared, _STREAM, arguments, 0)[0]:
+            raise _error("cuLaunchKernel", status)
 
     def record(self) -> Any:
         event = call(cu.cuEventCreate, 0)
@@ -106,4 +111,5 @@ class Driver:
         return milliseconds * 1000
 
     def synchronize(self) -> None:
-        call(cu.cuStreamSynchronize, _STREAM)
+        if status := cu.cuStreamSynchronize(_STREAM)[0]:
+            raise _error("cuStreamSynchronize", status)

@@ -12,7 +12,11 @@ SMALL_BYTES = 2**21
 # cooperative, and the three offsets of `Service.run`. Its parameter block follows.
 MAILBOX = struct.Struct("<12q")
 MAILBOX_START = SMALL_BYTES
-PARAMETERS_START = MAILBOX_START + 256
+PARAMETERS_START = MAILBOX_START + 512
+# Bytes to signal with, each side's in a cache line of its own. The caller sets ASKED, and wakes the
+# child through its pipe unless the child says that it is WATCHING. BUSY ends that watch.
+ASKED, BUSY = MAILBOX_START + 128, MAILBOX_START + 129
+ANSWERED, WATCHING = MAILBOX_START + 256, MAILBOX_START + 257
 # After the staging area: the number of blocks that the CPU has started.
 PROGRESS_BYTES = 4096
 

@@ -3,20 +3,26 @@
 import contextlib
 import ctypes
 import itertools
+import platform
 import struct
 import sys
 from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any, cast
 
+from cudabench import settings
 from cudabench.backends import failures, shared_memory
 from cudabench.backends.assemble import assemble
 from cudabench.backends.protocol import (
+    ANSWERED,
+    ASKED,
+    BUSY,
     MAILBOX,
     MAILBOX_START,
     PARAMETERS_START,
     PROGRESS_BYTES,
     SMALL_BYTES,
+    WATCHING,
     Attributes,
     Backend,
     CallError,
@@ -25,7 +31,7 @@ from cudabench.backends.protocol import (
     Order,
 )
 from cudabench.display import view
-from cudabench.errors import LaunchError
+from cudabench.errors import KernelError, LaunchError
 from cudabench.ptx.outline import Entry
 
 if TYPE_CHECKING:
@@ -33,6 +39,8 @@ if TYPE_CHECKING:
 
 # The shared memory is pinned as it comes into use, and no copy may cross from one step into the next.
 _PIN_STEP = 2**23
+# About 0.3 ms. Signalling through bare memory relies on x86 keeping stores in order.
+_LINGER_TURNS = 3000 if platform.machine() in ("x86_64", "AMD64") and settings.cores() > 1 else 0
 _store_pointer = struct.Struct("<Q").pack_into
 _libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
@@ -77,6 +85,7 @@ class Service:
         self._replays: dict[int, tuple[Backend, Any, int, str, Any]] = {}
         self._numbers = itertools.count(1)
         self._held = False
+        self._failure: KernelError | None = None
         self._backends: dict[str, Backend] = {}
         self._modules: dict[int, _Module] = {}
 
@@ -147,7 +156,27 @@ class Service:
         return function.replay, self._small_arena
 
     def ring(self) -> None:
-        """Run the small launch in the mailbox."""
+        """Run the small launch in the mailbox, unless `linger` has."""
+        if self._failure:
+            raise self._failure
+        if self._memory[ASKED] != self._memory[ANSWERED]:
+            self._run_mailbox()
+
+    def linger(self) -> None:
+        """After a ring, watch the mailbox for a moment: a loop's next launch then needs no system call."""
+        memory, turns = self._memory, 0
+        memory[WATCHING] = 1
+        try:
+            while turns < _LINGER_TURNS and not memory[BUSY]:
+                turns += 1
+                if memory[ASKED] != memory[ANSWERED]:
+                    self._run_mailbox()
+                    turns = 0
+        except KernelError as error:
+            self._failure = error
+        memory[WATCHING] = 0
+
+    def _run_mailbox(self) -> None:
         order = MAILBOX.unpack_from(self._memory, MAILBOX_START)
         number, _, _, _, _, _, _, shared, cooperative, size, inputs_end, outputs_start = order
         backend, handle, pointers, name, _ = self._replays[number]
@@ -162,6 +191,7 @@ class Service:
         except CallError as error:
             _libc.fflush(None)
             raise failures.running(error, name, accepted=True) from None
+        self._memory[ANSWERED] = self._memory[ASKED]
 
     def run(self, key: int, order: Order, size: int, inputs_end: int, outputs_start: int) -> float | None:
         """Launch and wait. Gives the kernel's microseconds if they were asked for.

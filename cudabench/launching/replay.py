@@ -12,12 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.backends.protocol import MAILBOX, MAILBOX_START, PARAMETERS_START, SMALL_BYTES
+from cudabench.backends.protocol import (
+    ANSWERED,
+    ASKED,
+    BUSY,
+    MAILBOX,
+    MAILBOX_START,
+    PARAMETERS_START,
+    SMALL_BYTES,
+    WATCHING,
+)
 from cudabench.launching import arrays
 from cudabench.launching.arrays import Out
 from cudabench.launching.invocation import Invocation
 from cudabench.launching.session import Outcome, Session
 
+_ORDER = slice(MAILBOX_START, MAILBOX_START + MAILBOX.size)
+_PATIENCE = range(2000)  # about 0.2 ms, after which a slow kernel is waited for through the pipe
 _CODES = {"int": "bhiq", "uint": "BHIQ", "float": " efd", "pointer": "   Q"}
 
 
@@ -120,9 +131,15 @@ class Replay:
                 self._pack(self._memory, PARAMETERS_START, *values)
             except (struct.error, OverflowError):
                 return False
-            self._memory[MAILBOX_START : MAILBOX_START + MAILBOX.size] = self._order
+            memory = self._memory
+            memory[_ORDER] = self._order
             try:
-                if not self._worker.ring():
+                memory[BUSY] = 0
+                memory[ASKED] = asked = memory[ANSWERED] ^ 1
+                for _ in _PATIENCE:
+                    if memory[ANSWERED] == asked or not memory[WATCHING]:
+                        break
+                if memory[ANSWERED] != asked and not self._worker.ring():
                     return False
             except BaseException as error:
                 raise session.recover(error, self._call, Outcome(image="")) from None

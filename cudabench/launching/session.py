@@ -9,7 +9,7 @@ import numpy as np
 
 from cudabench import settings
 from cudabench.backends import shared_memory
-from cudabench.backends.protocol import PROGRESS_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
+from cudabench.backends.protocol import BUSY, PROGRESS_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
 from cudabench.compiler.build import Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
 from cudabench.launching import arrays, geometry, reports, staging, watch
@@ -79,6 +79,7 @@ class Session:
                 if not (self.running and self.worker.alive):
                     self.close()
                     self.start()
+                self.memory[BUSY] = 1
                 loaded = self._load(invocation, path, trial)
                 outcome.image = loaded.image
                 if invocation.geometry.shared and not bounds:
