@@ -62,7 +62,7 @@ class Sources:
         return Sources(**{name: copy.copy(value) for name, value in vars(self).items()})
 
     def add_source(self, source: str) -> None:
-        self._add(self.name, text.clean(source, self.name), own=True, folder=None)
+        self._add(self.name, source, own=True, folder=None)
 
     def add_prelude(self, declarations: str) -> None:
         self._add(standins.PRELUDE, text.clean(declarations, "the defines"), own=False, folder=None)

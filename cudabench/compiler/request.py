@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,10 +51,10 @@ def prepare(
     include_dirs: object,
     options: object,
     arch: object,
-    capability: int | None,
+    capability: Callable[[], int | None],
     cache: bool,
 ) -> Request:
-    """`capability` is the GPU's, for the default target."""
+    """`capability` asks for the GPU's, for the default target."""
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise CompileError(f"name is {name!r}. Give one line of text, such as 'kernel.cu'.")
     folder = Path.cwd()
@@ -72,16 +72,20 @@ def prepare(
         raise CompileError(f"The include folder {missing[0]} does not exist. Check its spelling.")
     given = {header_name(key): _text(value, f"header {key}") for key, value in _items(headers, "headers")}
 
+    cleaned = text.clean(_text(source, "source"), name)
+
+    pool.warm_up()  # while the driver is asked
+    gpu = capability() if arch is None and not taken["arch"] else None
     installation = pool.installation()
     toolkit = libraries.header_folders(installation.file, installation.version[0])
     sources = Sources(name, given, folder, [each for each in folders if str(each) not in toolkit])
-    sources.add_source(_text(source, "source"))
+    sources.add_source(cleaned)
     if len(chosen := {str(each) for each in [arch, *taken["arch"]] if each is not None}) > 1:
         raise CompileError(f"Two targets were given: {' and '.join(sorted(chosen))}. Keep one.")
     supported = installation.targets
     return Request(
         sources=sources,
-        target=targets.parse(chosen.pop(), supported) if chosen else targets.default(capability, supported),
+        target=targets.parse(chosen.pop(), supported) if chosen else targets.default(gpu, supported),
         defines=(*(_define(*item) for item in _items(defines, "defines")), *taken["define"]),
         pre_includes=tuple(sources.include(each) or each for each in taken["header"]),
         options=rest,

@@ -67,6 +67,7 @@ _STYLE = (
     "max-width:44em;white-space:pre-line;border-bottom:1px solid #8883}"
     ".cudabench.cudabench thead{border:0}"
     ".cudabench.cudabench tbody th{font-weight:400}"
+    ".cudabench.cudabench tbody th span{white-space:nowrap}"
     ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none;color:inherit;padding:0}"
     ".cudabench.cudabench pre{margin:.4em 0;padding:.3em .7em;border-left:3px solid #8886;white-space:pre;"
     "overflow:auto;max-height:32em;line-height:1.35}"

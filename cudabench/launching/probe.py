@@ -148,9 +148,7 @@ def _compile(layer: CompilerLayer) -> build.Module:
     installation = pool.installation()
     layer.version, layer.file = ".".join(map(str, installation.version)), installation.file
     layer.targets = [f"sm_{number}" for number in installation.targets]
-    wanted = request.prepare(
-        _SOURCE, "probe.cu", {}, {}, (), (), None, paths.default_capability(), cache=False
-    )
+    wanted = request.prepare(_SOURCE, "probe.cu", {}, {}, (), (), None, paths.default_capability, cache=False)
     module = build.build(wanted, ())
     built = {"ptx": module.ptx, "cubin": module.cubin, "ltoir": build.build_ltoir(wanted, ())}
     layer.artifacts = [kind for kind, data in built.items() if data]

@@ -10,7 +10,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from cudabench.compiler import build, names, pool, request, sass
+from cudabench.compiler import build, names, request, sass
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.request import Request
 from cudabench.display import view
@@ -43,8 +43,7 @@ def compile(
     build now, such as "scan<float, 128>". `arch` is sm_XX, or compute_XX to load the PTX; it defaults to the
     GPU's own, or sm_75. `cache=False` neither reads nor writes the disk cache. Raises CompileError.
     """
-    pool.warm_up()
-    capability = paths.default_capability() if arch is None else None
+    capability = paths.default_capability
     wanted = request.prepare(source, name, headers, defines, include_dirs, options, arch, capability, cache)
     return Program(wanted, tuple(dict.fromkeys(request.strings(templates, "templates"))))
 

@@ -30,7 +30,7 @@ def blocks(comparison: "Comparison") -> list[Block]:
     row("load", lambda each: _step(each.loaded))
     row("launch", lambda each: _step(each.launched))
     row("read-back", lambda each: _step(each.ran))
-    row("time of one cold launch", _time)
+    row("time (one launch)", _time)
     for name in ran[0].outputs if ran else ():
         _output_rows(row, name)
     found: list[Block] = [_title(comparison), Table(["", *comparison.results], rows)]
@@ -84,7 +84,9 @@ def _title(comparison: "Comparison") -> Title:
     results, kernel = comparison.results.values(), comparison._kernel
 
     def having(*statuses: str) -> str:
-        return " and ".join(each.path for each in results if each.status in statuses)
+        return " and ".join(
+            ", ".join(each.path for each in results if each.status in statuses).rsplit(", ", 1)
+        )
 
     if comparison.ok:
         what = "the expected values" if any(each.against_expected for each in results) else "the same outputs"

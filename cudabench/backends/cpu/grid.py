@@ -1,6 +1,9 @@
 """Running a grid: its blocks are spread over threads, which hold no GIL."""
 
+import contextlib
 import ctypes
+import os
+import sys
 import threading
 from math import prod
 
@@ -18,6 +21,15 @@ from cudabench.backends.protocol import Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 _RunBlocks = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64)
+
+
+def _spread(number: int) -> None:
+    """Move this thread to a core of its own. Linux may start it on its parent's and leave it there."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            allowed = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [allowed[(os.getpid() + number) % len(allowed)]])
+            os.sched_setaffinity(0, allowed)
 
 
 class Grid:
@@ -69,7 +81,7 @@ class Grid:
         return bool(self._counter[0] >= self.blocks)
 
     def run(self, cooperative: bool, cores: int) -> None:
-        count = min(cores, self.resident)
+        count = self._threads = min(cores, self.resident)
         # Blocks that wait for each other need contexts of their own. Otherwise they come as they are missed.
         shares = [len(range(n, self.resident, count)) if cooperative else 1 for n in range(count)]
         groups = [self._admit(share) for share in shares]
@@ -90,6 +102,8 @@ class Grid:
 
     def _work(self, number: int, contexts: list[int]) -> None:
         try:
+            if self._threads > 1:
+                _spread(number)
             while True:
                 status = self._run((ctypes.c_uint64 * len(contexts))(*contexts), len(contexts))
                 with self._lock:

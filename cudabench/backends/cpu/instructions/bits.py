@@ -71,7 +71,12 @@ def _ones(length: Value, like: Value) -> Value:
 
 @rule("shl shr", r"\.([bsu](?:16|32|64))")
 def _shift(lower: Lowering, name: str, kind: str) -> None:
-    lower.apply(_left if name == "shl" else _right, kind, f"{kind} u32")
+    amount = lower.operands[-1]
+    if isinstance(amount, Number) and 0 <= amount.value < int(kind[1:]):  # as most are, and it needs no guard
+        shift = operator.lshift if name == "shl" else operator.rshift
+        lower.apply(lambda a, b: shift(a, b.to(a.kind)), kind, f"{kind} u32", variant="in range")
+    else:
+        lower.apply(_left if name == "shl" else _right, kind, f"{kind} u32")
 
 
 @rule("shf", r"\.([lr])\.(clamp|wrap)\.b32")

@@ -92,15 +92,15 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
             ir.store(host, ir.load(f"u{register}", place, lanes).to(kind))
 
     def scattered(host: Value, offsets: Value, length: Value) -> None:
-        # The sign shows an offset that is negative or too large, and the low bits a misaligned one.
-        wrong = ir.reduce("or", offsets | ((length - size).to(word) - offsets & 2**31))
+        # The sign shows an offset that is too large, and the low bits a misaligned one.
+        wrong = ir.reduce("or", offsets | ((length - size).to("u32") - offsets & 2**31))
         with when(wrong & (2**31 | size - 1) == 0):
-            cells = ir.Cells(step.warp.scratch.address, word)
+            cells = ir.Cells(step.warp.scratch.address, "u32")
             ir.store(cells.address, offsets)
             # In a tile, each eight lanes tend to have one address or neighbouring ones.
             within = offsets - offsets.pick([lane & ~7 for lane in range(32)])
             for stride in (0, size)[not loads :]:
-                pattern = ir.constant([lane % 8 * stride for lane in range(32)], word)
+                pattern = ir.constant([lane % 8 * stride for lane in range(32)], "u32")
                 with when(ir.reduce("or", within ^ pattern) == 0):
                     for lane in range(0, 32, 8):
                         move(host + cells[lane].to("u64"), lane, 8, same=not stride)
@@ -125,8 +125,9 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
                 if bits == 64:
                     ir.prefetch(host + offset + 1024, 32 * size)
                 give(step.next)
-            if bits == 32:
-                scattered(host, distances + offset.to(word), length)
+            offsets = distances + offset.to(word)
+            with when((ir.reduce("or", offsets).to("u64") | length < 2**31) & (length >= size)):
+                scattered(host, offsets.to("u32"), length)
 
 
 @handler

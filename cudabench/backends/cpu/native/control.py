@@ -72,6 +72,7 @@ def turn(step: Step) -> Any:
     last = where(warp.ready_count == 0, 0, warp.ready_keys[0] + warp.ready_masks[0])
     with when(polls & (last != 0) & (last == warp.starving)):
         schedule.wait(warp.address, step.key(step.next), step.mask, DEFERRED)
+        warp.deferred = 1
         give(PAUSE)
     warp.starving = last
     with when(warp.ready_count == 0):

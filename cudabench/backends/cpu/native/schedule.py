@@ -182,7 +182,8 @@ def _run_warp(address: Value) -> None:
     registers = warp.registers
     with forever():
         with when((size := warp.ready_count) == 0):
-            with when(warp.wait_count != 0):
+            with when(warp.deferred != 0):
+                warp.deferred = 0
                 release(address, DEFERRED, ALL)
             give(where(warp.ready_count == 0, PARKED, PAUSE))
         key, mask, warp.ready_count = warp.ready_keys[size - 1], warp.ready_masks[size - 1], size - 1

@@ -4,7 +4,7 @@ kept, then the offsets of its registers (outputs first) and its other data."""
 import functools
 import platform
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from cudabench.backends.cpu.native import ir
@@ -123,23 +123,35 @@ def lanewise(step: Step, function: Callable[..., Any], outs: Slots, ins: Slots, 
     # Unrolling pays for simple forms, and makes long ones slow to compile.
     with ir.building() as trial:
         function(*(Value("%x", kind, 8) for kind, _ in ins))
-    width = 32 if sum(9 if "div" in each or "call" in each else 1 for each in trial.lines) <= 12 else 8
+    simple = sum(9 if "div" in each or "call" in each else 1 for each in trial.lines) <= 12
+    # Eight truths become bits in one instruction on x86, where 32 take a chain of shuffles.
+    width = 8 if not simple or (outs[0][1] == 1 and ins and ins[0][1] > 1) else 32
     keep = (ir.load("u64", step.address + 16) & step.warp.alive & ~step.mask) != 0
     scratch = [step.warp.scratch.address + 256 * index for index in range(len(outs))]
     targets = [where(keep, scratch[index], step.slot(index)) for index in range(len(outs))]
     sources = [step.slot(len(outs) + index) for index in range(len(ins))]
     if rounding in _ROUNDING:
         ir.call("fesetround", "u32", 0, ir.constant(_ROUNDING[rounding], "u32"))
-    for part in ir.count(32 // width) if width < 32 else [0]:
+    masks = {index: ir.Variable(ir.constant(0, "u32")) for index, (_, bits) in enumerate(outs) if bits == 1}
+    parts: Iterable[Any] = range(32 // width) if simple else ir.count(4)
+    for part in parts:
+        given = zip(sources, ins, strict=True)
         results = function(
-            *(
-                _read(at + part * (width * bits // 8), kind, bits, width)
-                for at, (kind, bits) in zip(sources, ins, strict=True)
-            )
+            *(_read(at + part * (width * bits // 8), kind, bits, width) for at, (kind, bits) in given)
         )
-        results = results if isinstance(results, Sequence) else [results]
-        for at, (kind, bits), result in zip(targets, outs, results, strict=True):
-            _write(at + part * (width * bits // 8), kind, bits, result.spread(width))
+        for index, result in enumerate(results if isinstance(results, Sequence) else [results]):
+            (kind, bits), result = outs[index], result.spread(width)
+            if bits == 1:
+                shift = part * width if simple else (part * width).to("u32")
+                masks[index].value |= result.view(f"u{width}", 0).to("u32") << shift
+            else:  # a register wider than the result takes its sign
+                whole = result.view(f"u{result.bits}") if result.kind[0] == "f" else result
+                ir.store(
+                    targets[index] + part * (width * bits // 8),
+                    whole.to(kind.replace("f", "u")).to(f"u{bits}"),
+                )
+    for index, mask in masks.items():
+        ir.store(targets[index], mask.value)
     if rounding in _ROUNDING:
         ir.call("fesetround", "u32", 0, ir.constant(0, "u32"))
     with when(keep):
@@ -151,11 +163,3 @@ def _read(address: Value, kind: str, bits: int, width: int) -> Value:
     if bits == 1:
         return ir.load(f"u{width}", address).view("u1", width)
     return ir.load(f"u{bits}", address, width).to(f"u{kind[1:]}").view(kind)
-
-
-def _write(address: Value, kind: str, bits: int, value: Value) -> None:
-    if bits == 1:
-        ir.store(address, value.view(f"u{value.lanes}", 0))
-    else:  # a register wider than the result takes its sign
-        whole = value.view(f"u{value.bits}") if value.kind[0] == "f" else value
-        ir.store(address, whole.to(kind.replace("f", "u")).to(f"u{bits}"))
