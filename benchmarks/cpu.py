@@ -108,7 +108,7 @@ def against_c(folder: str) -> tuple[list[bool], float]:
     loops, program, ratios, met, ours = ctypes.CDLL(library), cudabench.compile(SOURCE), [], [], {}
     for name, (grid, block, args) in problems().items():
         rounds = []
-        for _ in range(7):
+        for _ in range(15):
             start = time.perf_counter()
             getattr(loops, name)(*(each if isinstance(each, int) else each.ctypes for each in args))
             plain = time.perf_counter() - start
@@ -116,7 +116,7 @@ def against_c(folder: str) -> tuple[list[bool], float]:
             (one, output), (two, _) = (kernel_seconds(program[name][grid, block], blank, n) for n in (1, 2))
             assert np.isclose(output, args[-2], rtol=1e-4).mean() > 0.995  # fused products move a few escapes
             rounds.append((plain, one, two))
-        plain, ours[name], two = np.median(rounds, axis=0)
+        plain, ours[name], two = np.min(rounds, axis=0)  # other work on the machine only ever adds time
         ratios.append(ours[name] / plain)
         print(f"       {name}: C {plain * 1e3:.1f} ms, cpu path {ours[name] * 1e3:.1f} ms; {ratios[-1]:.1f}×")
         if name != "vector_add":

@@ -51,6 +51,8 @@ def _code(kind: Any, value: object) -> str | None:
 
 def record(session: Session, path: str, call: Invocation, args: Sequence[object]) -> "Replay | None":
     """A replay of a launch that has just succeeded, if it is of the simple kind."""
+    if session.is_cpu or sum(each.data.nbytes for each in call.buffers) > SMALL_BYTES:
+        return None
     codes = [_code(kind, value) for (_, kind), value in zip(call.function.parameters, args, strict=True)]
     simple = all(
         each.position >= 0

@@ -94,9 +94,7 @@ class Session:
     def prepare(self, invocation: Invocation, path: str) -> tuple[int, int] | None:
         """What a replay needs to know of a kernel that has just run, unless the child has gone since."""
         with self.lock:
-            if self.is_cpu or not (
-                self.running and (loaded := self._loaded.get(invocation.module, {}).get(path))
-            ):
+            if not (self.running and (loaded := self._loaded.get(invocation.module, {}).get(path))):
                 return None
             try:
                 number, arena = self.worker.call("prepare", loaded.key, invocation.function.symbol)

@@ -47,8 +47,8 @@ BLOCK = _layout(
     **dict.fromkeys(["arrived", "waiting", "expected", "votes", "voters"], ("u8", 16)),  # for each barrier
 )
 WARP = _layout(
-    "block launch regions memory registers number lanes alive depth fuel activity hash starving deferred slept "
-    "returns saved ready_count wait_count",
+    "block launch regions memory registers number lanes alive depth fuel activity hash starving slept "
+    "deferred returns saved ready_count wait_count",
     # Groups of lanes that stand at the same step. The ready ones are sorted, with the next to run last.
     **dict.fromkeys(["ready_keys", "ready_masks", "wait_keys", "wait_masks", "wait_kinds"], ("u8", 33)),
     at_barrier=("u4", 16),
