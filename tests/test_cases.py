@@ -37,3 +37,10 @@ def test_other_builds_give_the_same_on_the_cpu(name):
     case = KERNELS[name]
     launch, args, arrays = prepare("kernels", case, **build)
     assert_recorded(case, arrays, launch(*args, path="cpu", cooperative=case["cooperative"]))
+
+
+@pytest.mark.parametrize("name", ["softmax_rows", "layernorm", "nbody_float4", "attention_online"])
+def test_fast_math_stays_close_on_the_cpu(name):
+    case = KERNELS[name]
+    launch, args, arrays = prepare("kernels", case, options=["--use_fast_math"])
+    assert_recorded({**case, "compare": {"rtol": 1e-4, "atol": 1e-5}}, arrays, launch(*args, path="cpu"))

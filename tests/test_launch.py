@@ -171,7 +171,7 @@ def test_printf_appears_once(path, capsys):
 FAULTS = """
 __global__ void k(int* data, int how) {
     data[threadIdx.x] = 7;
-    if (threadIdx.x == 0) printf("before\\n");
+    if (threadIdx.x == 0) printf("before ");
     __syncthreads();
     if (how == 0) data[1LL << 40] = 1;
     if (how == 1) *(int*)((char*)data + how) = 1;
@@ -196,7 +196,7 @@ def test_a_failed_assert_says_where(path, capsys):
         kernel(FAULTS, name="mine.cu")[(1, 2), 8](np.zeros(8, np.int32), 3, path=path)
     error = caught.value
     assert (error.file, error.line, error.block, error.thread) == ("mine.cu", 9, (0, 1, 0), (3, 0, 0))
-    assert capsys.readouterr().out == "before\n" * 2
+    assert capsys.readouterr().out == "before " * 2
 
 
 def test_a_timeout_is_survived(path):

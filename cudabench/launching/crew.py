@@ -16,7 +16,7 @@ from cudabench.launching.arrays import Array
 # Destination, source, and what to call afterwards.
 Copy = tuple[Array, Array, Callable[[], object] | None]
 
-_THREADS = min(settings.cores(), 12)
+_THREADS = min(settings.cores() - (settings.cores() > 4), 15)  # a core for the child, where there are many
 
 
 class Crew:

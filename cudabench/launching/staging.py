@@ -86,7 +86,7 @@ class Pipeline:
 
 
 def _batch_size(total: int) -> int:
-    return min(max(_SMALLEST_BATCH, 1 << (total // 8).bit_length()), SIZE // 2)
+    return min(max(_SMALLEST_BATCH, 1 << (total // 4).bit_length()), SIZE // 2)
 
 
 def staged_bytes(size: int) -> int:

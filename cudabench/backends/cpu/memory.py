@@ -27,7 +27,7 @@ _LARGE_WINDOWS = 2**19
 def zeros(size: int) -> tuple[int, Any]:
     """An aligned address, and what keeps it alive. Pages cost nothing until they are touched."""
     # A little more, for loads that the compiler has widened.
-    memory = mmap.mmap(-1, size + 64) if size >= 2**14 else bytearray(size + 320)
+    memory = mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY) if size >= 2**14 else bytearray(size + 320)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     return address + -address % 256, memory
 
