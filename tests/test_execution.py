@@ -154,6 +154,26 @@ def test_sine_and_cosine_of_turns(path):
     np.testing.assert_allclose(data, np.sin(2 * np.pi * turns) + 2 * np.cos(2 * np.pi * turns), atol=1e-5)
 
 
+@pytest.mark.parametrize("step", [-1, 1], ids=["earlier", "later"])
+def test_blocks_of_a_large_grid_wait_for_a_neighbour(step):
+    source = """__global__ void k(volatile int* started, int step) {
+        started[blockIdx.x] = 1;
+        while (blockIdx.x % 500 == 3 && !started[blockIdx.x + step]) {}
+    }"""
+    started = np.zeros(20_000, np.int32)
+    kernel(source)[started.size, 1](started, step, path="cpu", timeout=20)
+    assert started.all()
+
+
+@pytest.mark.parametrize("cooperative", [False, True])
+def test_all_the_blocks_that_a_gpu_holds_can_meet(cooperative, monkeypatch):
+    monkeypatch.setenv("CUDABENCH_CPU_THREADS", "2")
+    source = "__global__ void k(int* n) { atomicAdd(n, 1); while (*(volatile int*)n < gridDim.x) {} }"
+    count = np.zeros(1, np.int32)
+    kernel(source, arch="sm_75")[640, 1](count, path="cpu", cooperative=cooperative, timeout=20)
+    assert count[0] == 640
+
+
 def test_objects_on_the_heap_outlive_their_launch(path):
     program = cudabench.compile("""
         struct Shape { __device__ virtual int sides() { return 0; } };

@@ -20,7 +20,7 @@ from cudabench.backends.cpu.translate import Plan
 from cudabench.backends.protocol import Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
-_RunBlocks = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64)
+_RunBlocks = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
 
 
 def _spread(number: int) -> None:
@@ -82,6 +82,7 @@ class Grid:
 
     def run(self, cooperative: bool, cores: int) -> None:
         count = self._threads = min(cores, self.resident)
+        self._launch["threads"] = count
         # Blocks that wait for each other need contexts of their own. Otherwise they come as they are missed.
         shares = [len(range(n, self.resident, count)) if cooperative else 1 for n in range(count)]
         groups = [self._admit(share) for share in shares]
@@ -104,10 +105,13 @@ class Grid:
         try:
             if self._threads > 1:
                 _spread(number)
+            claim = (ctypes.c_uint64 * 16)()  # a cache line to itself
             while True:
-                status = self._run((ctypes.c_uint64 * len(contexts))(*contexts), len(contexts))
+                status = self._run((ctypes.c_uint64 * len(contexts))(*contexts), len(contexts), claim)
                 with self._lock:
+                    # A block that this thread has claimed can start nowhere else.
                     room = 0 if self.all_started else self.resident - len(self.contexts)
+                    room = max(room, claim[1] - claim[0], 0)
                     if status != schedule.FROZEN or room:
                         self._frozen_turns = dict.fromkeys(self._frozen_turns, 0)
                     if status in (schedule.DONE, schedule.FAILED):

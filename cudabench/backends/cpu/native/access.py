@@ -104,10 +104,10 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
                 with when(ir.reduce("or", within ^ pattern) == 0):
                     for lane in range(0, 32, 8):
                         move(host + cells[lane].to("u64"), lane, 8, same=not stride)
-                    give(step.next)
+                    step.go(step.next)
             for each in ir.count(32):
                 move(host + cells[each].to("u64"), each, 0)
-            give(step.next)
+            step.go(step.next)
 
     with when(step.mask == ALL):
         addresses, first = step.cells(1, bits).all(), step.cells(1, bits)[0]
@@ -124,7 +124,7 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
                 move(host + offset, 0, 32)
                 if bits == 64:
                     ir.prefetch(host + offset + 1024, 32 * size)
-                give(step.next)
+                step.go(step.next)
             offsets = distances + offset.to(word)
             with when((ir.reduce("or", offsets).to("u64") | length < 2**31) & (length >= size)):
                 scattered(host, offsets.to("u32"), length)

@@ -39,9 +39,9 @@ def branch(step: Step) -> Any:
     """Predicate, inversion, target."""
     taken = (step.predicate(0) ^ step.word(1)) & step.mask
     with when(taken == step.mask):
-        give(step.word(2))
+        step.go(step.word(2))
     with when(taken == 0):
-        give(step.next)
+        step.go(step.next)
     park(step.warp.address, step.key(step.word(2)), taken)
     park(step.warp.address, step.key(step.next), step.mask ^ taken)
     return PARKED
@@ -64,7 +64,7 @@ def turn(step: Step) -> Any:
     fuel = warp.fuel - step.word(0)
     with when(fuel.to("s64") > 0):
         warp.fuel = fuel
-        give(step.next)
+        step.go(step.next)
     polls = step.word(0) == POLL_COST
     warp.fuel = FUEL
     warp.activity |= where(polls, 0, PROGRESS)
@@ -193,7 +193,7 @@ def gather(step: Step, bits: int, finish: bool) -> Any:
         merge(bits)(getattr(warp, f"exchange{bits}").address, step.slot(1), step.mask)
     named = ir.reduce("or", where(truths(step.mask), step.cells(0).all(), 0)).to("u64")
     with when(named & warp.alive & ~step.mask == 0):
-        give(step.next)
+        step.go(step.next)
     merge(32)(warp.members.address, step.slot(0), step.mask)
     kind = step.word(2 if bits else 1) << 8 | MEETING | FINISH * finish
     schedule.wait(warp.address, step.key(step.next), step.mask, kind)

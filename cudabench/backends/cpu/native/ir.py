@@ -236,14 +236,16 @@ def compare_and_swap(address: Value, old: Value, new: Value) -> Value:
     return emit(old.kind, 0, f"extractvalue {{{_llvm(old.kind)}, i1}} {pair.text}, 0")
 
 
-def fetch_add(address: Value, amount: int) -> Value:
-    return emit("u64", 0, f"atomicrmw add {_pointer(address, 'u64')}, i64 {amount} seq_cst")
+def fetch_add(address: Value, amount: Value) -> Value:
+    return emit("u64", 0, f"atomicrmw add {_pointer(address, 'u64')}, {amount.typed} seq_cst")
 
 
-def call_address(address: Value, *arguments: Value) -> Value:
+def call_address(address: Value, *arguments: Value, tail: bool = False) -> Value:
+    """A `tail` call is a jump, and `give` must follow it."""
     signature = f"i64 ({', '.join(['i64'] * len(arguments))})*"
     function = emit("u64", 0, f"inttoptr {address.typed} to {signature}")
-    return emit("u64", 0, f"call i64 {function.text}({', '.join(each.typed for each in arguments)})")
+    how = "musttail call" if tail else "call"
+    return emit("u64", 0, f"{how} i64 {function.text}({', '.join(each.typed for each in arguments)})")
 
 
 class Variable:

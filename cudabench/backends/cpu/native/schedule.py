@@ -50,7 +50,8 @@ _FROZEN_ROUNDS, _STALLED_ROUNDS = 150, 2000
 
 
 def run_step(step: Value, warp: Value, mask: Value) -> Value:
-    return ir.call_address(ir.load("u64", step), step, warp_at(warp).registers, mask, warp)
+    """Just this one."""
+    return ir.call_address(ir.load("u64", step), step, warp_at(warp).registers, mask, warp, ir.constant(0))
 
 
 @Native
@@ -194,7 +195,7 @@ def _run_warp(address: Value) -> None:
         limit = ir.minimum(rival - depth, STEP_MASK)
         with forever() as leave_if:
             now = step.value
-            step.value = ir.call_address(ir.load("u64", now), now, registers, mask, address)
+            step.value = ir.call_address(ir.load("u64", now), now, registers, mask, address, limit)
             leave_if(step.value >= limit)
         with when(step.value > PARKED):
             give(step.value)
@@ -240,12 +241,16 @@ def _run_block(address: Value) -> None:
 
 
 @Native
-def _start_block(address: Value) -> None:
-    block = block_at(address)
+def _start_block(address: Value, claim: Value) -> None:
+    block, claimed = block_at(address), Cells(claim, "u64")
     launch = launch_at(block.launch)
-    with when(ir.load("u64", launch.counter) >= launch.blocks):
-        give()
-    with when((index := ir.fetch_add(launch.counter, 1)) < launch.blocks):
+    with when((claimed[0] >= claimed[1]) & ((taken := ir.load("u64", launch.counter)) < launch.blocks)):
+        # Several at once while many are left: neighbouring blocks, and the counter, share cache lines.
+        many = where(launch.blocks - taken > launch.threads * 256, 16, 1)
+        first = ir.fetch_add(launch.counter, many)
+        claimed[0], claimed[1] = first, ir.minimum(first + many, launch.blocks)
+    with when((index := claimed[0]) < claimed[1]):
+        claimed[0] = index + 1
         row = index / launch.grid_x
         block.index, block.ctaid_x = index, index % launch.grid_x
         block.ctaid_y, block.ctaid_z = row % launch.grid_y, row / launch.grid_y
@@ -259,8 +264,11 @@ def _start_block(address: Value) -> None:
 
 
 @Native
-def run_blocks(contexts: Value, size: Value) -> None:
-    """One thread's work: it runs the grid's blocks in these contexts, each context taking its turn."""
+def run_blocks(contexts: Value, size: Value, claim: Value) -> None:
+    """One thread's work: it runs the grid's blocks in these contexts, each context taking its turn.
+
+    `claim` holds the first and the end of the blocks that the thread has taken but not started.
+    """
     blocks, frozen, stalled = Cells(contexts, "u64"), Variable(0), Variable(0)
     launch, moved = launch_at(block_at(blocks[0]).launch), Variable(0)
     with forever():
@@ -268,7 +276,7 @@ def run_blocks(contexts: Value, size: Value) -> None:
         for index in count(size):
             block = block_at(blocks[index])
             with when(block.running == 0):
-                _start_block(block.address)
+                _start_block(block.address, claim)
             with when(block.running != 0):
                 _run_block(block.address)
                 activity.value |= block.activity

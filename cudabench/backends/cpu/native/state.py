@@ -38,7 +38,7 @@ SMALL_WINDOW, LARGE_WINDOW, SMALL_WINDOWS = 20, 44, 2**12
 REGION = _layout("start size host in_block stride space")
 
 LAUNCH = _layout(
-    "entry blocks counter warps grid_x grid_y failed callback depth_limit "
+    "entry blocks counter threads warps grid_x grid_y failed callback depth_limit "
     "state_start state_words sleepers functions function_count"
 )
 BLOCK = _layout(

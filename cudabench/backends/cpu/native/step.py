@@ -30,7 +30,8 @@ _ROUNDING = dict(
 class Step:
     """A handler's view of its step."""
 
-    def __init__(self, address: Value, registers: Value, mask: Value, warp: Value) -> None:
+    def __init__(self, address: Value, registers: Value, mask: Value, warp: Value, limit: Value) -> None:
+        self._limit = limit
         self.address, self.registers, self.mask, self.warp = address, registers, mask, warp_at(warp)
 
     @property
@@ -58,6 +59,13 @@ class Step:
         key: Value = (MAX_DEPTH - deeper - self.warp.depth) << DEPTH_SHIFT | step
         return key
 
+    def go(self, step: Value) -> None:
+        """Jump to a step's handler, or return to the scheduler if other lanes stand there or before it."""
+        with when(step < self._limit):
+            arguments = step, self.registers, self.mask, self.warp.address, self._limit
+            ir.give(ir.call_address(ir.load("u64", step), *arguments, tail=True))
+        ir.give(step)
+
     def fail(self, fault: Fault, lane: Value | None = None, address: Value | int = 0) -> None:
         lane = ir.intrinsic("cttz", self.mask) if lane is None else lane
         record_fault(self.warp.address, self.address, fault, lane, address)
@@ -77,10 +85,12 @@ def handler(body: Callable[..., Any]) -> Callable[..., Native]:
 
     @functools.cache
     def make(*parameters: Hashable) -> Native:
-        def run(address: Value, registers: Value, mask: Value, warp: Value) -> Any:
-            step = Step(address, registers, mask, warp)
+        def run(address: Value, registers: Value, mask: Value, warp: Value, limit: Value) -> Any:
+            step = Step(address, registers, mask, warp, limit)
             result = body(step, *parameters)
-            return step.next if result is None else result
+            if result is None:
+                step.go(step.next)
+            return result
 
         return Native(run)
 
