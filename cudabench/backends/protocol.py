@@ -76,6 +76,11 @@ class Device:
     shared_per_block: int
     cooperative: bool
 
+    @property
+    def _sm(self) -> int:
+        """The capability as in sm_XX."""
+        return int(self.capability.replace(".", ""))
+
 
 @dataclass(frozen=True)
 class Attributes:

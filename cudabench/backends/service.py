@@ -302,7 +302,7 @@ class Service:
         return _Module(backend, handle, image, {}, {})
 
     def _assemble(self, image: Image) -> Image:
-        target = f"sm_{self._device.capability.replace('.', '')}{image.suffix}"
+        target = f"sm_{self._device._sm}{image.suffix}"
         why = f"CUBIN for {target}, assembled by nvJitLink from {image.description}, which the driver refused"
         return Image(assemble(image.data, target), why, is_ptx=False)
 

@@ -69,7 +69,7 @@ def _survey() -> Inventory:
 def default_capability() -> int | None:
     """That of the first GPU, as in sm_XX."""
     devices = inventory().devices
-    return int(devices[0].capability.replace(".", "")) if devices else None
+    return devices[0]._sm if devices else None
 
 
 def check_name(path: object) -> str:

@@ -159,7 +159,7 @@ class Session:
         )
         if self.is_cpu:
             return as_ptx
-        capability = int(self.device.capability.replace(".", ""))
+        capability = self.device._sm
         if not target.virtual and target.runs_on(capability, as_ptx=False):
             return Image(module.cubin, f"CUBIN for {target}", is_ptx=False)
         if target.runs_on(capability, as_ptx=True):

@@ -68,13 +68,13 @@ class Explainer:
         return KernelError(message, kind, *place, block, position)
 
     def _fault(self, context: Context) -> KernelError:
-        fault, step, warp, lane, address, size, spaces = (
+        fault, step, warp, lane, address, size = (
             int(context.block[f"fault{name}"])
-            for name in ("", "_step", "_warp", "_lane", "_address", "_size", "_spaces")
+            for name in ("", "_step", "_warp", "_lane", "_address", "_size")
         )
         if fault == Fault.ADDRESS:
             source = self.plan.sources[step]
-            kind, what = self._access(source.opcode if source else "", address, size, spaces)
+            kind, what = self._access(source.opcode if source else "", address, size)
         elif fault == Fault.HOST:
             kind, what = self.grid.host_errors[context.address].args
         elif fault == Fault.STACK:
@@ -92,7 +92,7 @@ class Explainer:
         place = self._place(context, warp, lane, step, int(context.warps[warp]["depth"]))
         return self._error(context, 32 * warp + lane, place, kind, what)
 
-    def _access(self, opcode: str, address: int, size: int, spaces: int) -> tuple[str, str]:
+    def _access(self, opcode: str, address: int, size: int) -> tuple[str, str]:
         writes = opcode.startswith(("st", "wmma.store"))
         verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
         region = self.space.around(address)

@@ -51,8 +51,7 @@ def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value,
     with when(inside & (address & size - 1 == 0) & (region.space & spaces != 0)):
         give(region.address)
     record_fault(warp, step, Fault.ADDRESS, lane, address)
-    block = block_at(warp_at(warp).block)
-    block.fault_size, block.fault_spaces = size, spaces
+    block_at(warp_at(warp).block).fault_size = size
     return ir.constant(0)
 
 

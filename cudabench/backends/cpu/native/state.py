@@ -43,7 +43,7 @@ LAUNCH = _layout(
 )
 BLOCK = _layout(
     "launch warps running index ctaid_x ctaid_y ctaid_z live_warps pending activity matrices "
-    "fault fault_step fault_warp fault_lane fault_address fault_size fault_spaces",
+    "fault fault_step fault_warp fault_lane fault_address fault_size",
     **dict.fromkeys(["arrived", "waiting", "expected", "votes", "voters"], ("u8", 16)),  # for each barrier
 )
 WARP = _layout(
