@@ -266,6 +266,16 @@ def test_calling_a_launch_again_and_again(path):
     warm()
 
 
+def test_a_large_launch_straight_after_repeated_small_ones_keeps_its_bytes(path):
+    launch = kernel("__global__ void k(char* data) {}")[1, 1]
+    small, large = np.zeros(8, np.uint8), np.full(3 * 2**20, 0xAB, np.uint8)
+    for _ in range(200):
+        for _ in range(4):
+            launch(small, path=path)
+        launch.kernel[2, 1](large, path=path)
+    assert (large == 0xAB).all() and not small.any()
+
+
 def test_threads_share_a_device(path):
     launch = kernel(VECTOR_ADD)[1, 32]
 

@@ -6,19 +6,23 @@ from typing import Any, NamedTuple, Protocol
 
 Dim3 = tuple[int, int, int]
 
+# The shared memory starts with the arrays' staging area. What the two sides signal with lies after it,
+# because a child may still be signalling when the next launch is staged.
+STAGING_BYTES = 256 * 2**20
 # Up to here, one thread and one round trip beat a pipeline.
 SMALL_BYTES = 2**21
 # A replayed launch leaves its order in the shared memory: function, grid, block, dynamic shared bytes,
 # cooperative, and the three offsets of `Service.run`. Its parameter block follows.
 MAILBOX = struct.Struct("<12q")
-MAILBOX_START = SMALL_BYTES
+MAILBOX_START = STAGING_BYTES
 PARAMETERS_START = MAILBOX_START + 512
 # Bytes to signal with, each side's in a cache line of its own. The caller sets ASKED, and wakes the
 # child through its pipe unless the child says that it is WATCHING. BUSY ends that watch.
 ASKED, BUSY = MAILBOX_START + 128, MAILBOX_START + 129
 ANSWERED, WATCHING = MAILBOX_START + 256, MAILBOX_START + 257
-# After the staging area: the number of blocks that the CPU has started.
-PROGRESS_BYTES = 4096
+# The number of blocks that the CPU has started. A parameter block has at most 32 KiB.
+PROGRESS_START = PARAMETERS_START + 2**15
+SHARED_BYTES = STAGING_BYTES + 2**16
 
 # Messages on the hot path are bare tuples, which pickle several times faster than classes.
 # Symbol, offset in the arena, size, whether a kernel can change it.

@@ -20,7 +20,7 @@ from cudabench.backends.protocol import (
     MAILBOX,
     MAILBOX_START,
     PARAMETERS_START,
-    PROGRESS_BYTES,
+    PROGRESS_START,
     SMALL_BYTES,
     WATCHING,
     Attributes,
@@ -282,7 +282,7 @@ class Service:
                 elif path == "cpu":
                     from cudabench.backends.cpu.backend import Cpu
 
-                    self._backends[path] = Cpu(self._staging + len(self._memory) - PROGRESS_BYTES)
+                    self._backends[path] = Cpu(self._staging + PROGRESS_START)
                 else:
                     from cudabench.backends.runtime import Runtime
 

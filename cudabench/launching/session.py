@@ -9,7 +9,7 @@ import numpy as np
 
 from cudabench import settings
 from cudabench.backends import shared_memory
-from cudabench.backends.protocol import BUSY, PROGRESS_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
+from cudabench.backends.protocol import BUSY, SHARED_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
 from cudabench.compiler.build import Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
 from cudabench.launching import arrays, geometry, reports, staging, watch
@@ -17,7 +17,6 @@ from cudabench.launching.arrays import Buffer
 from cudabench.launching.invocation import Invocation
 from cudabench.worker import Worker, WorkerDiedError
 
-_SHARED_BYTES = staging.SIZE + PROGRESS_BYTES
 _keys = itertools.count()
 
 
@@ -49,18 +48,18 @@ class Session:
 
     def start(self) -> None:
         """Start the child, without waiting for it."""
-        handle = shared_memory.create(_SHARED_BYTES)
+        handle = shared_memory.create(SHARED_BYTES)
         self.worker = Worker(
             "cudabench.backends.service:Service",
             [handle] if isinstance(handle, int) else [],
             eager=not self.is_cpu,
         )
-        self.memory = shared_memory.attach(handle, _SHARED_BYTES)
+        self.memory = shared_memory.attach(handle, SHARED_BYTES)
         self._pipeline = staging.Pipeline(self.worker, self.memory)
         self._loaded: weakref.WeakKeyDictionary[Module, dict[str, _Loaded]] = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
         self.running, self._opened = True, False
-        self.worker.send("open", self.device, handle, _SHARED_BYTES)
+        self.worker.send("open", self.device, handle, SHARED_BYTES)
 
     def close(self) -> None:
         if self.running:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from cudabench.backends.protocol import STAGING_BYTES
 from cudabench.errors import ArgumentError
 from cudabench.launching.arrays import Array, Buffer
 from cudabench.launching.crew import Copy, Crew
 from cudabench.worker import Worker
 
-SIZE = 256 * 2**20
 _SMALLEST_BATCH = 32 * 2**20
 
 # An offset in the arena, and the host bytes that go there or come from there.
@@ -86,7 +86,7 @@ class Pipeline:
 
 
 def _batch_size(total: int) -> int:
-    return min(max(_SMALLEST_BATCH, 1 << (total // 4).bit_length()), SIZE // 2)
+    return min(max(_SMALLEST_BATCH, 1 << (total // 4).bit_length()), STAGING_BYTES // 2)
 
 
 def staged_bytes(size: int) -> int:

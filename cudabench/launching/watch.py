@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from math import prod
 
-from cudabench.backends.protocol import PROGRESS_BYTES
+from cudabench.backends.protocol import PROGRESS_START
 from cudabench.errors import KernelError
 from cudabench.launching.invocation import Invocation
 
@@ -39,7 +39,9 @@ class Watch:
             )
         if self._memory and elapsed > self._due:
             self._due = elapsed + _EVERY_SECONDS
-            started = min(int.from_bytes(self._memory[-PROGRESS_BYTES:][:8], "little"), self._blocks)
+            started = min(
+                int.from_bytes(self._memory[PROGRESS_START : PROGRESS_START + 8], "little"), self._blocks
+            )
             self._show(
                 f"{self._name} on the CPU: block {started:,} of {self._blocks:,} after {elapsed:.0f} s"
             )
