@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import functools
 import os
 import pickle
 import select
@@ -53,10 +52,6 @@ class _Channel:
         sent = os.write(self._writer, frame)
         while sent < len(frame):
             sent += os.write(self._writer, memoryview(frame)[sent:])
-
-    def later(self, message: object) -> Callable[[], object]:
-        """A call that sends a short message. A pipe takes it whole, so any thread may make it."""
-        return functools.partial(os.write, self._writer, _frame(message))
 
     def ring(self) -> None:
         os.write(self._writer, _RING)
@@ -125,7 +120,8 @@ class Worker:
         )
         assert self._process.stdin and self._process.stdout
         self._pipes = (self._process.stdout, self._process.stdin)
-        self._channel = _Channel(self._pipes[0].fileno(), self._pipes[1].fileno(), eager)
+        self.pipe = self._pipes[1].fileno()
+        self._channel = _Channel(self._pipes[0].fileno(), self.pipe, eager)
         self._unanswered = 0
         _workers.add(self)
 
@@ -147,11 +143,12 @@ class Worker:
     def post(self, method: str, *args: object) -> None:
         """A short call with no reply. If it fails, the next reply is its error."""
         with contextlib.suppress(OSError):  # the next call reports that too
-            self.later(method, *args)()
+            os.write(self.pipe, self.note(method, *args))
 
-    def later(self, method: str, *args: object) -> Callable[[], object]:
-        """A `post` for any thread to make."""
-        return self._channel.later((method, args, False))
+    @staticmethod
+    def note(method: str, *args: object) -> bytes:
+        """What `post` writes to the `pipe`, which takes it whole. So any thread may write it."""
+        return _frame((method, args, False))
 
     def ring(self) -> bool:
         """Call the child's `ring` with no pickling. False if the child was already gone."""

@@ -8,7 +8,7 @@ Dim3 = tuple[int, int, int]
 
 # The shared memory starts with the arrays' staging area. What the two sides signal with lies after it,
 # because a child may still be signalling when the next launch is staged.
-STAGING_BYTES = 256 * 2**20
+STAGING_BYTES = 128 * 2**20
 # Up to here, one thread and one round trip beat a pipeline.
 SMALL_BYTES = 2**21
 # A replayed launch leaves its order in the shared memory: function, grid, block, dynamic shared bytes,

@@ -5,7 +5,6 @@ import ctypes
 import itertools
 import platform
 import struct
-import sys
 from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any, cast
@@ -42,7 +41,6 @@ _PIN_STEP = 2**23
 # About 0.3 ms. Signalling through bare memory relies on x86 keeping stores in order.
 _LINGER_TURNS = 3000 if platform.machine() in ("x86_64", "AMD64") and settings.cores() > 1 else 0
 _store_pointer = struct.Struct("<Q").pack_into
-_libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
 @dataclass
@@ -189,7 +187,7 @@ class Service:
                 backend.copy(staging + outputs_start, arena + outputs_start, size - outputs_start)
             backend.synchronize()
         except CallError as error:
-            _libc.fflush(None)
+            shared_memory.LIBC.fflush(None)
             raise failures.running(error, name, accepted=True) from None
         self._memory[ANSWERED] = self._memory[ASKED]
 
@@ -243,7 +241,7 @@ class Service:
             raise failures.running(error, function.name, accepted) from None
         finally:
             if prints:
-                _libc.fflush(None)
+                shared_memory.LIBC.fflush(None)
 
     def idle(self) -> None:
         """Leave the device's memory to others between bursts of launches."""

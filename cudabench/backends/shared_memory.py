@@ -9,6 +9,7 @@ import uuid
 
 # A descriptor to inherit, or on Windows the name of a mapping.
 Handle = int | str
+LIBC = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
 def create(size: int) -> Handle:

@@ -1,65 +1,159 @@
 """Threads that share out copies.
 
-Python that runs on a core just woken costs as much as copying half a megabyte, so the caller prepares
-everything, and each thread waits on a bare lock instead of a ThreadPoolExecutor's futures.
+They run machine code from start to end. Python threads would queue for the GIL, which costs as much as
+copying half a megabyte each time.
 """
 
-from __future__ import annotations  # threading.Lock is a class only from Python 3.13
-
-import contextlib
+import array
+import ctypes
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from typing import Any
+
+import numpy as np
 
 from cudabench import settings
-from cudabench.launching.arrays import Array
+from cudabench.backends.cpu.native import ir, jit
+from cudabench.backends.cpu.native.ir import Native, Record, Value, Variable, count, forever, give, when
+from cudabench.backends.shared_memory import LIBC
 
-# Destination, source, and what to call afterwards.
-Copy = tuple[Array, Array, Callable[[], object] | None]
+# Destination, source, size, and a message to send afterwards.
+Copy = tuple[int, int, int, bytes]
 
 _THREADS = min(settings.cores() - (settings.cores() > 4), 15)  # a core for the child, where there are many
+# About half a millisecond, which bridges a short kernel. Waking a thread takes a tenth of that.
+_SPINS = 2**20 if settings.cores() > 4 else 1
+# Several threads work on each copy, so that the first message goes early.
+_SLICES = 4
+_COPY = np.dtype([(name, "u8") for name in ("target", "source", "size", "message", "length", "finished")])
+# Slices are numbered through the crew's life. Those from `taken` to `end` are waiting.
+_BOARD = np.dtype(
+    [
+        *((name, "u8", 8) for name in ("taken", "finished")),  # each in its own cache line
+        *((name, "u8") for name in ("first", "end", "copies", "pipe", "streams", "closed", "members")),
+        *((name, "u8") for name in ("memmove", "write", "acquire", "release")),
+        *((name, "u8", 16) for name in ("asleep", "locks")),
+    ]
+)
+
+
+def _wake(board: Any, most: Value | int) -> None:
+    woken = Variable(0)
+    for member in count(board.members):
+        with when((woken.value < most) & (board.asleep[member] == 1)):  # noqa: SIM117
+            with when(ir.compare_and_swap(board.asleep.address + 8 * member, *ir.alike(1, 0)) == 1):
+                ir.call_address(board.release, board.locks[member])
+                woken.value += 1
+
+
+@Native
+def _move(address: Value, target: Value, source: Value, size: Value) -> None:
+    board: Any = Record(_BOARD, address)
+    head = ir.where(board.streams != 0, ir.minimum(-target & 63, size), size)
+    lines = size - head >> 6
+    ir.call_address(board.memmove, target, source, head)
+    for line in count(lines):
+        ir.stream(target + head + 64 * line, ir.load("u64", source + head + 64 * line, 8))
+    done = head + 64 * lines
+    ir.call_address(board.memmove, target + done, source + done, size - done)
+    ir.line("fence seq_cst")
+
+
+@Native
+def _work(address: Value) -> None:
+    board: Any = Record(_BOARD, address)
+    with forever() as leave_if:
+        number = ir.peek(board.taken.address)
+        leave_if(number >= ir.peek(board.at("end")))
+        with when(ir.compare_and_swap(board.taken.address, number, number + 1) == number):
+            _wake(board, ir.minimum(board.end - number - 1, 2))
+            copy: Any = Record(_COPY, board.copies + (number - board.first) / _SLICES * _COPY.itemsize)
+            step = (copy.size / _SLICES | 4095) + 1
+            start = ir.minimum((number - board.first) % _SLICES * step, copy.size)
+            _move(address, copy.target + start, copy.source + start, ir.minimum(step, copy.size - start))
+            last = ir.fetch_add(copy.at("finished"), ir.constant(1)) == _SLICES - 1
+            with when(last & (copy.length != 0)):  # if the child has gone, the next call reports it
+                ir.call_address(board.write, board.pipe, copy.message, copy.length)
+            ir.fetch_add(board.finished.address, ir.constant(1))
+
+
+@Native
+def _lead(address: Value, copies: Value) -> None:
+    board: Any = Record(_BOARD, address)
+    board.first = board.end
+    ir.fetch_add(board.at("end"), copies * _SLICES)
+    _work(address)
+    with forever() as leave_if:
+        leave_if(ir.peek(board.finished.address) == board.end)
+
+
+@Native
+def _serve(address: Value, member: Value) -> None:
+    board: Any = Record(_BOARD, address)
+    with forever():
+        idle = Variable(0)
+        with forever() as leave_if:
+            with when(ir.peek(board.taken.address) < ir.peek(board.at("end"))):
+                _work(address)
+                idle.value = 0
+            idle.value += 1
+            leave_if(idle.value > _SPINS)
+        # Sleeping through a call costs only speed: the caller copies too.
+        ir.fetch_add(board.asleep.address + 8 * member, ir.constant(1))
+        with when(board.closed != 0):
+            give()
+        ir.call_address(board.acquire, board.locks[member], ir.constant(1))
+
+
+@Native
+def _dismiss(address: Value) -> None:
+    board = Record(_BOARD, address)
+    ir.fetch_add(board.at("closed"), ir.constant(1))
+    _wake(board, _THREADS)
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
 class Crew:
-    def __init__(self) -> None:
-        self._members: list[tuple[threading.Lock, threading.Lock, threading.Thread]] = []
-        self._copies: Iterator[Copy] = iter(())
-        self._closed = False
+    """`pipe` is where the messages go."""
 
-    def run(self, copies: list[Copy]) -> None:
-        """Do all the copies, on the caller's thread too. After an interrupt, only `close` may follow."""
-        wanted = min(len(copies), _THREADS) - 1
-        while len(self._members) < wanted:
-            start, done = threading.Lock(), threading.Lock()
-            start.acquire()
-            done.acquire()
-            thread = threading.Thread(target=self._serve, args=(start, done), name="cudabench", daemon=True)
-            thread.start()
-            self._members.append((start, done, thread))
-        self._copies, helpers = iter(copies), self._members[:wanted]
-        for start, _, _ in helpers:
-            start.release()
-        self._work()
-        for _, done, _ in helpers:
-            done.acquire()
+    def __init__(self, pipe: int) -> None:
+        self._lead, serve, dismiss = jit.functions(_lead, _serve, _dismiss)
+        self._board = board = np.zeros(1, _BOARD)
+        self._address = address = board.ctypes.data
+        python = ctypes.pythonapi
+        board["pipe"], board["members"] = pipe, _THREADS - 1
+        board["memmove"] = _address(ctypes.memmove)
+        board["write"] = _address(getattr(LIBC, "write", None) or LIBC._write)
+        board["acquire"] = _address(python.PyThread_acquire_lock)
+        board["release"] = _address(python.PyThread_release_lock)
+        threads = []
+        for member in range(_THREADS - 1):
+            lock = board["locks"][0, member] = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
+                ("PyThread_allocate_lock", python)
+            )()
+            python.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
+            threads.append(
+                threading.Thread(target=serve, args=(address, member), name="cudabench", daemon=True)
+            )
+            threads[-1].start()
 
-    def close(self) -> None:
-        self._closed = True
-        list(self._copies)
-        for start, _, thread in self._members:
-            with contextlib.suppress(RuntimeError):  # already released
-                start.release()
-            thread.join()
+        def close() -> None:
+            dismiss(board.ctypes.data)
+            for thread, lock in zip(threads, board["locks"][0].tolist(), strict=False):
+                thread.join()
+                python.PyThread_free_lock(ctypes.c_void_p(lock))
 
-    def _serve(self, start: threading.Lock, done: threading.Lock) -> None:
-        while start.acquire() and not self._closed:
-            self._work()
-            done.release()
+        self.close = weakref.finalize(self, close)
 
-    def _work(self) -> None:
-        for destination, source, then in self._copies:
-            destination[...] = source
-            if then:
-                try:  # noqa: SIM105 (contextlib is too slow here)
-                    then()
-                except OSError:
-                    pass  # the child has gone, which the next call reports
+    def run(self, copies: list[Copy], streams: bool) -> None:
+        """Do all the copies, on the caller's thread too. With `streams`, they bypass the caches."""
+        messages = array.array("B", b"".join([copy[3] for copy in copies]))
+        rows, at = array.array("Q"), messages.buffer_info()[0]
+        for target, source, size, message in copies:
+            rows.extend((target, source, size, at, len(message), 0))
+            at += len(message)
+        self._board["copies"], self._board["streams"] = rows.buffer_info()[0], streams
+        self._lead(self._address, len(copies))

@@ -1,18 +1,23 @@
 """Moving arrays between the caller's memory and a child's arena, through shared memory."""
 
 import contextlib
+import functools
 import mmap
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cudabench.backends import shared_memory
 from cudabench.backends.protocol import STAGING_BYTES
 from cudabench.errors import ArgumentError
 from cudabench.launching.arrays import Array, Buffer
-from cudabench.launching.crew import Copy, Crew
 from cudabench.worker import Worker
+
+if TYPE_CHECKING:
+    from cudabench.launching.crew import Crew
 
 _SMALLEST_BATCH = 32 * 2**20
 
@@ -28,55 +33,55 @@ def raw(array: Array) -> Array:
 _EMPTY: Array = np.empty(0, np.uint8)
 
 
-# An offset in the arena, an offset in the shared memory, and the host bytes.
-_Piece = tuple[int, int, Array]
+# An offset in the arena, an offset in the shared memory, a host address and a size.
+_Piece = tuple[int, int, int, int]
 
 
 class Pipeline:
     """Batches alternate between two halves of the shared memory, so that threads and the device both copy."""
 
     def __init__(self, worker: Worker, memory: mmap.mmap) -> None:
-        self._worker = worker
-        self._bytes = np.frombuffer(memory, np.uint8)
-        self._crew = Crew()
+        self._worker, self._memory = worker, memory
+        self._start = shared_memory.address(memory)
+
+    @functools.cached_property
+    def _crew(self) -> "Crew":
+        from cudabench.launching.crew import Crew  # small launches do without LLVM
+
+        return Crew(self._worker.pipe)
 
     def close(self) -> None:
-        self._crew.close()
+        if crew := vars(self).get("_crew"):
+            crew.close()
 
     def upload(self, key: int, segments: list[Segment]) -> None:
         """Queue the copies. The child's next launch comes after them."""
-
-        batches = _batches(segments, pieces=6)
+        batches, note = _batches(segments), self._worker.note
         for index, batch in enumerate(batches):
-            copies: list[Copy] = [
-                (
-                    self._bytes[staged : staged + piece.size],
-                    piece,
-                    self._worker.later("upload", key, offset, staged, piece.size),
-                )
-                for offset, staged, piece in batch
+            copies = [
+                (self._start + staged, host, size, note("upload", key, offset, staged, size))
+                for offset, staged, host, size in batch
             ]
             if index >= 2:
                 self._worker.receive()  # this half has been emptied
-            self._crew.run(copies)
+            self._crew.run(copies, streams=False)
             if index + 2 < len(batches):
                 self._worker.send("synchronize", key)
 
     def download(self, key: int, segments: list[Segment]) -> Callable[[], None]:
         """Queue the first copies behind the child's launch. The call that this gives writes the segments."""
-        batches = _batches(segments, pieces=4)
-        copies: list[list[Copy]] = []
+        batches = _batches(segments)
 
         def ask(batch: list[_Piece]) -> None:
             for offset, staged, size in _runs(batch):
                 self._worker.post("download", key, offset, staged, size)
             self._worker.send("synchronize", key)
-            copies.append([(piece, self._bytes[at : at + piece.size], None) for _, at, piece in batch])
 
         def finish() -> None:
-            for index in range(len(batches)):
+            for index, batch in enumerate(batches):
+                copies = [(host, self._start + staged, size, b"") for _, staged, host, size in batch]
                 self._worker.receive()
-                self._crew.run(copies.pop(0))
+                self._crew.run(copies, streams=True)
                 if index + 2 < len(batches):
                     ask(batches[index + 2])
 
@@ -94,31 +99,31 @@ def staged_bytes(size: int) -> int:
     return min(size, 2 * _batch_size(size))
 
 
-def _batches(segments: list[Segment], pieces: int) -> list[list[_Piece]]:
-    """Each piece wakes a thread, so a few megabytes are best cut into about `pieces`."""
+def _batches(segments: list[Segment]) -> list[list[_Piece]]:
     total = sum(data.size for _, data in segments)
-    room, most = _batch_size(total), 2**20 if total <= pieces * 2**20 else 2**21 if total < 2**28 else 2**22
+    room, most = _batch_size(total), 2**20 if total < 2**25 else 2**22
     batches: list[list[_Piece]] = []
     used = room
     for offset, data in segments:
+        host = data.ctypes.data
         for start in range(0, data.size, most):
-            piece = data[start : start + most]
-            if used + piece.size > room:
+            size = min(most, data.size - start)
+            if used + size > room:
                 batches.append([])
                 used = 0
-            batches[-1].append((offset + start, (len(batches) - 1) % 2 * room + used, piece))
-            used += piece.size + -piece.size % 256
+            batches[-1].append((offset + start, (len(batches) - 1) % 2 * room + used, host + start, size))
+            used += size + -size % 256
     return batches
 
 
 def _runs(batch: list[_Piece]) -> list[list[int]]:
     """The pieces as [offset in the arena, offset in the shared memory, size], with neighbours joined."""
     runs: list[list[int]] = []
-    for offset, staged, piece in batch:
+    for offset, staged, _, size in batch:
         if runs and offset - runs[-1][0] == staged - runs[-1][1] == runs[-1][2]:
-            runs[-1][2] += piece.size
+            runs[-1][2] += size
         else:
-            runs.append([offset, staged, piece.size])
+            runs.append([offset, staged, size])
     return runs
 
 

@@ -20,7 +20,6 @@ from cudabench.backends.cpu.translate import Plan
 from cudabench.backends.protocol import Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
-_RunBlocks = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
 
 
 def _spread(number: int) -> None:
@@ -54,7 +53,7 @@ class Grid:
         self._frozen_turns: dict[int, int] = {}
         self._crash: BaseException | None = None
         self._callback = _Callback(self._answer)
-        self._run = _RunBlocks(jit.addresses([schedule.run_blocks])[schedule.run_blocks])
+        (self._run,) = jit.functions(schedule.run_blocks)
         self._counter = view("u8", counter)
         self._counter[0] = 0
         self._launch = np.zeros(1, LAUNCH)
@@ -107,7 +106,8 @@ class Grid:
                 _spread(number)
             claim = (ctypes.c_uint64 * 16)()  # a cache line to itself
             while True:
-                status = self._run((ctypes.c_uint64 * len(contexts))(*contexts), len(contexts), claim)
+                listed = (ctypes.c_uint64 * len(contexts))(*contexts)
+                status = self._run(ctypes.addressof(listed), len(contexts), ctypes.addressof(claim))
                 with self._lock:
                     # A block that this thread has claimed can start nowhere else.
                     room = 0 if self.all_started else self.resident - len(self.contexts)

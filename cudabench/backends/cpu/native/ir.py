@@ -224,6 +224,17 @@ def store(address: Value, value: Value) -> None:
     line(f"store {value.typed}, {_pointer(address, value.kind, value.lanes)}, align 1")
 
 
+def peek(address: Value) -> Value:
+    """A word that another thread may be changing."""
+    return emit("u64", 0, f"load atomic i64, {_pointer(address, 'u64')} acquire, align 8")
+
+
+def stream(address: Value, value: Value) -> None:
+    """Store a whole cache line without fetching it."""
+    place = _pointer(address, value.kind, value.lanes)
+    line(f"store {value.typed}, {place}, align 64, !nontemporal !{{i32 1}}")
+
+
 def prefetch(address: Value, size: int) -> None:
     _stack[-1].declarations.add("declare void @llvm.prefetch.p0i8(i8*, i32, i32, i32)")
     for offset in range(0, size, 64):
@@ -368,6 +379,10 @@ class Record:
     def _field(self, name: str) -> tuple[Cells, bool]:
         dtype, offset = self.dtype.fields[name]
         return Cells(self.address + offset, f"u{8 * dtype.base.itemsize}"), bool(dtype.shape)
+
+    def at(self, name: str) -> Value:
+        """The address of a field."""
+        return self._field(name)[0].address
 
     def __getattr__(self, name: str) -> Any:
         cells, is_array = self._field(name)

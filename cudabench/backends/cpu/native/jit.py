@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from cudabench.errors import UnavailableError
 
 _FROM_C = "fesetround timespec_get exp2 log2 sin cos tanh fma fmaf floor ceil trunc rint"
 _addresses: dict[Native, int] = {}
+_writing = threading.Lock()
 
 
 @functools.cache
@@ -19,7 +21,7 @@ def _start() -> tuple[Any, Any, Any]:
         import llvmlite
         from llvmlite import binding
     except (ImportError, OSError) as error:
-        raise UnavailableError(f"The cpu path needs llvmlite ({error}). Run: pip install llvmlite") from None
+        raise UnavailableError(f"llvmlite cannot be loaded ({error}). Run: pip install llvmlite") from None
     if tuple(map(int, llvmlite.__version__.split(".")[:2])) < (0, 45):
         binding.initialize()  # later versions do it themselves, and raise here
     binding.initialize_native_target()
@@ -44,8 +46,20 @@ def _tidy(binding: Any, machine: Any, module: Any) -> None:
     passes.run(module, *arguments)
 
 
+def functions(*natives: Native) -> list[Any]:
+    """Natives for Python to call. They run without the GIL."""
+    found, word = addresses(natives), ctypes.c_uint64
+    return [ctypes.CFUNCTYPE(word, *[word] * each.arity)(found[each]) for each in natives]
+
+
 def addresses(natives: Iterable[Native]) -> dict[Native, int]:
     """Compile whichever of these are new, and all that they call. Gives every address so far."""
+    with _writing:
+        _compile(natives)
+    return _addresses
+
+
+def _compile(natives: Iterable[Native]) -> None:
     binding, machine, engine = _start()
     pending, texts, declarations = list(natives), {}, set()
     while pending:
@@ -64,4 +78,3 @@ def addresses(natives: Iterable[Native]) -> dict[Native, int]:
         engine.add_module(module)
         engine.finalize_object()
         _addresses.update({native: engine.get_function_address(native.name) for native in texts})
-    return _addresses
