@@ -1,8 +1,12 @@
 """Timing that is fair to both sides: the contenders take turns, and medians are compared."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import psutil
 
 
 def medians(contenders: Mapping[str, Callable[[], object]], rounds: int, calls: int = 1) -> dict[str, float]:
@@ -22,3 +26,13 @@ def medians(contenders: Mapping[str, Callable[[], object]], rounds: int, calls: 
 def report(what: str, figures: str, met: bool, target: str) -> bool:
     print(f"{'met   ' if met else 'MISSED'} {what}: {figures} (target: {target})", flush=True)
     return met
+
+
+def peak_memory(what: str) -> bool:
+    """The sum of every process's peak, which counts shared pages twice. Only Linux tells it."""
+    if sys.platform != "linux":
+        return True
+    family = [psutil.Process(), *psutil.Process().children()]
+    lines = (line for each in family for line in Path(f"/proc/{each.pid}/status").read_text().splitlines())
+    megabytes = sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
+    return report(what, f"{megabytes:.0f} MB in all processes", megabytes < 1000, "1 GB")

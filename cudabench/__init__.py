@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from cudabench.program.kernel import Kernel
     from cudabench.program.launch import Launch, Run
     from cudabench.program.program import Program, compile
+    from cudabench.tools.check import Report
     from cudabench.tools.compare import Comparison
+    from cudabench.tools.profile import Profile
+    from cudabench.widgets.explorer import explore
+    from cudabench.workflows.exercise import Exercise
 
 __version__ = "0.1.0"
 
@@ -27,14 +31,18 @@ __all__ = [
     "Comparison",
     "CompileError",
     "CudabenchError",
+    "Exercise",
     "Kernel",
     "KernelError",
     "Launch",
     "LaunchError",
+    "Profile",
     "Program",
+    "Report",
     "Run",
     "UnavailableError",
     "compile",
+    "explore",
     "out",
     "probe",
 ]
@@ -42,11 +50,15 @@ __all__ = [
 # Imported on first use, so that %load_ext and the child processes do not wait for NumPy.
 _HOMES = {
     "Comparison": "tools.compare",
+    "Exercise": "workflows.exercise",
     "Kernel": "program.kernel",
     "Launch": "program.launch",
+    "Profile": "tools.profile",
     "Program": "program.program",
+    "Report": "tools.check",
     "Run": "program.launch",
     "compile": "program.program",
+    "explore": "widgets.explorer",
     "out": "launching.arrays",
     "probe": "launching.probe",
 }

@@ -13,7 +13,11 @@ def _private_settings(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith("CUDABENCH_") and name != "CUDABENCH_NVRTC":
                 patch.delenv(name)
-        patch.setenv("CUDABENCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        base = tmp_path_factory.getbasetemp()  # parallel workers share their parent's
+        patch.setenv(
+            "CUDABENCH_CACHE_DIR",
+            str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"),
+        )
         patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
         yield
 

@@ -45,9 +45,10 @@ def cases(folder):
     return {case["name"]: case for case in json.loads((CASES / folder / "cases.json").read_text())}
 
 
-def prepare(folder, case, **options):
+def prepare(folder, case, source=None, **options):
     """The launch of a recorded case, its arguments, and its arrays by key."""
-    program = cudabench.compile(CASES / folder / f"{case['name']}.cu", **{"arch": case["arch"], **options})
+    source = source or CASES / folder / f"{case['name']}.cu"
+    program = cudabench.compile(source, **{"arch": case["arch"], **options})
     arrays = dict(np.load(CASES / folder / f"{case['name']}.in.npz"))
     for symbol, key in case.get("symbols", {}).items():
         program.globals[symbol] = arrays[key]

@@ -252,3 +252,15 @@ def test_memory_does_not_grow_with_the_grid():
     before = resident()
     launch[(1000, 200), 32](count, path="cpu")
     assert count[0] == 32 * 200_008 and resident() - before < 20 * 2**20
+
+
+def test_warp_operations_that_meet_from_two_branches(path):
+    source = """__global__ void k(int* x, int* y) {
+        int t = threadIdx.x;
+        if (t & 1) y[t] = 3 * __shfl_xor_sync(~0u, x[t] + 1, 1) + __popc(__ballot_sync(~0u, t < 9));
+        else atomicAdd(y + t, 5 * __shfl_xor_sync(~0u, x[t], 1) - __popc(__ballot_sync(~0u, t < 5)));
+    }"""
+    x, y, odd = np.arange(32, dtype="i4") * 7, np.zeros(32, "i4"), np.arange(32) % 2
+    kernel(source)[1, 32](x, y, path=path)
+    other = (x + odd)[np.arange(32) ^ 1]
+    np.testing.assert_array_equal(y, np.where(odd, 3 * other + 7, 5 * other - 7))

@@ -191,6 +191,33 @@ def test_a_fault_is_survived(how, kind, size, path):
     adds_correctly(path=path)
 
 
+@pytest.mark.parametrize("blocks", [3, 2**20], ids=["small grid", "too large to replay whole"])
+def test_a_fault_on_a_gpu_is_located_on_the_cpu(blocks, gpu_path):
+    source = """__global__ void k(float* x, float* missing) {
+        float sum = x[threadIdx.x];
+        for (int i = 0; i < 2000; ++i) sum = sum * sum + 1;
+        if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 5) *missing = sum;
+    }"""
+    launch, x = kernel(source)[blocks, 64], np.ones(64, np.float32)
+    with pytest.raises(
+        cudabench.KernelError, match="(?s)illegal address.*Replayed on the CPU.*null"
+    ) as caught:
+        launch(x, None, path=gpu_path)
+    error = caught.value
+    assert (error.line, error.block, error.thread) == (4, (blocks - 1, 0, 0), (5, 0, 0))
+
+
+def test_a_fault_that_a_short_replay_cannot_reach_points_to_check(gpu_path):
+    source = """__global__ void k(float* x, float* missing) {
+        float sum = x[threadIdx.x];
+        for (int i = 0; i < 20000; ++i) sum = sum * sum + 1;
+        *(blockIdx.x == gridDim.x - 2 ? missing : x) = sum;
+    }"""
+    with pytest.raises(cudabench.KernelError, match=r"did not find the line\. launch\.check") as caught:
+        kernel(source)[2**18, 64](np.ones(64, np.float32), None, path=gpu_path)
+    assert caught.value.kind == "out-of-bounds" and caught.value.line is None
+
+
 def test_a_failed_assert_says_where(path, capsys):
     with pytest.raises(KernelError, match=r"threadIdx.x != 3") as caught:
         kernel(FAULTS, name="mine.cu")[(1, 2), 8](np.zeros(8, np.int32), 3, path=path)

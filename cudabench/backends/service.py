@@ -243,6 +243,10 @@ class Service:
             if prints:
                 shared_memory.LIBC.fflush(None)
 
+    def observations(self) -> Any:
+        """What the observer of the CPU's last launch saw."""
+        return cast("Cpu", self._backends["cpu"]).take_observations()
+
     def idle(self) -> None:
         """Leave the device's memory to others between bursts of launches."""
         if not self._held:

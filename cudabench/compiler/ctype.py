@@ -86,6 +86,22 @@ class CType:
         parts = [self.target] if self.target else [field for _, _, field in self.fields]
         return self.kind == "pointer" or any(part.holds_address for part in parts)
 
+    @cached_property
+    def data_bytes(self) -> bytes:
+        """For each byte, whether every value has data there. A union has only its shortest member."""
+        if self.kind == "array" and self.target:
+            return self.target.data_bytes * self.count
+        if self.kind != "struct":
+            return bytes([self.kind != "opaque" and not self.bits]) * self.size
+        found = np.zeros(self.size, bool)
+        starts = [offset for _, offset, field in self.fields if not field.bits]
+        for _, offset, field in sorted(self.fields, key=lambda each: -each[2].size):
+            own = np.frombuffer(field.data_bytes, bool)
+            if starts.count(offset) > 1:
+                found[offset:][: max(each.size for _, at, each in self.fields if at == offset)] = False
+            found[offset : offset + own.size] = own
+        return found.tobytes()
+
     def accepts(self, dtype: np.dtype[Any]) -> bool:
         """Whether an array of this (native) dtype is an array of this type."""
         element = self.element

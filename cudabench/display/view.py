@@ -30,6 +30,7 @@ class Title:
     status: str
     tone: Tone
     text: str
+    mark: bool = True  # without one, it heads a part of the result
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """Lines of a source file, each with its figures, its number, its text and notes to go under it."""
+
+    file: str
+    header: Sequence[str]
+    rows: Sequence[tuple[Sequence[str], int, str, Sequence[Text]]]
+
+
+@dataclass(frozen=True)
 class Picture:
     """Drawn only for HTML."""
 
@@ -54,21 +64,28 @@ class Picture:
     alt: str
 
 
-Block = Text | Title | Table | Code | Picture
+Block = Text | Title | Table | Code | Listing | Picture
 
+_SOURCE_WIDTH = 200
 _MARKS = {"good": "✓ ", "bad": "✗ ", "warn": "! "}
 # Colours are mixed with the text's own, so that they suit light and dark themes alike.
 _STYLE = (
     ".cudabench{line-height:1.45;overflow-x:auto;padding:2px 0}"
     ".cudabench.cudabench p{margin:.3em 0}"
+    ".cudabench.cudabench p.part{margin-top:1em}"
     ".cudabench.cudabench table{margin:.4em 0;border-collapse:collapse;table-layout:auto;font-size:inherit}"
     ".cudabench.cudabench table tr,.cudabench.cudabench table tbody tr:hover{background:none!important}"
     ".cudabench.cudabench table :is(td,th){text-align:left;vertical-align:top;padding:.25em 1.4em .25em 0;"
     "max-width:44em;white-space:pre-line;border-bottom:1px solid #8883}"
+    ".cudabench.cudabench table.listing :is(td,th){text-align:right;white-space:pre;"
+    "padding:.05em 1em .05em 0;max-width:none;font-variant-numeric:tabular-nums}"
+    ".cudabench.cudabench table.listing td{border:0}"
+    ".cudabench.cudabench table.listing :is(td,th):last-child{text-align:left}"
+    ".cudabench.cudabench table.listing code{white-space:pre}"
     ".cudabench.cudabench thead{border:0}"
     ".cudabench.cudabench tbody th{font-weight:400}"
     ".cudabench.cudabench tbody th span{white-space:nowrap}"
-    ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none;color:inherit;padding:0}"
+    ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none!important;color:inherit;padding:0}"
     ".cudabench.cudabench pre{margin:.4em 0;padding:.3em .7em;border-left:3px solid #8886;white-space:pre;"
     "overflow:auto;max-height:32em;line-height:1.35}"
     ".cudabench.cudabench pre.warn{border-color:#d90;color:inherit}"
@@ -101,8 +118,9 @@ def to_html(blocks: Sequence[Block]) -> str:
 
 def _html(block: Block) -> str:
     match block:
-        case Title(status, tone, text):
-            return f'<p><b class="{tone}">{_MARKS.get(tone, "")}{escape(status)}</b> {escape(text)}</p>'
+        case Title(status, tone, text, mark):
+            start, sign = ("<p>", _MARKS.get(tone, "")) if mark else ('<p class="part">', "")
+            return f'{start}<b class="{tone}">{sign}{escape(status)}</b> {escape(text)}</p>'
         case Code(text, tone):
             return f'<pre class="{tone}">{escape(text)}</pre>'
         case Picture(draw, alt):
@@ -115,8 +133,25 @@ def _html(block: Block) -> str:
                 for first, *rest in rows
             )
             return f"<table>{f'<thead><tr>{head}</tr></thead>' if head else ''}<tbody>{body}</tbody></table>"
+        case Listing():
+            return _html_listing(block)
         case Text():
             return f"<p>{_inline(block)}</p>"
+
+
+def _html_listing(listing: Listing) -> str:
+    head, body = "".join(f"<th>{escape(cell)}</th>" for cell in (*listing.header, "", listing.file)), ""
+    for cells, line, source, notes in listing.rows:
+        figures = "".join(f"<td>{escape(cell)}</td>" for cell in cells) + f'<td class="dim">{line}</td>'
+        under = "".join(f"<br><code>{_indent(source)}</code>↳ {_inline(note)}" for note in notes)
+        body += (
+            f"<tr>{figures}<td><code>{escape(source.expandtabs(4)[:_SOURCE_WIDTH])}</code>{under}</td></tr>"
+        )
+    return f'<table class="listing"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
+def _indent(source: str) -> str:
+    return source[: len(source) - len(source.lstrip())].expandtabs(4)
 
 
 def _inline(cell: str | Text) -> str:
@@ -127,12 +162,14 @@ def _inline(cell: str | Text) -> str:
 
 
 def to_text(blocks: Sequence[Block]) -> str:
-    parts = []
+    parts: list[str] = []
     for block in blocks:
         if isinstance(block, Title):
-            parts.append(f"{block.status} {block.text}".strip())
+            parts.append("\n" * (bool(parts) and not block.mark) + f"{block.status} {block.text}".strip())
         elif isinstance(block, Table):
             parts.append(_text_table([block.header, *block.rows] if block.header else block.rows))
+        elif isinstance(block, Listing):
+            parts.append(_text_listing(block))
         elif not isinstance(block, Picture):
             parts.append(block.text.rstrip("\n"))
     return "\n".join(parts)
@@ -149,6 +186,15 @@ def _text_table(rows: Sequence[Sequence[str | Text]]) -> str:
         for row in cells
         for line in itertools.zip_longest(*row, fillvalue="")
     )
+
+
+def _text_listing(listing: Listing) -> str:
+    rows = [[*listing.header, "", listing.file]]
+    for cells, line, source, notes in listing.rows:
+        rows.append([*cells, f"{line} |", source.expandtabs(4)[:_SOURCE_WIDTH]])
+        rows += [[*[""] * len(cells), "|", f"{_indent(source)}^ {note.text}"] for note in notes]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    return "\n".join(f"  {'  '.join(map(str.rjust, row, widths))} {row[-1]}".rstrip() for row in rows)
 
 
 def _wrap(text: str, width: int) -> list[str]:

@@ -3,13 +3,15 @@
 import itertools
 import threading
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from cudabench import settings
 from cudabench.backends import shared_memory
 from cudabench.backends.protocol import BUSY, SHARED_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
+from cudabench.compiler import shapes
 from cudabench.compiler.build import Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
 from cudabench.launching import arrays, geometry, reports, staging, watch
@@ -29,6 +31,7 @@ class Outcome:
     read_back: bool = False
     stdout: str = ""
     kernel_us: float | None = None
+    observations: Any = None
 
 
 @dataclass
@@ -68,11 +71,20 @@ class Session:
             self.worker.close()
 
     def run(
-        self, invocation: Invocation, path: str, timeout: float | None, outcome: Outcome, trial: bool = False
+        self,
+        invocation: Invocation,
+        path: str,
+        timeout: float | None,
+        outcome: Outcome,
+        trial: bool = False,
+        **on_cpu: Any,
     ) -> None:
-        """Launch and write the buffers back. A `trial` is timed, and runs in a module of its own."""
+        """Launch and write the buffers back. A `trial` is timed, and runs in a module of its own.
+
+        `on_cpu` are further fields of the `Bounds`.
+        """
         layout = arrays.place(invocation.buffers)
-        bounds = _bounds(invocation) if self.is_cpu else None
+        bounds = _bounds(invocation)._replace(**on_cpu) if self.is_cpu else None
         with self.lock:
             try:
                 if not (self.running and self.worker.alive):
@@ -87,6 +99,8 @@ class Session:
                 self._execute(
                     invocation, loaded.key, layout, _order(invocation, trial, bounds), timeout, outcome
                 )
+                if bounds and bounds.observer:
+                    outcome.observations = self.worker.call("observations")
             except BaseException as error:
                 raise self.recover(error, invocation, outcome) from None
 
@@ -157,7 +171,7 @@ class Session:
             tuple(module.sources),
         )
         if self.is_cpu:
-            return as_ptx
+            return replace(as_ptx, shapes=shapes.declared(module.sources.values()))
         capability = self.device._sm
         if not target.virtual and target.runs_on(capability, as_ptx=False):
             return Image(module.cubin, f"CUBIN for {target}", is_ptx=False)

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any
 from cudabench import settings
 from cudabench.backends.protocol import Dim3
 from cudabench.display.view import Block, Result, Text, Title
-from cudabench.errors import ArgumentError, LaunchError
+from cudabench.errors import ArgumentError, KernelError, LaunchError
 from cudabench.launching import geometry, invocation, paths, replay
 from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation
 from cudabench.launching.replay import Replay
 from cudabench.launching.session import Outcome
+from cudabench.tools.locate import locate
 
 if TYPE_CHECKING:
     from cudabench.program.kernel import Kernel
+    from cudabench.tools.check import Report
     from cudabench.tools.compare import Comparison
+    from cudabench.tools.profile import Profile
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,14 +83,22 @@ class Launch:
         """Run the kernel and wait for it. NumPy arrays are written back only if it succeeds."""
         self.kernel.program._before_launch()
         options = (path, device, timeout, cooperative, unknown, settings.default_path())
-        if (last := self._replay) and last[0] == options and last[1].run(args):
-            return last[2]
+        try:
+            if (last := self._replay) and last[0] == options and last[1].run(args):
+                return last[2]
+        except KernelError as error:
+            locate(error, self._bind(args, timeout, cooperative, unknown))
+            raise
         call = self._bind(args, timeout, cooperative, unknown)
         path, session = paths.choose(path, device)
         outcome = Outcome()
         try:
             if 0 not in call.geometry.grid:
                 session.run(call, path, timeout, outcome)
+        except KernelError as error:
+            if not session.is_cpu:
+                locate(error, call)
+            raise
         finally:
             if outcome.stdout:
                 sys.stdout.write(outcome.stdout)
@@ -120,6 +131,41 @@ class Launch:
         self.kernel.program._before_launch()
         call = self._bind(args, timeout, cooperative, unknown)
         return compare(call, expected, rtol, atol, paths, device, timeout)
+
+    def check(
+        self, *args: object, timeout: float | None = None, cooperative: bool = False, **unknown: object
+    ) -> "Report":
+        """Run on the CPU, on copies of the arguments, and report the bugs that this launch meets.
+
+        The kinds are out-of-bounds, misaligned, uninitialized, race, barrier and assert.
+        """
+        from cudabench.tools.check import check
+
+        return check(self._bind_for_cpu(args, timeout, cooperative, unknown), timeout)[0]
+
+    def profile(
+        self,
+        *args: object,
+        sample: int | None = None,
+        timeout: float | None = None,
+        cooperative: bool = False,
+        **unknown: object,
+    ) -> "Profile":
+        """Run on the CPU, on copies of the arguments, and count memory traffic and instructions by line.
+
+        With `sample`, only so many blocks run, and the counts are estimates for the whole grid.
+        """
+        from cudabench.tools.profile import profile
+
+        return profile(self._bind_for_cpu(args, timeout, cooperative, unknown), sample, timeout)
+
+    def _bind_for_cpu(
+        self, args: tuple[object, ...], timeout: object, cooperative: bool, unknown: dict[str, object]
+    ) -> Invocation:
+        if unknown.pop("path", None) not in (None, "auto", "cpu"):
+            raise LaunchError("check and profile watch the cpu path, and no other. Leave out path=.")
+        self.kernel.program._before_launch()
+        return self._bind(args, timeout, cooperative, unknown)
 
     def _bind(
         self, args: tuple[object, ...], timeout: object, cooperative: bool, unknown: dict[str, object]

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -139,9 +138,7 @@ def compare(
     device: int | None,
     timeout: float | None,
 ) -> Comparison:
-    for label, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
-            raise ArgumentError(f"{label} is {value!r}. Give a number that is not negative.")
+    difference.tolerances(rtol, atol)
     chosen = paths.PATHS if named is None else [named] if isinstance(named, str) else list(named)
     if not chosen:
         raise ArgumentError("paths is empty. Name some of runtime, driver and cpu, or leave it out.")

@@ -1,6 +1,7 @@
 """How two outputs differ, element by element."""
 
 import math
+import numbers
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +50,13 @@ def reference(name: str, value: object, output: Array) -> Array:
             f"expected[{name!r}] has shape {wanted.shape}, and {name} has {output.shape}. Reshape it."
         )
     return wanted.reshape(output.shape)
+
+
+def tolerances(rtol: float | None, atol: float | None) -> tuple[float | None, float | None]:
+    for label, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+            raise ArgumentError(f"{label} is {value!r}. Give a number that is not negative.")
+    return rtol, atol
 
 
 def between(got: Array, wanted: Array, kind: CType, rtol: float | None, atol: float | None) -> Difference:

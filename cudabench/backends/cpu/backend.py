@@ -1,6 +1,7 @@
 """The cpu path behind the backends' protocol. A call does its work at once; nothing is queued."""
 
 import ctypes
+import functools
 import os
 import time
 from dataclasses import dataclass
@@ -9,24 +10,31 @@ from typing import Any
 
 from cudabench.backends.cpu import faults
 from cudabench.backends.cpu.common import compile_common
-from cudabench.backends.cpu.contexts import Shape, view
+from cudabench.backends.cpu.contexts import Shape
 from cudabench.backends.cpu.grid import Grid
 from cudabench.backends.cpu.host import Heap, Library
-from cudabench.backends.cpu.memory import AddressSpace, Loaded, Region, zeros
+from cudabench.backends.cpu.memory import AddressSpace, Loaded, Region, view, zeros
+from cudabench.backends.cpu.naming import Names
 from cudabench.backends.cpu.native.state import Space
+from cudabench.backends.cpu.observers.base import Observer
 from cudabench.backends.cpu.ops import UnsupportedError
 from cudabench.backends.cpu.translate import Plan, translate
-from cudabench.backends.protocol import Attributes, Bounds, CallError, Dim3, Image
+from cudabench.backends.observations import Checked, Profiled
+from cudabench.backends.protocol import Attributes, Bounds, CallError, Dim3, Image, Watched
 from cudabench.compiler import names
 from cudabench.errors import KernelError
 from cudabench.ptx import outline
 from cudabench.ptx.parser import parse
+
+# A check or a comparison loads its module afresh each time.
+_parse = functools.lru_cache(4)(parse)
 
 
 @dataclass
 class _Module:
     loaded: Loaded
     files: dict[int, str]  # the user's own
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
     entries: dict[str, outline.Entry]
     kernels: dict[str, "_Kernel"]
 
@@ -47,6 +55,7 @@ class Cpu:
         self._space = AddressSpace()
         self._heap = Heap(self._space)
         self._allocations: dict[int, Any] = {}
+        self._observations: Checked | Profiled | None = None
         compile_common(self._space)
 
     def pin(self, address: int, size: int) -> None:
@@ -72,10 +81,10 @@ class Cpu:
 
     def load(self, image: Image) -> _Module:
         text = image.data.rstrip(b"\0").decode()
-        module = parse(text)
+        module = _parse(text)
         files = {number: name for number, name in module.files.items() if name in image.own_files}
         try:
-            return _Module(Loaded(module, self._space), files, outline.entries(text), {})
+            return _Module(Loaded(module, self._space), files, image.shapes, outline.entries(text), {})
         except UnsupportedError as error:
             raise _refusal(error, "this program", files) from None
 
@@ -110,7 +119,10 @@ class Cpu:
     def launch(
         self, function: _Kernel, grid: Dim3, block: Dim3, shared: int, arguments: int, cooperative: bool
     ) -> None:
-        plan, size = function.plan, function.entry.size
+        bounds, module, size = self._bounds, function.module, function.entry.size
+        plan, observer = function.plan, self._observer(module, prod(grid))
+        if observer:
+            plan = translate(module.loaded, plan.layout.functions[0], observer)
         parameters = bytearray(ctypes.string_at(int(view("u8", arguments)[0]), size) if size else b"")
         regions = self._map_arrays(parameters)
         specials = {
@@ -123,18 +135,22 @@ class Cpu:
         if cooperative:  # cooperative groups find the grid's barrier through these two registers
             regions.append(self._space.add(64, [("the grid's barrier", 0, 64, 0)]))
             specials["%envreg1"], specials["%envreg2"] = divmod(regions[-1].start, 2**32)
-        library, shape = Library(self._heap), Shape(plan, block, shared, specials, bytes(parameters))
+        heap = Heap(self._space, observer) if observer else self._heap
+        library, shape = Library(heap), Shape(plan, block, shared, specials, bytes(parameters))
         plan.layout.parameters.host, plan.layout.parameters.owner = zeros(size)
         ctypes.memmove(plan.layout.parameters.host, bytes(parameters), size)
-        self._space.use_small([*function.module.loaded.constants, *plan.layout.regions])
+        self._space.use_small([*module.loaded.constants, *plan.layout.regions])
         try:
-            running = Grid(
-                plan, shape, grid, self._space, library, self._bounds.resident_blocks, self._counter
-            )
-            running.run(cooperative, self._bounds.threads)
-            error = faults.Explainer(
-                function.name, plan, running, block, self._space, function.module.files
-            ).error()
+            if observer:
+                arrays = [self._find(each, module, parameters) for each in bounds.watched]
+                observer.begin(plan.layout, prod(grid), prod(block), arrays)
+            running = Grid(plan, shape, grid, self._space, library, bounds, self._counter, observer)
+            # One thread, so that what an observer sees is the same every time.
+            running.run(cooperative, 1 if observer else bounds.threads)
+            named = Names(function.name, plan, grid, block, self._space, module.shapes)
+            explainer = faults.Explainer(plan, running, named, module.files)
+            error = None if observer and observer.explains else explainer.error()
+            self._observations = observer.result(explainer) if observer and not error else None
             running.contexts.clear()
         except (OSError, MemoryError) as lack:
             error = KernelError(
@@ -143,10 +159,36 @@ class Cpu:
         finally:
             for region in regions:
                 self._space.remove(region)
+            if observer:
+                heap.clear()
         with open(os.dup(1), "wb") as output:  # where a driver would print it
             output.write(library.printed())
         if error:
             raise error
+
+    def take_observations(self) -> Checked | Profiled | None:
+        found, self._observations = self._observations, None
+        return found
+
+    def _observer(self, module: _Module, blocks: int) -> Observer | None:
+        if self._bounds.observer == "profile":
+            from cudabench.backends.cpu.observers.profiler import Profiler
+
+            return Profiler(module.files, self._bounds.blocks or range(blocks))
+        if self._bounds.observer:
+            from cudabench.backends.cpu.observers.checker import Checker
+
+            return Checker(module.files, self._space, follows=self._bounds.observer == "follow")
+        return None
+
+    def _find(self, array: Watched, module: _Module, parameters: bytearray) -> tuple[Region, int, Watched]:
+        if array.position < 0:
+            region = module.loaded.regions[module.loaded.module.variables[array.name]]
+            return region, 0, array._replace(name=region.parts[0][0])
+        address = int.from_bytes(parameters[array.position : array.position + 8], "little")
+        found = self._space.around(address)
+        assert found
+        return found, address - found.start, array
 
     def _map_arrays(self, parameters: bytearray) -> list[Region]:
         """A region for each array, or for each run of overlapping ones, with the pointers set to them."""

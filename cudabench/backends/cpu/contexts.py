@@ -1,21 +1,15 @@
 """The memory in which a block runs: its warps, registers, shared memory and stacks."""
 
-import ctypes
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from cudabench.backends.cpu.memory import zeros
-from cudabench.backends.cpu.native.state import BLOCK, MATRIX_CELLS, WARP, Space
+from cudabench.backends.cpu.memory import view, zeros
+from cudabench.backends.cpu.native.state import BLOCK, LAUNCH, MATRIX_CELLS, WARP, Space
 from cudabench.backends.cpu.ops import Parameter, storage
 from cudabench.backends.cpu.translate import Plan
 from cudabench.backends.protocol import Dim3
-
-
-def view(dtype: Any, address: int, count: int = 1) -> Any:
-    """An array over memory that something else keeps alive."""
-    return np.frombuffer((ctypes.c_char * (np.dtype(dtype).itemsize * count)).from_address(address), dtype)
 
 
 class Shape:
@@ -92,3 +86,7 @@ class Context:
             warps[name] = at[name] + stride * numbers
         files = view("u1", at["registers"], shape.warps * shape.stride).reshape(shape.warps, -1)
         files[:, : shape.constants.shape[1]] = shape.constants
+
+    def fail(self) -> None:
+        """End the whole launch."""
+        view(LAUNCH, int(self.block["launch"]))["failed"] = 1

@@ -1,13 +1,12 @@
 """What went wrong in a grid, as a KernelError that names the line, the thread and the array."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-from cudabench.backends.cpu.contexts import Context, view
+from cudabench.backends.cpu.contexts import Context
 from cudabench.backends.cpu.grid import Grid
-from cudabench.backends.cpu.memory import AddressSpace, Region
+from cudabench.backends.cpu.memory import view
+from cudabench.backends.cpu.naming import Names
 from cudabench.backends.cpu.native.state import (
     DEFERRED,
     DEPTH_SHIFT,
@@ -16,15 +15,12 @@ from cudabench.backends.cpu.native.state import (
     MEETING,
     STEP_MASK,
     Fault,
-    Space,
 )
 from cudabench.backends.cpu.translate import Plan
-from cudabench.backends.protocol import Dim3
+from cudabench.backends.protocol import Place
 from cudabench.display.view import count
 from cudabench.errors import KernelError
 from cudabench.ptx.syntax import Instruction
-
-Place = tuple[str | None, int | None]
 
 
 def own_place(instructions: Iterable[Instruction | None], files: dict[int, str]) -> Place:
@@ -39,12 +35,11 @@ def prefix(place: Place) -> str:
 
 @dataclass
 class Explainer:
-    name: str
     plan: Plan
     grid: Grid
-    block: Dim3
-    space: AddressSpace
+    names: Names
     files: dict[int, str]  # the user's own
+    waits: list[Place] = field(default_factory=list)  # after a deadlock at barriers: where they are
 
     def error(self) -> KernelError | None:
         contexts = sorted(self.grid.contexts.values(), key=lambda each: int(each.block["index"]))
@@ -61,10 +56,8 @@ class Explainer:
         return own_place((self.plan.sources.get(int(each)) for each in (step, *calls[::-1])), self.files)
 
     def _error(self, context: Context, thread: int, place: Place, kind: str, what: str) -> KernelError:
-        x, y, _ = self.block
-        block: Any = tuple(int(context.block[f"ctaid_{axis}"]) for axis in "xyz")
-        position = (thread % x, thread // x % y, thread // (x * y))
-        message = f"{prefix(place)}in {self.name}, thread {position} of block {block} {what}."
+        block, position = self.names.position(int(context.block["index"]), thread)
+        message = f"{prefix(place)}in {self.names.kernel}, thread {position} of block {block} {what}."
         return KernelError(message, kind, *place, block, position)
 
     def _fault(self, context: Context) -> KernelError:
@@ -73,8 +66,8 @@ class Explainer:
             for name in ("", "_step", "_warp", "_lane", "_address", "_size")
         )
         if fault == Fault.ADDRESS:
-            source = self.plan.sources[step]
-            kind, what = self._access(source.opcode if source else "", address, size)
+            kind, what, fix = self.names.bad_access(step, address, size)
+            what += f". {fix}"
         elif fault == Fault.HOST:
             kind, what = self.grid.host_errors[context.address].args
         elif fault == Fault.STACK:
@@ -91,43 +84,6 @@ class Explainer:
             kind, what = "trap", "ran a trap"
         place = self._place(context, warp, lane, step, int(context.warps[warp]["depth"]))
         return self._error(context, 32 * warp + lane, place, kind, what)
-
-    def _access(self, opcode: str, address: int, size: int) -> tuple[str, str]:
-        writes = opcode.startswith(("st", "wmma.store"))
-        verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
-        region = self.space.around(address)
-        if not region:
-            where = (
-                "through a null pointer" if address < 2**18 else f"address {address:#x}, which is in no array"
-            )
-            return "out-of-bounds", f"{verb} {where}"
-        if region.freed:
-            return (
-                "out-of-bounds",
-                f"{verb} {region.parts[0][0]}, which has been freed or belongs to an earlier launch",
-            )
-        offset = address - region.start
-        name, start, length, width = min(
-            region.parts, key=lambda part: max(part[1] - offset, offset - part[1] - part[2] + 1)
-        )
-        typed = re.search(r"\.b?[bsuf](\d+)(x2)?$", opcode)
-        width = width or (int(typed[1]) // (4 if typed[2] else 8) if typed else 0) or 1
-        what, offset = _element(region, name, offset - start, length, width), offset - start
-        if not 0 <= offset < length or (address % size == 0 and offset + size > length):
-            wide = f"{size} bytes at " if 0 <= offset < length else ""
-            return "out-of-bounds", f"{verb} {wide}{what}{self._advice(region)}"
-        if address % size:
-            return (
-                "misaligned",
-                f"{verb} {size} bytes at byte {offset} of {name}, whose address is not a multiple of {size}",
-            )
-        memory = str(region.space.name).lower()
-        return "out-of-bounds", f"{verb} {name} with {opcode}, which cannot be used on {memory} memory"
-
-    def _advice(self, region: Region) -> str:
-        if region is self.plan.layout.dynamic_shared:
-            return ". Its size in bytes is the third number in kernel[grid, block, shared_bytes]"
-        return ""
 
     def _groups(self, context: Context, prefix: str) -> list[tuple[int, Place, int, int]]:
         """Of each group of lanes: its first thread, its place, its lanes and what it waits for."""
@@ -152,6 +108,7 @@ class Explainer:
             where = "a warp operation" if kind == MEETING else f"barrier {kind % 16}"
             waits.append(f"{count(threads, 'thread')} at {where} on line {line}")
         what = f"is in a deadlock: threads wait for others that never come ({'; '.join(waits[:4])})"
+        self.waits = [place for place, _ in totals]
         return self._error(context, *groups[0][:2], "deadlock", what)
 
     def _spin(self, context: Context) -> KernelError:
@@ -160,9 +117,3 @@ class Explainer:
             what += f". Not all blocks have started: a GPU holds about {self.grid.resident:,} at once"
         spinning = self._groups(context, "ready") or self._groups(context, "wait")
         return self._error(context, *spinning[0][:2], "deadlock", what)
-
-
-def _element(region: Region, name: str, offset: int, length: int, width: int) -> str:
-    if region.space in (Space.LOCAL, Space.PARAM) or " " in name:
-        return f"byte {offset} of {name} ({count(length, 'byte')})"
-    return f"{name}[{offset // width}], which has {length // width} element{'s' * (length // width != 1)}"

@@ -9,15 +9,16 @@ from math import prod
 
 import numpy as np
 
-from cudabench.backends.cpu.contexts import Context, Shape, view
+from cudabench.backends.cpu.contexts import Context, Shape
 from cudabench.backends.cpu.host import Caller, HostError, Library
 from cudabench.backends.cpu.layout import HOST_FUNCTIONS
-from cudabench.backends.cpu.memory import AddressSpace
+from cudabench.backends.cpu.memory import AddressSpace, view
 from cudabench.backends.cpu.native import jit, schedule
 from cudabench.backends.cpu.native.state import LAUNCH, WARP, Fault
 from cudabench.backends.cpu.native.step import HEADER
+from cudabench.backends.cpu.observers.base import Observer
 from cudabench.backends.cpu.translate import Plan
-from cudabench.backends.protocol import Dim3
+from cudabench.backends.protocol import Bounds, Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 
@@ -32,7 +33,7 @@ def _spread(number: int) -> None:
 
 
 class Grid:
-    """`resident` is how many blocks a GPU would hold at once. `counter` is where to count started blocks."""
+    """`counter` is where to count started blocks."""
 
     def __init__(
         self,
@@ -41,11 +42,14 @@ class Grid:
         grid: Dim3,
         space: AddressSpace,
         library: Library,
-        resident: int,
+        bounds: Bounds,
         counter: int,
+        observer: Observer | None,
     ) -> None:
         self._plan, self._shape, self._space, self._library = plan, shape, space, library
-        self.blocks, self.resident = prod(grid), min(resident, prod(grid))
+        self._observer, self._chosen = observer, np.array(bounds.blocks, np.uint64)
+        self.blocks = len(bounds.blocks) or prod(grid)
+        self.resident = min(bounds.resident_blocks, self.blocks)
         self.contexts: dict[int, Context] = {}
         self.host_errors: dict[int, HostError] = {}
         self.frozen = False
@@ -71,6 +75,9 @@ class Grid:
             "sleepers": self.resident * shape.warps,
             "functions": plan.functions.ctypes.data,
             "function_count": len(plan.functions),
+            "first": bounds.first_block,
+            "chosen": self._chosen.ctypes.data if bounds.blocks else 0,
+            **(observer.fields if observer else {}),
         }
         for name, value in fields.items():
             self._launch[name] = value
@@ -98,6 +105,9 @@ class Grid:
     def _admit(self, count: int) -> list[int]:
         fresh = [Context(self._shape, self._launch.ctypes.data, self._space.address) for _ in range(count)]
         self.contexts |= {context.address: context for context in fresh}
+        if self._observer:
+            for context in fresh:
+                self._observer.admit(context)
         return [context.address for context in fresh]
 
     def _work(self, number: int, contexts: list[int]) -> None:
@@ -128,11 +138,8 @@ class Grid:
     def _answer(self, address: int, step: int, mask: int) -> int:
         warp = view(WARP, address)[0]
         context, number = self.contexts[int(warp["block"])], int(warp["number"])
-        start, width = self._plan.layout.arguments
         name, block = HOST_FUNCTIONS[view("u8", step + 8 * HEADER)[0]], context.block
-        caller = Caller(
-            self._space, context.memory, int(block["index"]), 0, start + width * int(warp["depth"])
-        )
+        caller = Caller(self._space, context, self._plan.layout, 32 * number, self._observer)
         for lane in (lane for lane in range(32) if mask >> lane & 1):
             caller.thread = 32 * number + lane
             try:

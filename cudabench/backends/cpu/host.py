@@ -3,10 +3,12 @@
 import ctypes
 import threading
 from collections import defaultdict
-from dataclasses import dataclass
 
 from cudabench.backends.cpu import printf
+from cudabench.backends.cpu.contexts import Context
+from cudabench.backends.cpu.layout import Layout
 from cudabench.backends.cpu.memory import AddressSpace, Region
+from cudabench.backends.cpu.observers.base import Observer
 
 HEAP_BYTES = 8 * 2**20  # as on a GPU
 _PRINTED_BYTES = 8 * 2**20
@@ -19,8 +21,8 @@ class HostError(Exception):
 class Heap:
     """Each allocation is a region of its own, with its own bounds. It lasts from one launch to the next."""
 
-    def __init__(self, space: AddressSpace) -> None:
-        self._space, self._lock = space, threading.Lock()
+    def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
+        self._space, self._observer, self._lock = space, observer, threading.Lock()
         self._live: dict[int, Region] = {}
         self._taken = 0
 
@@ -29,7 +31,7 @@ class Heap:
             if not size or self._taken + self._cost(size) > HEAP_BYTES:
                 return 0
             region = self._space.add(size, [("memory from malloc", 0, size, 0)])
-            self._live[region.start] = region
+            self._live[region.start], region.from_heap = region, True
             self._taken += self._cost(size)
             return region.start
 
@@ -39,39 +41,52 @@ class Heap:
                 raise HostError("out-of-bounds", "freed memory that malloc did not give, or freed it twice")
             if address:
                 self._taken -= self._cost(self._live[address].size)
-                self._space.remove(self._live.pop(address))
+                self._space.remove(region := self._live.pop(address))
+                if self._observer:
+                    self._observer.forget(region)
+
+    def clear(self) -> None:
+        while self._live:
+            self.free(next(iter(self._live)))
 
     @staticmethod
     def _cost(size: int) -> int:
         return size + -size % 16 + 16
 
 
-@dataclass
 class Caller:
-    """A thread in a call. `frame` is where its results and arguments are."""
+    """A thread in a call."""
 
-    space: AddressSpace
-    memory: int
-    block: int
-    thread: int
-    frame: int
+    def __init__(
+        self,
+        space: AddressSpace,
+        context: Context,
+        layout: Layout,
+        thread: int,
+        observer: Observer | None = None,
+    ) -> None:
+        self._space, self.context, self.thread, self._observer = space, context, thread, observer
+        start, width = layout.arguments
+        self._frame = start + width * int(context.warps[thread // 32]["depth"])  # its results and arguments
 
-    def _host(self, address: int, size: int) -> tuple[int, int]:
-        host, room = self.space.host(address, self.memory, self.thread)
+    def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
+        host, room = self._space.host(address, self.context.memory, self.thread)
         if room < size:
             raise HostError(
                 "out-of-bounds", "gave printf a bad address, or fewer arguments than its format needs"
             )
+        if self._observer:
+            self._observer.inspect(self, address, size, writes)
         return host, room
 
     def read(self, address: int, size: int) -> bytes:
         return ctypes.string_at(self._host(address, size)[0], size)
 
     def argument(self, offset: int, size: int = 8) -> int:
-        return int.from_bytes(self.read(self.frame + offset, size), "little")
+        return int.from_bytes(self.read(self._frame + offset, size), "little")
 
     def answer(self, value: int, size: int) -> None:
-        ctypes.memmove(self._host(self.frame, size)[0], value.to_bytes(size, "little"), size)
+        ctypes.memmove(self._host(self._frame, size, writes=True)[0], value.to_bytes(size, "little"), size)
 
     def string(self, address: int) -> bytes:
         if not address:
@@ -98,7 +113,7 @@ class Library:
             if self._size <= _PRINTED_BYTES:
                 template, values = caller.string(caller.argument(8)), caller.argument(16)
                 text = printf.render(template, lambda at, size: caller.read(values + at, size), caller.string)
-                self._printed[caller.block].append(text)
+                self._printed[int(caller.context.block["index"])].append(text)
                 self._size += len(text)
                 caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
         elif name == "__assertfail":

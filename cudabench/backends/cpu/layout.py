@@ -40,6 +40,7 @@ class Layout:
         self._loaded = loaded
         self.regions: list[Region] = []
         self._places: dict[Variable, tuple[int, int]] = {}
+        self.reserved_shared: Region | None = None
         self._find_functions(kernel)
         self.entries = {function.name: Label(function.name) for function in self.functions}
         offsets, size = _packed(kernel.parameters)

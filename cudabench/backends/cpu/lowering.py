@@ -85,10 +85,10 @@ def flat(operands: Sequence[Given]) -> list[Given]:
 
 
 class Lowering:
-    """Collects the operations of one function."""
+    """Collects the operations of one function. If it is `observed`, steps may be put between any two."""
 
-    def __init__(self, function: Function, layout: Layout) -> None:
-        self.function, self.layout = function, layout
+    def __init__(self, function: Function, layout: Layout, observed: bool) -> None:
+        self.function, self.layout, self._observed = function, layout, observed
         self.ops: list[Op | Label] = []
         self.opcode = ""
         self.operands: Sequence[Given] = ()
@@ -103,7 +103,7 @@ class Lowering:
             only = self.ops[start] if len(self.ops) == start + 1 else None
             if isinstance(only, Op) and only.flow == "jump" and not only.handler:
                 self.ops[start] = Op(control.branch(), [], [test], [invert, *only.data], "fork")
-            elif isinstance(only, Op) and only.flow == "on" and not only.pauses:
+            elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self._observed):
                 only.guarded = True
                 self.ops.insert(start, Op(control.guard(), [], [test], [invert]))
             else:
@@ -142,7 +142,8 @@ class Lowering:
         data: Sequence[int | Label] = (),
         **traits: Any,
     ) -> None:
-        self.ops.append(Op(handler, [self.target(each, 32) for each in outs], list(ins), data, **traits))
+        targets = [self.target(each, 32) for each in outs]
+        self.ops.append(Op(handler, targets, list(ins), data, opcode=self.opcode, **traits))
 
     def apply(
         self,
@@ -235,6 +236,7 @@ class Lowering:
         if name in _FIXED or _AT_LAUNCH.fullmatch(name):
             return Constant(_FIXED.get(name, name), bits)
         if re.fullmatch(r"%reserved_smem_offset_(begin|[01])", name):
+            assert self.layout.reserved_shared
             return Constant(self.layout.reserved_shared.start + 64 * name.endswith("1"), bits)
         if re.fullmatch(r"%(clock|globaltimer)_hi", name):
             return self.value("shr.u64", self._special("%clock", 64), 32, bits=64)

@@ -32,6 +32,11 @@ def zeros(size: int) -> tuple[int, Any]:
     return address + -address % 256, memory
 
 
+def view(dtype: Any, address: int, count: int = 1) -> Any:
+    """An array over memory that something else keeps alive."""
+    return np.frombuffer((ctypes.c_char * (np.dtype(dtype).itemsize * count)).from_address(address), dtype)
+
+
 @dataclass
 class Region:
     """See `REGION`. `parts` names what lies in it: (name, offset, bytes, bytes an element or 0)."""
@@ -45,6 +50,7 @@ class Region:
     stride: int = 0
     owner: Any = None
     freed: bool = False
+    from_heap: bool = False
 
 
 def small_start(window: int, offset: int = 0) -> int:
@@ -54,7 +60,7 @@ def small_start(window: int, offset: int = 0) -> int:
     return (window << SMALL_WINDOW) + 2**18 + offset % 1024
 
 
-def _window(address: int) -> int:
+def window_of(address: int) -> int:
     return address >> SMALL_WINDOW if address < 2**32 else SMALL_WINDOWS + (address >> LARGE_WINDOW)
 
 
@@ -84,19 +90,19 @@ class AddressSpace:
         return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
 
     def remove(self, region: Region) -> None:
-        self._table[_window(region.start)] = 0
+        self._table[window_of(region.start)] = 0
         region.freed, region.owner = True, None
-        self._spare.append(_window(region.start) - SMALL_WINDOWS)
+        self._spare.append(window_of(region.start) - SMALL_WINDOWS)
 
     def use_small(self, regions: list[Region]) -> None:
         for old in self._small:
-            self._table[_window(old.start)] = 0
-            del self._regions[_window(old.start)]
+            self._table[window_of(old.start)] = 0
+            del self._regions[window_of(old.start)]
         self._small = [self._set(region) for region in regions]
 
     def around(self, address: int) -> Region | None:
         """The region in whose window an address lies."""
-        return self._regions.get(_window(address))
+        return self._regions.get(window_of(address))
 
     def host(self, address: int, block_memory: int, thread: int) -> tuple[int, int]:
         """The host address of a thread's address, and how many bytes are valid from there."""
@@ -107,7 +113,7 @@ class AddressSpace:
         return start + address - region.start, region.start + region.size - address
 
     def _set(self, region: Region) -> Region:
-        window, mask = _window(region.start), 2**64 - 1 if region.in_block else 0
+        window, mask = window_of(region.start), 2**64 - 1 if region.in_block else 0
         self._table[window] = region.start, region.size, region.host, mask, region.stride, region.space
         self._regions[window] = region
         return region

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from cudabench.backends.cpu.native.ir import Native
 from cudabench.ptx.syntax import Instruction, Label, Register
@@ -56,3 +56,15 @@ class Op:
     guarded: bool = False
     callee: str | None = None  # "" for a call through a pointer
     source: Instruction | None = None
+    opcode: str = ""  # the source's, or that of a simpler instruction that its rule made up
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        return self.handler.form if self.handler else ("jump",)
+
+
+class Piece(NamedTuple):
+    """What one instruction was lowered to."""
+
+    instruction: Instruction | None
+    items: list[Op | Label]

@@ -11,7 +11,8 @@ from cudabench.backends.cpu.lowering import Lowering
 from cudabench.backends.cpu.memory import Loaded
 from cudabench.backends.cpu.native import jit, schedule
 from cudabench.backends.cpu.native.step import HEADER
-from cudabench.backends.cpu.ops import Op, UnsupportedError
+from cudabench.backends.cpu.observers.base import Observer
+from cudabench.backends.cpu.ops import Op, Piece, UnsupportedError
 from cudabench.backends.cpu.order import Blocks
 from cudabench.backends.cpu.registers import RegisterFile
 from cudabench.ptx.syntax import Function, Instruction, Label, PtxError
@@ -33,12 +34,12 @@ class Plan:
     pauses: dict[int, int]  # from where waiting lanes stand to the step that made them wait
 
 
-def translate(loaded: Loaded, kernel: Function) -> Plan:
+def translate(loaded: Loaded, kernel: Function, observer: Observer | None = None) -> Plan:
     """Raises UnsupportedError, with the instruction as its second argument where there is one."""
     if _CLUSTERS & set(kernel.directives):
         raise UnsupportedError("thread block clusters")
     layout = Layout(loaded, kernel)
-    lowered = {function: _lower(function, layout) for function in layout.functions}
+    lowered = {function: _lower(function, layout, observer) for function in layout.functions}
     polls = any(isinstance(op, Op) and op.polls for each in layout.functions[1:] for op in lowered[each])
     bodies = {f: order.arrange(order.split(layout.entries[f.name], ops), polls) for f, ops in lowered.items()}
     blocks = {label: ops for body in bodies.values() for label, ops in body.items()}
@@ -60,20 +61,24 @@ def translate(loaded: Loaded, kernel: Function) -> Plan:
     )
 
 
-def _lower(function: Function, layout: Layout) -> list[Op | Label]:
-    lower = Lowering(function, layout)
+def _lower(function: Function, layout: Layout, observer: Observer | None) -> list[Op | Label]:
+    lower, pieces = Lowering(function, layout, observer is not None), []
     for item in function.body or ():
         if isinstance(item, Label):
             lower.ops.append(item)
+            pieces.append(Piece(None, [item]))
             continue
+        start = len(lower.ops)
         try:
             lower.lower(item)
         except UnsupportedError as error:
             raise UnsupportedError(str(error) or f"the instruction {item.opcode}", item) from None
         except PtxError as error:
             raise PtxError(f"PTX line {item.line}: {error}.") from None
+        pieces.append(Piece(item, lower.ops[start:]))
+    start = len(lower.ops)
     lower.run("ret")
-    return lower.ops
+    return observer.instrument([*pieces, Piece(None, lower.ops[start:])]) if observer else lower.ops
 
 
 def _encode(blocks: Blocks, file: RegisterFile) -> tuple[Any, dict[Label, int], dict[Op, int]]:

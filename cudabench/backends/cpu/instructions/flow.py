@@ -66,7 +66,7 @@ def _reducing_barrier(lower: Lowering, name: str, how: str) -> None:
     result, *counts, test = flat(lower.operands)
     number, threads = (lower.source(each, "u32") for each in (*counts, 0)[:2])
     lower.emit(control.barrier("red"), [], [number, threads, lower.source(test, "pred")], pauses=True)
-    lower.emit(control.barrier_result(how), [result], [number])
+    lower.emit(control.barrier_result(how), [result], [number], pauses=True)
 
 
 @rule("nanosleep", r"\.u32")

@@ -166,6 +166,7 @@ def _in_space(lower: Lowering, name: str, space: str) -> None:
 
 @rule("prefetch prefetchu applypriority discard", r"(?:\.(?:global|local|const|param|L[12](?:::\w+)?))*")
 @rule("cp", r"\.async\.(?:commit_group|wait_group|wait_all)")
+@rule("mbarrier", r"\.inval(?:\.shared(?:::cta)?)?\.b64")
 @rule("pmevent", r"(?:\.mask)?")
 @rule("griddepcontrol", r"\.(?:launch_dependents|wait)")
 def _no_effect(lower: Lowering, name: str) -> None:
@@ -227,10 +228,10 @@ def _arrive(
     _update(lower, _advance(drops), "u64", result, place, counts, Space.SHARED, polls=False)
 
 
-@rule("mbarrier", rf"\.(init|inval|expect_tx|complete_tx){_QUALIFIERS}\.b64")
+@rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_QUALIFIERS}\.b64")
 def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> None:
     place, amount = (*lower.operands, 0)[:2]
-    if action in ("init", "inval"):
+    if action == "init":
         lower.run("st.shared.b64", place, lower.value("mul.wide.u32", amount, 2**20 + 1, bits=64))
     else:
         _arrive(

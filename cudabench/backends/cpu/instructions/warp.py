@@ -15,7 +15,10 @@ from cudabench.ptx.syntax import Name, Register
 def gather(
     lower: Lowering, members: Given, value: Given | None = None, bits: int = 0, finish: bool = True
 ) -> Source:
-    """With `finish`, the next operation is the computation, and it runs as the lanes are released."""
+    """With `finish`, the next operation is the computation, and it runs as the lanes are released.
+
+    That operation `pauses` too, because other lanes may run before these go on with its result.
+    """
     mask = lower.source(members, "u32")
     values = [] if value is None else [lower.source(value, f"u{bits}")]
     operation = zlib.crc32(lower.opcode.encode())  # only the same operation meets
@@ -37,24 +40,27 @@ def _each_lane(step: Step, compute: Callable[[Value], tuple[Any, Any]]) -> None:
     step.cells(1)[0] = tests.value
 
 
+def shuffle_source(step: Step, mode: str, lane: Value, index: int) -> tuple[Value, Any]:
+    """The lane that a lane reads, and whether it was in range. The two operands start at `index`."""
+    own, amount = lane.to("s32"), step.cells(index)[lane].to("s32") & 31
+    packed = step.cells(index + 1)[lane].to("s32")
+    segment = packed >> 8 & 31
+    edge = own & segment | packed & 31 & ~segment
+    source = {
+        "up": own - amount,
+        "down": own + amount,
+        "bfly": own ^ amount,
+        "idx": own & segment | amount & ~segment,
+    }[mode]
+    inside = source >= edge if mode == "up" else source <= edge
+    return where(inside, source, own).to("u64"), inside
+
+
 @handler
 def _shuffled(step: Step, mode: str) -> None:
     def compute(lane: Value) -> tuple[Any, Any]:
-        own, amount, packed = (
-            lane.to("s32"),
-            step.cells(2)[lane].to("s32") & 31,
-            step.cells(3)[lane].to("s32"),
-        )
-        segment = packed >> 8 & 31
-        edge = own & segment | packed & 31 & ~segment
-        source = {
-            "up": own - amount,
-            "down": own + amount,
-            "bfly": own ^ amount,
-            "idx": own & segment | amount & ~segment,
-        }[mode]
-        inside = source >= edge if mode == "up" else source <= edge
-        return step.warp.exchange32[where(inside, source, own).to("u64")], inside
+        source, inside = shuffle_source(step, mode, lane, 2)
+        return step.warp.exchange32[source], inside
 
     _each_lane(step, compute)
 
@@ -63,7 +69,7 @@ def _shuffled(step: Step, mode: str) -> None:
 def _shuffle(lower: Lowering, name: str, sync: str, mode: str) -> None:
     sources = [lower.source(each, "u32") for each in lower.operands[2:4]]
     gather(lower, lower.operands[4] if sync else lower.value("activemask.b32"), lower.operands[1], 32)
-    lower.emit(_shuffled(mode), _results(lower), sources)
+    lower.emit(_shuffled(mode), _results(lower), sources, pauses=True)
 
 
 @handler
@@ -87,7 +93,9 @@ def _voted(step: Step, mode: str) -> None:
 def _vote(lower: Lowering, name: str, sync: str, mode: str) -> None:
     members = lower.operands[2] if sync else lower.value("activemask.b32")
     mask = gather(lower, members, lower.value("selp.u32", 1, 0, lower.operands[1]), 32)
-    lower.emit(_voted(mode), [lower.target(lower.operands[0], 32 if mode == "ballot" else 1)], [mask])
+    lower.emit(
+        _voted(mode), [lower.target(lower.operands[0], 32 if mode == "ballot" else 1)], [mask], pauses=True
+    )
 
 
 @handler
@@ -107,13 +115,13 @@ def _matched(step: Step, mode: str, bits: int) -> None:
 @rule("match", r"\.(any|all)\.sync\.b(32|64)")
 def _match(lower: Lowering, name: str, mode: str, bits: str) -> None:
     mask = gather(lower, lower.operands[2], lower.operands[1], int(bits))
-    lower.emit(_matched(mode, int(bits)), _results(lower), [mask])
+    lower.emit(_matched(mode, int(bits)), _results(lower), [mask], pauses=True)
 
 
 @rule("elect", r"\.sync")
 def _elect(lower: Lowering, name: str) -> None:
     mask = gather(lower, lower.operands[1])
-    lower.emit(_matched("elect", 0), _results(lower), [mask])
+    lower.emit(_matched("elect", 0), _results(lower), [mask], pauses=True)
 
 
 @handler
@@ -130,7 +138,9 @@ def _reduced(step: Step, name: str) -> None:
 @rule("redux", r"\.sync\.(add|min|max|and|or|xor)\.([bsu])32")
 def _reduce(lower: Lowering, name: str, operation: str, sign: str) -> None:
     mask = gather(lower, lower.operands[2], lower.operands[1], 32)
-    lower.emit(_reduced(sign * (operation in ("min", "max")) + operation), lower.operands[:1], [mask])
+    lower.emit(
+        _reduced(sign * (operation in ("min", "max")) + operation), lower.operands[:1], [mask], pauses=True
+    )
 
 
 @rule("bar", r"\.warp\.sync")

@@ -29,13 +29,23 @@ READING = 128
 PASSING = 256
 
 
+def window_of(address: Value) -> Value:
+    return where(address < 2**32, address >> SMALL_WINDOW, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
+
+
 def region_of(warp: Any, address: Value) -> Any:
-    small = address < 2**32
-    index = where(small, address >> SMALL_WINDOW, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
-    return Record(REGION, warp.regions + index * REGION.itemsize)
+    return Record(REGION, warp.regions + window_of(address) * REGION.itemsize)
 
 
-def _host(warp: Any, region: Any) -> Value:
+def permits(region: Any, address: Value, size: Value, spaces: Value) -> Value:
+    offset = address - region.start
+    lenient = (spaces & READING != 0) & (region.space == Space.SHARED.value)
+    inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
+    allowed: Value = inside & (address & size - 1 == 0) & (region.space & spaces != 0)
+    return allowed
+
+
+def host_of(warp: Any, region: Any) -> Value:
     """Where the region starts for the warp's first lane."""
     start: Value = region.host + (warp.memory & region.in_block) + warp.number * 32 * region.stride
     return start
@@ -45,10 +55,7 @@ def _host(warp: Any, region: Any) -> Value:
 def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value) -> Value:
     """The address's region, or zero after recording a fault."""
     region = region_of(warp_at(warp), address)
-    offset = address - region.start
-    lenient = (spaces & READING != 0) & (region.space == Space.SHARED.value)
-    inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
-    with when(inside & (address & size - 1 == 0) & (region.space & spaces != 0)):
+    with when(permits(region, address, size, spaces)):
         give(region.address)
     record_fault(warp, step, Fault.ADDRESS, lane, address)
     block_at(warp_at(warp).block).fault_size = size
@@ -68,7 +75,7 @@ def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[
             give(FAULTED)
         region = Record(REGION, found)
         start, stride, room = region.start, region.stride, ir.maximum(region.size, size) - size
-        host = _host(step.warp, region) - start
+        host = host_of(step.warp, region) - start
         with forever() as look_again_if:  # while the lanes stay in one region
             yield lane.value, host + address.value + lane.value * stride, region
             rest.value &= rest.value - 1

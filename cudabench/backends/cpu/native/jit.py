@@ -10,7 +10,7 @@ from typing import Any
 from cudabench.backends.cpu.native.ir import Native
 from cudabench.errors import UnavailableError
 
-_FROM_C = "fesetround timespec_get exp2 log2 sin cos tanh fma fmaf floor ceil trunc rint"
+_FROM_C = "memset fesetround timespec_get exp2 log2 sin cos tanh fma fmaf floor ceil trunc rint"
 _addresses: dict[Native, int] = {}
 _writing = threading.Lock()
 

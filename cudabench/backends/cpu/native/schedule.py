@@ -121,6 +121,8 @@ def meet(address: Value) -> None:
 @Native
 def _open(address: Value, barrier: Value) -> None:
     block = block_at(address)
+    with when((observer := launch_at(block.launch).on_open) != 0):
+        ir.call_address(observer, address, barrier)
     for number in lanes_of(block.waiting[barrier]):
         warp = warp_at(block.warps + number * WARP.itemsize)
         simple = (warp.wait_masks[0] == warp.alive) & (warp.wait_kinds[0] == barrier)
@@ -251,6 +253,12 @@ def _start_block(address: Value, claim: Value) -> None:
         claimed[0], claimed[1] = first, ir.minimum(first + many, launch.blocks)
     with when((index := claimed[0]) < claimed[1]):
         claimed[0] = index + 1
+        chosen = Variable(
+            index + launch.first - where(index + launch.first < launch.blocks, 0, launch.blocks)
+        )
+        with when(launch.chosen != 0):
+            chosen.value = Cells(launch.chosen, "u64")[index]
+        index = chosen.value
         row = index / launch.grid_x
         block.index, block.ctaid_x = index, index % launch.grid_x
         block.ctaid_y, block.ctaid_z = row % launch.grid_y, row / launch.grid_y
@@ -261,6 +269,8 @@ def _start_block(address: Value, claim: Value) -> None:
             warp.alive = warp.ready_masks[0] = warp.lanes
             warp.ready_keys[0] = MAX_DEPTH << DEPTH_SHIFT | launch.entry
             warp.ready_count, warp.fuel, warp.starving = 1, FUEL, 0
+        with when(launch.on_start != 0):
+            ir.call_address(launch.on_start, address)
 
 
 @Native

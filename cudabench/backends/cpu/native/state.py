@@ -8,10 +8,8 @@ import numpy as np
 from cudabench.backends.cpu.native.ir import Record, Value
 
 
-def _layout(words: str, **arrays: tuple[str, int]) -> np.dtype[Any]:
-    return np.dtype(
-        [*((name, "u8") for name in words.split()), *((name, *each) for name, each in arrays.items())]
-    )
+def layout(words: str, **others: Any) -> np.dtype[Any]:
+    return np.dtype([*((name, "u8") for name in words.split()), *others.items()])
 
 
 class Space(enum.IntFlag):
@@ -35,20 +33,21 @@ class Fault(enum.IntEnum):
 # stray index still tells which one was meant. Windows below 2**32 serve the spaces with 32-bit pointers.
 SMALL_WINDOW, LARGE_WINDOW, SMALL_WINDOWS = 20, 44, 2**12
 # Its bytes are at host + (the block's memory & in_block) + thread * stride.
-REGION = _layout("start size host in_block stride space")
+REGION = layout("start size host in_block stride space")
 
-LAUNCH = _layout(
+# Blocks start from `first` and wrap round, or are those `chosen`. `watch`, here and below, is an observer's.
+LAUNCH = layout(
     "entry blocks counter threads warps grid_x grid_y failed callback depth_limit "
-    "state_start state_words sleepers functions function_count"
+    "state_start state_words sleepers functions function_count first chosen watch on_start on_open"
 )
-BLOCK = _layout(
-    "launch warps running index ctaid_x ctaid_y ctaid_z live_warps pending activity matrices "
+BLOCK = layout(
+    "launch warps running index ctaid_x ctaid_y ctaid_z live_warps pending activity matrices watch "
     "fault fault_step fault_warp fault_lane fault_address fault_size",
     **dict.fromkeys(["arrived", "waiting", "expected", "votes", "voters"], ("u8", 16)),  # for each barrier
 )
-WARP = _layout(
+WARP = layout(
     "block launch regions memory registers number lanes alive depth fuel activity hash starving slept "
-    "deferred returns saved ready_count wait_count",
+    "deferred returns saved watch ready_count wait_count",
     # Groups of lanes that stand at the same step. The ready ones are sorted, with the next to run last.
     **dict.fromkeys(["ready_keys", "ready_masks", "wait_keys", "wait_masks", "wait_kinds"], ("u8", 33)),
     at_barrier=("u4", 16),

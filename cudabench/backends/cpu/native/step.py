@@ -92,7 +92,9 @@ def handler(body: Callable[..., Any]) -> Callable[..., Native]:
                 step.go(step.next)
             return result
 
-        return Native(run)
+        native = Native(run)
+        native.form = body.__name__, *parameters
+        return native
 
     return make
 

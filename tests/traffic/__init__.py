@@ -1,0 +1,1 @@
+"""Launches whose memory traffic Nsight Compute counted, on the GPU that recording.json names."""
