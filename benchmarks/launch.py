@@ -21,7 +21,7 @@ extern "C" __global__ void vector_add(const float* left, const float* right, flo
 """
 
 
-def round_trip(cupy: Any, count: int, rounds: int, calls: int, target: float) -> bool:
+def round_trip(cupy: Any, count: int, rounds: int, calls: int, target: float, out_target: float = 1) -> bool:
     source = SOURCE.replace("OFFSET", "0")
     ours, theirs = cudabench.compile(source)["vector_add"], cupy.RawKernel(source, "vector_add")
     left, right = np.random.default_rng(0).standard_normal((2, count), np.float32)
@@ -56,7 +56,8 @@ def round_trip(cupy: Any, count: int, rounds: int, calls: int, target: float) ->
     figures = ", ".join(f"{name} {seconds * 1e3:.4g} ms" for name, seconds in times.items())
     plain, with_out = best / times["cudabench"], best / times["cudabench with out()"]
     figures += f"; {plain:.2f}× CuPy's best, {with_out:.2f}× with out()"
-    return report(f"{count:,} floats", figures, min(plain, with_out) >= target, f"at least {target}×")
+    met = plain >= target and with_out >= out_target
+    return report(f"{count:,} floats", figures, met, f"at least {target}×, and {out_target}× with out()")
 
 
 def new_source(cupy: Any) -> bool:
@@ -101,7 +102,7 @@ def main() -> int:
         met = [
             round_trip(cupy, 257, rounds=20, calls=200, target=1),
             round_trip(cupy, 2**20, rounds=20, calls=10, target=1),
-            round_trip(cupy, 2**26, rounds=4, calls=3, target=2.5),
+            round_trip(cupy, 2**26, rounds=4, calls=3, target=2.5, out_target=3.5),
             new_source(cupy),
         ]
         if sys.platform == "linux":

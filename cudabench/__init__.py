@@ -14,15 +14,20 @@ from cudabench.errors import (
 
 if TYPE_CHECKING:
     from cudabench.launching.arrays import out
+    from cudabench.launching.memory import DeviceArray, empty, pinned, to_device
     from cudabench.launching.probe import probe
+    from cudabench.launching.streams import Event, Graph, Stream, synchronize
     from cudabench.program.kernel import Kernel
     from cudabench.program.launch import Launch, Run
     from cudabench.program.program import Program, compile
+    from cudabench.tools.bench import Timing, timings
     from cudabench.tools.check import Report
     from cudabench.tools.compare import Comparison
     from cudabench.tools.profile import Profile
     from cudabench.widgets.explorer import explore
     from cudabench.workflows.exercise import Exercise
+    from cudabench.workflows.tune import tune
+    from cudabench.workflows.tuning import Tuning
 
 __version__ = "0.1.0"
 
@@ -31,7 +36,10 @@ __all__ = [
     "Comparison",
     "CompileError",
     "CudabenchError",
+    "DeviceArray",
+    "Event",
     "Exercise",
+    "Graph",
     "Kernel",
     "KernelError",
     "Launch",
@@ -40,27 +48,48 @@ __all__ = [
     "Program",
     "Report",
     "Run",
+    "Stream",
+    "Timing",
+    "Tuning",
     "UnavailableError",
     "compile",
+    "empty",
     "explore",
     "out",
+    "pinned",
     "probe",
+    "synchronize",
+    "timings",
+    "to_device",
+    "tune",
 ]
 
 # Imported on first use, so that %load_ext and the child processes do not wait for NumPy.
 _HOMES = {
     "Comparison": "tools.compare",
+    "DeviceArray": "launching.memory",
+    "Event": "launching.streams",
     "Exercise": "workflows.exercise",
+    "Graph": "launching.streams",
     "Kernel": "program.kernel",
     "Launch": "program.launch",
     "Profile": "tools.profile",
     "Program": "program.program",
     "Report": "tools.check",
     "Run": "program.launch",
+    "Stream": "launching.streams",
+    "Timing": "tools.bench",
+    "Tuning": "workflows.tuning",
     "compile": "program.program",
+    "empty": "launching.memory",
     "explore": "widgets.explorer",
     "out": "launching.arrays",
+    "pinned": "launching.memory",
     "probe": "launching.probe",
+    "synchronize": "launching.streams",
+    "timings": "tools.bench",
+    "to_device": "launching.memory",
+    "tune": "workflows.tune",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers

@@ -3,7 +3,9 @@
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from cudabench.errors import CudabenchError
 
@@ -48,6 +50,11 @@ def nvrtc_file() -> str:
 def default_path() -> str:
     # Asked at every launch, and os.environ takes a microsecond to miss a key.
     return (_PATH_KEY in os.environ._data and os.environ["CUDABENCH_PATH"]) or "auto"  # type: ignore[attr-defined]
+
+
+def path_setting() -> tuple[Callable[[Any], object], object]:
+    """A function and its argument, which give another object once CUDABENCH_PATH changes."""
+    return os.environ._data.get, _PATH_KEY  # type: ignore[attr-defined]
 
 
 def cpu_threads() -> int:

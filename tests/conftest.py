@@ -1,9 +1,12 @@
 import functools
 import os
+import signal
 
 import pytest
 
 import cudabench
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,6 +47,13 @@ def gpu_path(request):
 )
 def path(request):
     return request.param
+
+
+@pytest.fixture
+def default_path(path, monkeypatch):
+    """Device arrays and streams go where the default path does."""
+    monkeypatch.setenv("CUDABENCH_PATH", path)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,15 @@ __global__ void spin(int* data) {
 }
 """
 
+# Adds one after about so many milliseconds.
+SLOW_ADD = """\
+__global__ void slow_add(float* x, int milliseconds) {
+    long long start = clock64();
+    while (clock64() - start < 1500000LL * milliseconds) {}
+    x[threadIdx.x] += 1;
+}
+"""
+
 
 def kernel(source, **options):
     """The only kernel of a source."""

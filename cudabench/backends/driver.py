@@ -1,6 +1,8 @@
 """The driver path: cuModuleLoadData, cuModuleGetFunction, cuLaunchKernel."""
 
+import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -44,6 +46,7 @@ def describe(index: int) -> Device:
         registers_per_block=attribute("MAX_REGISTERS_PER_BLOCK"),
         shared_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         cooperative=bool(attribute("COOPERATIVE_LAUNCH")),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
     )
 
 
@@ -55,6 +58,9 @@ class Driver:
 
     def pin(self, address: int, size: int) -> None:
         call(cu.cuMemHostRegister, address, size, 0)
+
+    def unpin(self, address: int) -> None:
+        call(cu.cuMemHostUnregister, address)
 
     def allocate(self, size: int) -> int:
         return int(call(cu.cuMemAlloc, size))
@@ -97,6 +103,25 @@ class Driver:
         if cooperative:
             call(cu.cuLaunchCooperativeKernel, function, *grid, *block, shared, _STREAM, arguments)
         elif status := cu.cuLaunchKernel(function, *grid, *block, shared, _STREAM, arguments, 0)[0]:
+            raise _error("cuLaunchKernel", status)
+
+    def launcher(
+        self,
+        function: Any,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        pointers: Any,
+        cooperative: bool,
+        stream: int,
+    ) -> Callable[[], tuple[Any]]:
+        given = function, *grid, *block, shared, cu.CUstream(stream), ctypes.addressof(pointers)
+        if cooperative:
+            return functools.partial(cu.cuLaunchCooperativeKernel, *given)
+        return functools.partial(cu.cuLaunchKernel, *given, 0)
+
+    def check(self, status: Any) -> None:
+        if status:
             raise _error("cuLaunchKernel", status)
 
     def record(self) -> Any:

@@ -1,6 +1,8 @@
 """CUDA's error numbers as errors that say what happened and what to do."""
 
-from cudabench.backends.protocol import CallError
+from cudabench.backends.protocol import CallError, Device
+from cudabench.compiler.targets import REGISTERS
+from cudabench.display.view import size
 from cudabench.errors import CudabenchError, KernelError, LaunchError, UnavailableError
 
 OUT_OF_MEMORY = 2
@@ -43,3 +45,46 @@ def running(error: CallError, kernel: str, accepted: bool) -> CudabenchError:
         kind, what = _FAULTS.get(error.code, ("other", "failed."))
         return KernelError(f"{kernel} {what}\n{error}.", kind)
     return LaunchError(f"{kernel} could not be launched: {error}.")
+
+
+def in_process(error: CallError) -> CudabenchError:
+    """For a call in the caller's own process, which reports the faults of earlier launches too."""
+    if error.code in _FAULTS:
+        kind, what = _FAULTS[error.code]
+        return KernelError(
+            f"A kernel that was launched on device memory {what}\n{error}.\n"
+            "This process cannot use the GPU's memory or streams again, nor can CuPy or PyTorch in it: "
+            "restart the notebook's kernel. Launches on NumPy arrays still work, and launch.check(...) on "
+            "them finds the line.",
+            kind,
+        )
+    if 900 <= error.code <= 908:
+        return LaunchError(
+            f"That cannot be done while a graph is captured: {error}. Do it before the capture."
+        )
+    return LaunchError(f"{error}.")
+
+
+def out_of_memory(wanted: int, free: int, device: Device) -> LaunchError:
+    total = f" of {size(device.memory)}" if device.memory else ""
+    return LaunchError(
+        f"The arrays need {size(wanted)} of device memory, and {device.name} has {size(free)} free{total}. "
+        "Use smaller arrays, or free what this and other programs hold."
+    )
+
+
+def too_many_registers(kernel: str, registers: int, threads: int, gpu: str) -> LaunchError:
+    return LaunchError(
+        f"{kernel} uses {registers} registers a thread on {gpu}. {threads} threads × {registers} = "
+        f"{threads * registers:,}, which after rounding is more than a block's {REGISTERS:,}. "
+        "Use a smaller block."
+    )
+
+
+def check_resident(blocks: int, each: int, multiprocessors: int, gpu: str) -> None:
+    if blocks > each * multiprocessors:
+        raise LaunchError(
+            f"A cooperative launch needs all {blocks:,} blocks at once, and {gpu} holds {each} × "
+            f"{multiprocessors} multiprocessors = {each * multiprocessors:,} of them. "
+            "Use fewer blocks and a grid-stride loop."
+        )

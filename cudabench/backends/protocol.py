@@ -1,6 +1,7 @@
 """What a backend must do, and the plain data that describes its device."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -92,6 +93,14 @@ class Bounds(NamedTuple):
     first_block: int = 0
 
 
+class Timed(NamedTuple):
+    """How to time a kernel."""
+
+    cold: bool
+    seconds: float  # to spend at most, unless three launches take longer
+    restored: tuple[tuple[int, int], ...]  # offsets and sizes in the arena, of inputs that it may change
+
+
 @dataclass(frozen=True)
 class Device:
     """A GPU. Sizes are in bytes; `shared_per_block` is the most that a kernel can opt into."""
@@ -107,6 +116,7 @@ class Device:
     registers_per_block: int
     shared_per_block: int
     cooperative: bool
+    l2_bytes: int
 
     @property
     def _sm(self) -> int:
@@ -135,6 +145,8 @@ class Backend(Protocol):
     """One way to run kernels. Copies and launches are queued, in order, until `synchronize`."""
 
     def pin(self, address: int, size: int) -> None: ...
+
+    def unpin(self, address: int) -> None: ...
 
     def allocate(self, size: int) -> int: ...
 
@@ -169,3 +181,20 @@ class Backend(Protocol):
         """The time between two finished events, which are then destroyed."""
 
     def synchronize(self) -> None: ...
+
+
+class GpuBackend(Backend, Protocol):
+    def launcher(
+        self,
+        function: Any,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        pointers: Any,
+        cooperative: bool,
+        stream: int,
+    ) -> Callable[[], tuple[Any]]:
+        """The cheapest call that launches on a stream. It gives CUDA's status, as the bindings do."""
+
+    def check(self, status: Any) -> None:
+        """Raise CallError for a launcher's failure."""

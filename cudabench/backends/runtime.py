@@ -4,6 +4,8 @@ It calls libcudart through ctypes, because cuda.bindings has no cudaLaunchKernel
 """
 
 import ctypes
+import functools
+from collections.abc import Callable
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
@@ -44,7 +46,15 @@ class Library:
         self.version: int = self.get(c_int, "cudaRuntimeGetVersion")
 
     def call(self, name: str, *args: object) -> None:
-        if status := getattr(self._library, name)(*args):
+        self.check(name, getattr(self._library, name)(*args))
+
+    def prepared(self, name: str, *args: object) -> Callable[[], tuple[Any]]:
+        function = self._library[name]
+        function.restype = lambda status: (status,)
+        return functools.partial(function, *args)
+
+    def check(self, name: str, status: int) -> None:
+        if status:
             self._library.cudaGetLastError()
             label, meaning = self._library.cudaGetErrorName(status), self._library.cudaGetErrorString(status)
             raise CallError(name, status, label.decode(), meaning.decode())
@@ -56,6 +66,13 @@ class Library:
         return result.value
 
 
+def _launch(
+    function: Any, grid: Dim3, block: Dim3, shared: int, pointers: Any, cooperative: bool, stream: int
+) -> tuple[Any, ...]:
+    name = "cudaLaunchCooperativeKernel" if cooperative else "cudaLaunchKernel"
+    return name, function, _Dim3(*grid), _Dim3(*block), pointers, c_size_t(shared), c_void_p(stream)
+
+
 class Runtime:
     def __init__(self, index: int) -> None:
         library = Library()
@@ -64,11 +81,14 @@ class Runtime:
                 f"{library.file} is older than CUDA 12.8 and cannot load kernels. "
                 'Use path="driver", or: pip install "cuda-toolkit[cudart]>=12.8"'
             )
-        self._call, self._get = library.call, library.get
+        self._library, self._call, self._get = library, library.call, library.get
         self._call("cudaSetDevice", index)
 
     def pin(self, address: int, size: int) -> None:
         self._call("cudaHostRegister", c_void_p(address), c_size_t(size), 0)
+
+    def unpin(self, address: int) -> None:
+        self._call("cudaHostUnregister", c_void_p(address))
 
     def allocate(self, size: int) -> int:
         return int(self._get(c_void_p, "cudaMalloc", c_size_t(size)))
@@ -112,8 +132,22 @@ class Runtime:
     def launch(
         self, function: Any, grid: Dim3, block: Dim3, shared: int, arguments: int, cooperative: bool
     ) -> None:
-        name = "cudaLaunchCooperativeKernel" if cooperative else "cudaLaunchKernel"
-        self._call(name, function, _Dim3(*grid), _Dim3(*block), c_void_p(arguments), c_size_t(shared), None)
+        self._call(*_launch(function, grid, block, shared, c_void_p(arguments), cooperative, 0))
+
+    def launcher(
+        self,
+        function: Any,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        pointers: Any,
+        cooperative: bool,
+        stream: int,
+    ) -> Callable[[], tuple[Any]]:
+        return self._library.prepared(*_launch(function, grid, block, shared, pointers, cooperative, stream))
+
+    def check(self, status: int) -> None:
+        self._library.check("cudaLaunchKernel", status)
 
     def record(self) -> Any:
         event = c_void_p(self._get(c_void_p, "cudaEventCreate"))

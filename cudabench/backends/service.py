@@ -3,15 +3,17 @@
 import contextlib
 import ctypes
 import itertools
+import mmap
+import os
 import platform
 import struct
-from dataclasses import dataclass
-from math import prod
+import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from cudabench import settings
-from cudabench.backends import failures, shared_memory
-from cudabench.backends.assemble import assemble
+from cudabench.backends import failures, loader, shared_memory
+from cudabench.backends.loader import Function, Module
 from cudabench.backends.protocol import (
     ANSWERED,
     ASKED,
@@ -22,15 +24,16 @@ from cudabench.backends.protocol import (
     PROGRESS_START,
     SMALL_BYTES,
     WATCHING,
-    Attributes,
     Backend,
     CallError,
     Device,
     Image,
     Order,
+    StagedVariable,
+    Timed,
 )
-from cudabench.display import view
-from cudabench.errors import KernelError, LaunchError
+from cudabench.backends.stopwatch import Stopwatch
+from cudabench.errors import KernelError
 from cudabench.ptx.outline import Entry
 
 if TYPE_CHECKING:
@@ -41,31 +44,6 @@ _PIN_STEP = 2**23
 # About 0.3 ms. Signalling through bare memory relies on x86 keeping stores in order.
 _LINGER_TURNS = 3000 if platform.machine() in ("x86_64", "AMD64") and settings.cores() > 1 else 0
 _store_pointer = struct.Struct("<Q").pack_into
-
-
-@dataclass
-class _Function:
-    name: str
-    handle: Any
-    attributes: Attributes
-    parameters: bytearray
-    offsets: tuple[int, ...]
-    pointers: Any  # to each parameter, as CUDA wants them
-    shared_allowed: int
-    replay: int | None = None
-
-
-@dataclass
-class _Module:
-    backend: Backend
-    handle: Any
-    image: Image  # kept because the runtime may read its bytes again
-    functions: dict[str, _Function]
-    variables: dict[str, int | None]
-
-
-def _pointers(start: int, offsets: tuple[int, ...]) -> Any:
-    return (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
 
 
 def _steps(staged: int, size: int) -> list[tuple[int, int]]:
@@ -85,25 +63,15 @@ class Service:
         self._held = False
         self._failure: KernelError | None = None
         self._backends: dict[str, Backend] = {}
-        self._modules: dict[int, _Module] = {}
+        self._modules: dict[int, Module] = {}
+        self._blocks: dict[int, tuple[mmap.mmap, Backend]] = {}
 
     def load(self, path: str, key: int, image: Image | None, name: str, symbol: str, entry: Entry) -> str:
         """Make a kernel ready, loading its module if `image` is given. Says what was loaded."""
-        backend = self._backend(path)
         if image:
-            self._modules[key] = self._load(backend, image, symbol)
-        module = self._modules[key]
-        try:
-            handle, attributes = backend.function(module.handle, symbol)
-        except CallError as error:
-            raise failures.loading(error, module.image.description) from None
-        parameters = bytearray(entry.size or 1)
-        pointers = _pointers(ctypes.addressof(ctypes.c_char.from_buffer(parameters)), entry.offsets)
-        allowed = 48 * 1024 - attributes.shared_bytes
-        module.functions[symbol] = _Function(
-            name, handle, attributes, parameters, entry.offsets, pointers, allowed
-        )
-        return module.image.description
+            self._modules[key] = Module(self._backend(path), self._device, image, symbol)
+        self._modules[key].function(name, symbol, entry)
+        return self._modules[key].image.description
 
     def unload(self, keys: list[int]) -> None:
         for module in filter(None, (self._modules.pop(key, None) for key in keys)):
@@ -123,21 +91,31 @@ class Service:
     def finish(self) -> None:
         self._held = False
 
-    def upload(self, key: int, offset: int, staged: int, size: int) -> None:
+    def transfer(
+        self, key: int, offset: int, staged: int, size: int, up: bool, block: int | None = None
+    ) -> None:
+        """Between the arena and the shared memory, or else a block of the caller's that is attached."""
         if not self._arena:
             return  # queued behind a reservation that failed
-        for start, length in _steps(staged, size):
-            self._modules[key].backend.copy(
-                self._arena + offset + start, self._staging + staged + start, length
-            )
+        host = self._staging if block is None else shared_memory.address(self._blocks[block][0])
+        for start, length in _steps(staged, size) if block is None else [(0, size)]:
+            ends = self._arena + offset + start, host + staged + start
+            self._modules[key].backend.copy(ends[not up], ends[up], length)
 
-    def download(self, key: int, offset: int, staged: int, size: int) -> None:
-        if not self._arena:
-            return  # queued behind a reservation that failed
-        for start, length in _steps(staged, size):
-            self._modules[key].backend.copy(
-                self._staging + staged + start, self._arena + offset + start, length
-            )
+    def attach(self, key: int, block: int, name: str, size: int) -> bool:
+        """Map a pinned array of the caller's, if the system allows."""
+        backend = self._modules[key].backend
+        try:
+            memory = shared_memory.attach(name if sys.platform == "win32" else os.open(name, os.O_RDWR), size)
+            backend.pin(shared_memory.address(memory), size)
+        except (OSError, CallError):
+            return False
+        self._blocks[block] = memory, backend
+        return True
+
+    def detach(self, block: int) -> None:
+        memory, backend = self._blocks.pop(block)
+        backend.unpin(shared_memory.address(memory))
 
     def synchronize(self, key: int) -> None:
         self._modules[key].backend.synchronize()
@@ -148,7 +126,7 @@ class Service:
         function = module.functions[symbol]
         if not function.replay:
             function.replay = next(self._numbers)
-            pointers = _pointers(self._staging + PARAMETERS_START, function.offsets)
+            pointers = loader.pointers_into(self._staging + PARAMETERS_START, function.offsets)
             entry = module.backend, function.handle, ctypes.addressof(pointers), function.name, pointers
             self._replays[function.replay] = entry
         return function.replay, self._small_arena
@@ -197,40 +175,25 @@ class Service:
         A small launch is staged whole, so that it takes one call: the first `inputs_end` bytes go up before
         it, and those from `outputs_start` to `size` come down after it.
         """
-        symbol, grid, block, shared, cooperative, parameters, pointers, variables, prints, timed, bounds = (
-            order
-        )
+        _, grid, block, shared, cooperative, _, _, variables, prints, timed, _ = order
         module = self._modules[key]
-        backend, function = module.backend, module.functions[symbol]
+        backend = module.backend
         if not self._small_arena:
             self._pin(backend, SMALL_BYTES)
             self._small_arena = self._allocate(backend, SMALL_BYTES)
         arena, accepted = self._arena if size > SMALL_BYTES else self._small_arena, False
-        function.parameters[: len(parameters)] = parameters
-        for position, offset in pointers:
-            _store_pointer(function.parameters, position, arena + offset)
-        if bounds:
-            cast("Cpu", backend).bound(bounds, arena)
+        function = self._aim(module, order, arena)
         try:
-            if (
-                cooperative
-                or shared > function.shared_allowed
-                or prod(block) > function.attributes.max_threads
-            ):
-                self._fit(backend, function, prod(grid) if cooperative else 0, prod(block), shared)
+            module.fit(function, grid, block, shared, cooperative)
             if inputs_end:
                 backend.copy(arena, self._staging, inputs_end)
-            for name, offset, length, _ in variables:
-                if address := self._variable(module, name):
-                    backend.copy(address, arena + offset, length)
+            _set_variables(module, variables, arena)
             start = backend.record() if timed else None
-            backend.launch(
-                function.handle, grid, block, shared, ctypes.addressof(function.pointers), cooperative
-            )
+            backend.launch(function.handle, grid, block, shared, function.arguments, cooperative)
             accepted = True
             end = backend.record() if timed else None
             for name, offset, length, changes in variables:
-                if changes and (address := self._variable(module, name)):
+                if changes and (address := module.variable(name)):
                     backend.copy(arena + offset, address, length)
             if outputs_start < size:
                 backend.copy(self._staging + outputs_start, arena + outputs_start, size - outputs_start)
@@ -242,6 +205,59 @@ class Service:
         finally:
             if prints:
                 shared_memory.LIBC.fflush(None)
+
+    def bench(self, key: int, order: Order, plan: Timed, helpers: int | None) -> list[float]:
+        """Time launches on what has been uploaded. `helpers` is the key of the stopwatch's module."""
+        _, grid, block, shared, cooperative, _, _, variables, _, _, _ = order
+        module, arena = self._modules[key], self._arena
+        backend, function = module.backend, self._aim(module, order, arena)
+        starts = list(itertools.accumulate((size + -size % 256 for _, size in plan.restored), initial=0))
+        spare = self._allocate(backend, starts[-1] + Stopwatch.scratch_bytes(self._device) + 256)
+
+        def restore() -> None:
+            for start, (offset, size) in zip(starts, plan.restored, strict=False):
+                backend.copy(arena + offset, spare + start, size)
+            _set_variables(module, variables, arena)
+
+        try:
+            module.fit(function, grid, block, shared, cooperative)
+            for start, (offset, size) in zip(starts, plan.restored, strict=False):
+                backend.copy(spare + start, arena + offset, size)
+            launch = partial(
+                backend.launch, function.handle, grid, block, shared, function.arguments, cooperative
+            )
+            return self._stopwatch(backend, helpers, spare + starts[-1]).measure(launch, restore, plan)
+        except CallError as error:
+            raise failures.running(error, function.name, accepted=False) from None
+        finally:
+            shared_memory.LIBC.fflush(None)
+            with contextlib.suppress(CallError):
+                backend.free(spare)
+
+    def ceilings(self, helpers: int) -> tuple[float, float]:
+        backend = self._modules[helpers].backend
+        size = min(2**30, 1 << (backend.free_memory() // 4).bit_length())
+        memory = self._allocate(backend, size)
+        try:
+            return self._stopwatch(backend, helpers, 0).ceilings(memory, size)
+        finally:
+            backend.free(memory)
+
+    def _stopwatch(self, backend: Backend, helpers: int | None, scratch: int) -> Stopwatch:
+        return Stopwatch(
+            backend, self._device, {} if helpers is None else self._modules[helpers].functions, scratch
+        )
+
+    def _aim(self, module: Module, order: Order, arena: int) -> Function:
+        """The kernel, with its parameters set."""
+        symbol, _, _, _, _, parameters, pointers, _, _, _, bounds = order
+        function = module.functions[symbol]
+        function.parameters[: len(parameters)] = parameters
+        for position, offset in pointers:
+            _store_pointer(function.parameters, position, arena + offset)
+        if bounds:
+            cast("Cpu", module.backend).bound(bounds, arena)
+        return function
 
     def observations(self) -> Any:
         """What the observer of the CPU's last launch saw."""
@@ -262,12 +278,9 @@ class Service:
         try:
             return backend.allocate(size)
         except CallError as error:
-            total = f" of {view.size(self._device.memory)}" if self._device.memory else ""
-            raise LaunchError(
-                f"The arrays need {view.size(size)} of device memory, and {self._device.name} has "
-                f"{view.size(backend.free_memory())} free{total}. "
-                f"Use smaller arrays, or free what other programs hold. {error}."
-            ) from None
+            if error.code != failures.OUT_OF_MEMORY:
+                raise
+            raise failures.out_of_memory(size, backend.free_memory(), self._device) from None
 
     def _release(self) -> None:
         if self._arena:
@@ -275,67 +288,16 @@ class Service:
             self._arena = self._arena_size = 0
 
     def _backend(self, path: str) -> Backend:
-        if path not in self._backends:
-            try:
-                if path == "driver":
-                    from cudabench.backends.driver import Driver
+        if path == "cpu" and not self._backends:
+            from cudabench.backends.cpu.backend import Cpu
 
-                    self._backends[path] = Driver(self._device.index)
-                elif path == "cpu":
-                    from cudabench.backends.cpu.backend import Cpu
-
-                    self._backends[path] = Cpu(self._staging + PROGRESS_START)
-                else:
-                    from cudabench.backends.runtime import Runtime
-
-                    self._backends[path] = Runtime(self._device.index)
-            except CallError as error:
-                raise failures.starting(error, path) from None
+            self._backends[path] = Cpu(self._staging + PROGRESS_START)
+        elif path not in self._backends:
+            self._backends[path] = loader.start(path, self._device)
         return self._backends[path]
 
-    def _load(self, backend: Backend, image: Image, symbol: str) -> _Module:
-        try:
-            handle = backend.load(image)
-            backend.function(handle, symbol)  # a lazy loader objects only now
-        except CallError as error:
-            if image.is_ptx and error.code in failures.PTX_REFUSED:
-                return self._load(backend, self._assemble(image), symbol)
-            raise failures.loading(error, image.description) from None
-        return _Module(backend, handle, image, {}, {})
 
-    def _assemble(self, image: Image) -> Image:
-        target = f"sm_{self._device._sm}{image.suffix}"
-        why = f"CUBIN for {target}, assembled by nvJitLink from {image.description}, which the driver refused"
-        return Image(assemble(image.data, target), why, is_ptx=False)
-
-    def _variable(self, module: _Module, symbol: str) -> int | None:
-        if symbol not in module.variables:
-            try:
-                module.variables[symbol] = module.backend.variable(module.handle, symbol)
-            except CallError as error:
-                if error.code != failures.NOT_FOUND:
-                    raise
-                module.variables[symbol] = None  # the assembler found no use for it
-        return module.variables[symbol]
-
-    def _fit(self, backend: Backend, function: _Function, together: int, threads: int, shared: int) -> None:
-        """Check what only the loaded kernel can tell, and opt into large shared memory."""
-        device, attributes = self._device, function.attributes
-        if threads > attributes.max_threads:
-            raise LaunchError(
-                f"{function.name} uses {attributes.registers} registers a thread on {device.name}. "
-                f"{threads} threads × {attributes.registers} = {threads * attributes.registers:,}, and after "
-                f"rounding {attributes.max_threads} threads fit in a block's {device.registers_per_block:,}. "
-                "Use a smaller block."
-            )
-        if shared > function.shared_allowed:
-            backend.allow_shared(function.handle, shared)
-            function.shared_allowed = shared
-        if together:
-            each = backend.resident_blocks(function.handle, threads, shared)
-            if together > each * device.multiprocessors:
-                raise LaunchError(
-                    f"A cooperative launch needs all {together:,} blocks at once, and {device.name} holds "
-                    f"{each} × {device.multiprocessors} multiprocessors = {each * device.multiprocessors:,} "
-                    "of them. Use fewer blocks and a grid-stride loop."
-                )
+def _set_variables(module: Module, variables: list[StagedVariable], arena: int) -> None:
+    for name, offset, length, _ in variables:
+        if address := module.variable(name):
+            module.backend.copy(address, arena + offset, length)

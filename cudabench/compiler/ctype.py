@@ -82,6 +82,13 @@ class CType:
         return self
 
     @cached_property
+    def alignment(self) -> int:
+        """What its address must be a multiple of, as far as that is known."""
+        if _VECTOR.fullmatch(self.true_name) and self.size & self.size - 1 == 0:
+            return min(self.size, 16)
+        return self.size if self.kind in ("int", "uint", "float", "bfloat16", "pointer") else 1
+
+    @cached_property
     def holds_address(self) -> bool:
         parts = [self.target] if self.target else [field for _, _, field in self.fields]
         return self.kind == "pointer" or any(part.holds_address for part in parts)

@@ -13,6 +13,7 @@ from cudabench.worker import Worker, WorkerDiedError, after_fork
 
 # A compile takes two children: one for the code and one for the signatures.
 _KEPT = 2
+_AT_ONCE = max(1, min(settings.cores() // 2, 8))
 _KEPT_BYTES = 400 * 2**20
 
 
@@ -36,8 +37,9 @@ class _Child:
 class _Pool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.turns = threading.Semaphore(max(1, min(settings.cores() // 2, 8)))
+        self.turns = threading.Semaphore(_AT_ONCE)
         self.idle: list[_Child] = []
+        self.sweeps = 0
         self.installations: dict[str, Installation] = {}
 
 
@@ -66,8 +68,25 @@ def _children(count: int, nvrtc: str) -> Iterator[list[_Child]]:
             raise
         with _pool.lock:
             _pool.idle += reversed(taken)
-            while len(_pool.idle) > _KEPT:
-                _pool.idle.pop(0).worker.close()
+            _trim()
+
+
+def _trim() -> None:
+    while len(_pool.idle) > _KEPT and not _pool.sweeps:
+        _pool.idle.pop(0).worker.close()
+
+
+@contextlib.contextmanager
+def sweep() -> Iterator[int]:
+    """Keep every child while many compiles follow. Gives how many can run at once."""
+    with _pool.lock:
+        _pool.sweeps += 1
+    try:
+        yield _AT_ONCE
+    finally:
+        with _pool.lock:
+            _pool.sweeps -= 1
+            _trim()
 
 
 def warm_up() -> None:

@@ -3,6 +3,9 @@
 import io
 
 from matplotlib import figure
+from matplotlib.axes import Axes
+
+BLUE, GREY = "#2f6fb3", "#57606a"
 
 
 class Figure(figure.Figure):
@@ -15,3 +18,20 @@ class Figure(figure.Figure):
         data = io.BytesIO()
         self.savefig(data, format="png", metadata={"Software": None})
         return data.getvalue()
+
+
+def plain(axes: Axes, title: str, across: str = "", up: str = "") -> None:
+    axes.set_title(title, loc="left", fontsize=10.5, weight="bold", parse_math=False)
+    axes.set_xlabel(across, fontsize=9, parse_math=False)
+    axes.set_ylabel(up, fontsize=9, parse_math=False)
+    axes.tick_params(labelsize=8.5)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def bars(axes: Axes, labels: list[str], values: list[float], texts: list[str]) -> None:
+    """From the top down, each with its figure beside it."""
+    axes.bar_label(axes.barh(range(len(values)), values, 0.7, color=BLUE), texts, padding=4, fontsize=8.5)
+    axes.set_yticks(range(len(labels)), [each[:60] for each in labels], parse_math=False)
+    axes.set(xticks=[], ylim=(len(values) - 0.5, -0.5), xlim=(0, 1.2 * max(values) or 1))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

@@ -220,3 +220,13 @@ def size(number: int) -> str:
 def json_number(value: float | None) -> Any:
     """JSON has no infinity or NaN, so those become text."""
     return value if value is None or math.isfinite(value) else str(value)
+
+
+def rounded(number: float) -> str:
+    """To three figures, or to a whole number."""
+    return f"{number:,.0f}" if abs(number) >= 99.95 else f"{number:.3g}"
+
+
+def duration(microseconds: float) -> str:
+    scale, unit = (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
+    return f"{rounded(round(microseconds, 2) / scale)} {unit}"

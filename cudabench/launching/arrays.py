@@ -8,8 +8,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from cudabench.compiler.ctype import CType
 from cudabench.errors import ArgumentError
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from cudabench.launching import views
+from cudabench.launching.views import Array as Array
+from cudabench.launching.views import View
 
 # As cudaMalloc aligns. A gap at least this wide follows each array.
 _ALIGNMENT = 256
@@ -20,7 +21,7 @@ class Out:
     _array: Any
 
 
-def out(array: Array) -> Out:
+def out(array: Any) -> Out:
     """Mark an argument as written only, so that it is not copied in.
 
     Elements that the kernel does not write are unspecified afterwards.
@@ -40,13 +41,25 @@ class Buffer:
     copied_out: bool
     position: int  # of its pointer in the parameter block; -1 for a global variable
     offset: int = 0  # in the arena
+    stands_in: bool = False  # for a device's array, where there is no GPU
+
+
+@dataclass(slots=True)
+class Remote:
+    """An array of a launch that is in a GPU's memory already."""
+
+    name: str
+    type: CType
+    view: View
+    copied_in: bool
+    position: int
 
 
 def describe(value: object) -> str:
     """What a user passed, for a message."""
     if isinstance(value, Out):
         return f"out({describe(value._array)})"
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | View):
         return f"an array of {value.dtype} with shape {value.shape}"
     shown = repr(value) if not isinstance(value, int) or value.bit_length() < 256 else "of huge size"
     return f"the {type(value).__name__} {shown if len(shown) <= 40 else shown[:37] + '...'}"
@@ -57,19 +70,21 @@ def spell(dtype: np.dtype[Any]) -> str:
     return f"np.{dtype.name}" if dtype.kind != "V" else f"np.{dtype!r}"
 
 
-def buffer(name: str, pointer: CType, value: object, position: int) -> Buffer | None:
+def buffer(name: str, pointer: CType, value: object, position: int) -> Buffer | Remote | None:
     """The buffer for a pointer argument, or None for a null pointer."""
     target = pointer.target
     assert target
     written_only = type(value) is Out
-    array = value._array if isinstance(value, Out) else value
+    array: Any = value._array if isinstance(value, Out) else value
+    stands_in = not isinstance(array, np.ndarray)
     if type(array) is not np.ndarray:
         if value is None:
             return None
-        if not isinstance(array, np.ndarray):
-            raise ArgumentError(
-                f"{name} ({pointer.name}) got {describe(value)}. {_array_advice(target, array)}"
-            )
+        if stands_in and (array := views.resolve(array)) is None:
+            raise ArgumentError(f"{name} ({pointer.name}) got {describe(value)}. {_array_advice(target)}")
+        if isinstance(array, View):
+            return _remote(name, pointer, array, written_only, position)
+        value = Out(array) if written_only else array
         array = array.view(np.ndarray)
     data, dtype = array, array.dtype
     if dtype is not target.element.dtype or not array.flags.c_contiguous:
@@ -83,14 +98,34 @@ def buffer(name: str, pointer: CType, value: object, position: int) -> Buffer | 
     if written_only and (target.const or not array.flags.writeable):
         why = "the kernel cannot write to it" if target.const else "the array is read-only"
         raise ArgumentError(f"{name} ({pointer.name}) got out(...), but {why}. Pass it without out().")
-    return Buffer(name, target, array, data, not written_only, not target.const, position)
+    return Buffer(name, target, array, data, not written_only, not target.const, position, 0, stands_in)
 
 
-def _array_advice(target: CType, value: object) -> str:
-    if hasattr(value, "__cuda_array_interface__") or hasattr(value, "__dlpack__"):
-        return "Pass a NumPy array: convert it with .get() (CuPy) or .cpu().numpy() (PyTorch)."
+def _remote(name: str, pointer: CType, view: View, written_only: bool, position: int) -> Remote:
+    target, problem = pointer.target, ""
+    assert target
+    if not (view.dtype.isnative and target.accepts(view.dtype)):
+        problem = _dtype_advice(target, view.dtype)
+    elif not view.contiguous:
+        problem = (
+            "It is not contiguous, and device arrays are not copied: use .contiguous() or .copy() first."
+        )
+    elif view.address % target.alignment and view.nbytes:
+        problem = (
+            f"It does not start at a multiple of {target.alignment} bytes, as this type must. Pass a copy."
+        )
+    elif not (view.writable or target.const):
+        problem = "It is read-only. Make the pointer const, or pass a writable array."
+    elif written_only and target.const:
+        problem = "The kernel cannot write to it. Pass it without out()."
+    if problem:
+        raise ArgumentError(f"{name} ({pointer.name}) got {describe(view)}. {problem}")
+    return Remote(name, target, view, not written_only, position)
+
+
+def _array_advice(target: CType) -> str:
     dtype = "" if target.kind in ("void", "opaque") else f", dtype={spell(target.element.dtype)}"
-    return f"A pointer takes a NumPy array or None: pass np.array([...]{dtype})."
+    return f"A pointer takes a device array, a NumPy array or None: pass np.array([...]{dtype})."
 
 
 def _dtype_advice(target: CType, dtype: np.dtype[Any]) -> str:

@@ -4,9 +4,10 @@ import numbers
 from math import prod
 from typing import Any, NamedTuple
 
+from cudabench.backends import failures
 from cudabench.backends.protocol import Dim3
 from cudabench.compiler.build import Function
-from cudabench.compiler.targets import MAX_THREADS, REGISTERS, Target
+from cudabench.compiler.targets import MAX_THREADS, Target
 from cudabench.errors import LaunchError
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -39,16 +40,12 @@ def dim3(value: Any, what: str) -> Dim3:
 
 
 def parse(name: str, configuration: Any) -> Geometry:
-    """What stood between the brackets of kernel[...]."""
+    """What stood between the brackets of kernel[...], but for the stream."""
     if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
         raise LaunchError(
-            f"{name}[...] got {configuration!r}. Write [grid, block] or [grid, block, shared_bytes]."
+            f"{name}[...] got {configuration!r}. Write [grid, block], and optionally shared_bytes, stream."
         )
-    grid, block, shared, stream = (*configuration, 0, 0)[:4]
-    if stream is not None and not (isinstance(stream, int) and stream == 0):
-        raise LaunchError(
-            f"The stream is {stream!r}, but only the default stream is supported. Leave it out."
-        )
+    grid, block, shared = (*configuration, 0)[:3]
     return Geometry(dim3(grid, "grid"), dim3(block, "block"), whole(shared, "size of dynamic shared memory"))
 
 
@@ -81,18 +78,10 @@ def check_target(function: Function, geometry: Geometry, cooperative: bool, targ
         threads, resources.registers, resources.shared_bytes + geometry.shared
     )
     if not (each := min(fits.values())):
-        raise LaunchError(
-            f"{function.name} uses {resources.registers} registers a thread on {gpu}. {threads} threads × "
-            f"{resources.registers} = {threads * resources.registers:,}, which after rounding is more than a "
-            f"block's {REGISTERS:,}. Use a smaller block."
-        )
-    resident = each * target.multiprocessors
-    if cooperative and prod(geometry.grid) > resident:
-        raise LaunchError(
-            f"A cooperative launch needs all {prod(geometry.grid):,} blocks at once, and {gpu} typically "
-            f"holds {each} × {target.multiprocessors} multiprocessors = {resident:,}. Use fewer blocks."
-        )
-    return resident
+        raise failures.too_many_registers(function.name, resources.registers, threads, gpu)
+    if cooperative:
+        failures.check_resident(prod(geometry.grid), each, target.multiprocessors, f"{gpu} typically")
+    return each * target.multiprocessors
 
 
 def check_shared(function: Function, shared: int, limit: int, device: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from cudabench.compiler.build import Function, Module
 from cudabench.errors import ArgumentError
 from cudabench.launching import arrays, staging, values
-from cudabench.launching.arrays import Buffer
+from cudabench.launching.arrays import Buffer, Remote
 from cudabench.launching.geometry import Geometry
 
 
@@ -20,13 +20,14 @@ class Invocation:
     cooperative: bool
     parameters: bytes  # pointers to buffers are still zero
     buffers: list[Buffer]  # arrays, then global variables under their symbols
+    remote: list[Remote]
 
 
 def signature(function: Function) -> str:
     return f"{function.name}({', '.join(f'{kind.name} {name}' for name, kind in function.parameters)})"
 
 
-def bind(function: Function, args: Sequence[object]) -> tuple[bytes, list[Buffer]]:
+def bind(function: Function, args: Sequence[object]) -> tuple[bytes, list[Buffer], list[Remote]]:
     """The parameter block and the arrays for these arguments."""
     if len(args) != len(function.parameters):
         missing = ", ".join(name for name, _ in function.parameters[len(args) :])
@@ -35,15 +36,16 @@ def bind(function: Function, args: Sequence[object]) -> tuple[bytes, list[Buffer
             + (f"Missing: {missing}." if missing else "Remove the extra ones.")
         )
     block = bytearray(function.entry.size)
-    buffers: list[Buffer] = []
+    found: list[Buffer | Remote] = []
     try:
         for (name, kind), offset, value in zip(
             function.parameters, function.entry.offsets, args, strict=True
         ):
-            values.pack(name, kind, value, block, offset, buffers)
+            values.pack(name, kind, value, block, offset, found)
     except ArgumentError as error:
         raise ArgumentError(f"{function.name}: {error}") from None
-    return bytes(block), buffers
+    buffers = [each for each in found if isinstance(each, Buffer)]
+    return bytes(block), buffers, [each for each in found if isinstance(each, Remote)]
 
 
 def detached(original: Invocation) -> Invocation:

@@ -16,7 +16,7 @@ PATHS = ("runtime", "driver", "cpu")
 SURVEYOR = "cudabench.backends.inventory:Surveyor"
 _SURVEY_SECONDS = 60
 _CPU = Device(
-    -1, "CPU", "", 0, "", 1, 1024, 0, 0, 0, cooperative=True
+    -1, "CPU", "", 0, "", 1, 1024, 0, 0, 0, cooperative=True, l2_bytes=0
 )  # each launch's target sets the limits
 _NOTICE = (
     "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. cudabench.probe() says why."

@@ -6,7 +6,7 @@ have the same types, shapes and flags; anything else goes the long way again.
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from cudabench.backends.protocol import (
 from cudabench.launching import arrays
 from cudabench.launching.arrays import Out
 from cudabench.launching.invocation import Invocation
+from cudabench.launching.ordering import captures
 from cudabench.launching.session import Outcome, Session
 
 _ORDER = slice(MAILBOX_START, MAILBOX_START + MAILBOX.size)
@@ -32,7 +33,7 @@ _PATIENCE = range(2000)  # about 0.2 ms, after which a slow kernel is waited for
 _CODES = {"int": "bhiq", "uint": "BHIQ", "float": " efd", "pointer": "   Q"}
 
 
-def _code(kind: Any, value: object) -> str | None:
+def code(kind: Any, value: object) -> str | None:
     """How `struct` packs this argument, if it refuses all that the long way would."""
     if kind.kind == "pointer":
         plain = type(value._array if isinstance(value, Out) else value) is np.ndarray
@@ -49,11 +50,18 @@ def _code(kind: Any, value: object) -> str | None:
     )
 
 
+def packer(offsets: tuple[int, ...], codes: list[Any]) -> Callable[..., None]:
+    layout = "<"
+    for offset, each in zip(offsets, codes, strict=True):
+        layout += f"{offset - struct.calcsize(layout)}x{each}"
+    return struct.Struct(layout).pack_into
+
+
 def record(session: Session, path: str, call: Invocation, args: Sequence[object]) -> "Replay | None":
     """A replay of a launch that has just succeeded, if it is of the simple kind."""
     if session.is_cpu or sum(each.data.nbytes for each in call.buffers) > SMALL_BYTES:
         return None
-    codes = [_code(kind, value) for (_, kind), value in zip(call.function.parameters, args, strict=True)]
+    codes = [code(kind, value) for (_, kind), value in zip(call.function.parameters, args, strict=True)]
     simple = all(
         each.position >= 0
         and each.data is each.array
@@ -94,10 +102,8 @@ class Replay:
         self._types = list(map(type, args))
         grid, block, shared = call.geometry
         self._order = MAILBOX.pack(number, *grid, *block, shared, call.cooperative, *layout)
-        offsets, layout_code = call.function.entry.offsets, "<"
-        for offset, code in zip(offsets, codes, strict=True):
-            layout_code += f"{offset - struct.calcsize(layout_code)}x{code}"
-        self._pack = struct.Struct(layout_code).pack_into
+        offsets = call.function.entry.offsets
+        self._pack = packer(offsets, codes)
         self._owners = all(each.array.flags.owndata for each in call.buffers)
         self._arrays = []
         self._outputs = []
@@ -113,7 +119,7 @@ class Replay:
 
     def run(self, args: tuple[Any, ...]) -> bool:
         """Launch, or give False and launch nothing."""
-        if list(map(type, args)) != self._types:
+        if list(map(type, args)) != self._types or captures:
             return False
         values, found, session = list(args), [], self._session
         with session.lock:

@@ -3,18 +3,17 @@
 import itertools
 import threading
 import weakref
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cudabench import settings
 from cudabench.backends import shared_memory
-from cudabench.backends.protocol import BUSY, SHARED_BYTES, SMALL_BYTES, Bounds, Device, Image, Order
-from cudabench.compiler import shapes
-from cudabench.compiler.build import Module
+from cudabench.backends.protocol import BUSY, SHARED_BYTES, SMALL_BYTES, Bounds, Device, Order, Timed
+from cudabench.compiler.build import Function, Module
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
-from cudabench.launching import arrays, geometry, reports, staging, watch
+from cudabench.launching import arrays, geometry, images, reports, staging, watch
 from cudabench.launching.arrays import Buffer
 from cudabench.launching.invocation import Invocation
 from cudabench.worker import Worker, WorkerDiedError
@@ -48,6 +47,7 @@ class Session:
         self.device, self.is_cpu = device, device.index < 0
         self.lock = threading.Lock()
         self.running = False
+        self.ceilings: tuple[float, float] | None = None  # GB/s and GFLOP/s, once a bench has measured them
 
     def start(self) -> None:
         """Start the child, without waiting for it."""
@@ -58,7 +58,7 @@ class Session:
             eager=not self.is_cpu,
         )
         self.memory = shared_memory.attach(handle, SHARED_BYTES)
-        self._pipeline = staging.Pipeline(self.worker, self.memory)
+        self._pipeline = staging.Pipeline(self.worker, self.memory, self.lock)
         self._loaded: weakref.WeakKeyDictionary[Module, dict[str, _Loaded]] = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
         self.running, self._opened = True, False
@@ -87,15 +87,7 @@ class Session:
         bounds = _bounds(invocation)._replace(**on_cpu) if self.is_cpu else None
         with self.lock:
             try:
-                if not (self.running and self.worker.alive):
-                    self.close()
-                    self.start()
-                self.memory[BUSY] = 1
-                loaded = self._load(invocation, path, trial)
-                outcome.image = loaded.image
-                if invocation.geometry.shared and not bounds:
-                    limit, name = self.device.shared_per_block, self.device.name
-                    geometry.check_shared(invocation.function, invocation.geometry.shared, limit, name)
+                loaded = self._ready(invocation, path, trial, outcome)
                 self._execute(
                     invocation, loaded.key, layout, _order(invocation, trial, bounds), timeout, outcome
                 )
@@ -103,6 +95,57 @@ class Session:
                     outcome.observations = self.worker.call("observations")
             except BaseException as error:
                 raise self.recover(error, invocation, outcome) from None
+
+    def bench(
+        self,
+        invocation: Invocation,
+        path: str,
+        timeout: float | None,
+        cold: bool,
+        seconds: float,
+        helpers: Module | None,
+    ) -> list[float]:
+        """The microseconds of many launches, in a module of their own. Nothing is written back."""
+        size, outcome, buffers = arrays.place(invocation.buffers)[0] or 1, Outcome(), invocation.buffers
+        order = _order(invocation, False, _bounds(invocation) if self.is_cpu else None)
+        changing = (each for each in buffers if each.copied_in and each.copied_out and each.position >= 0)
+        plan = Timed(
+            cold, seconds, tuple({(each.offset, each.data.nbytes) for each in changing if each.data.size})
+        )
+        with self.lock:
+            try:
+                loaded, keys = self._ready(invocation, path, True, outcome), None
+                for function in helpers.functions.values() if helpers else ():
+                    assert helpers
+                    keys = self._load(helpers, function, path, trial=False).key
+                if keys is not None and not self.ceilings:
+                    self.ceilings = self.worker.call("ceilings", keys)
+                self._upload(loaded.key, size, buffers)
+                self.worker.send("bench", loaded.key, order, plan, keys)
+                with watch.Watch(invocation, timeout, None) as tick:
+                    samples: list[float] = self.worker.receive(tick)
+                self.worker.take_output()
+                self.worker.post("finish")
+                return samples
+            except BaseException as error:
+                raise self.recover(error, invocation, outcome) from None
+
+    def _ready(self, invocation: Invocation, path: str, trial: bool, outcome: Outcome) -> _Loaded:
+        if not (self.running and self.worker.alive):
+            self.close()
+            self.start()
+        self.memory[BUSY] = 1
+        loaded = self._load(invocation.module, invocation.function, path, trial)
+        outcome.image = loaded.image
+        if invocation.geometry.shared and not self.is_cpu:
+            limit, name = self.device.shared_per_block, self.device.name
+            geometry.check_shared(invocation.function, invocation.geometry.shared, limit, name)
+        return loaded
+
+    def _upload(self, key: int, size: int, buffers: list[Buffer]) -> None:
+        self._pipeline.attach(key, [each.data for each in buffers])
+        self.worker.post("reserve", key, size, staging.staged_bytes(size))
+        self._pipeline.upload(key, _segments([each for each in buffers if each.copied_in]))
 
     def prepare(self, invocation: Invocation, path: str) -> tuple[int, int] | None:
         """What a replay needs to know of a kernel that has just run, unless the child has gone since."""
@@ -138,8 +181,7 @@ class Session:
         self.close()
         return error
 
-    def _load(self, invocation: Invocation, path: str, trial: bool) -> _Loaded:
-        module, function = invocation.module, invocation.function
+    def _load(self, module: Module, function: Function, path: str, trial: bool) -> _Loaded:
         loaded = None if trial or module not in self._loaded else self._loaded[module].get(path)
         if loaded and function.symbol in loaded.symbols:
             return loaded
@@ -151,7 +193,7 @@ class Session:
         if not loaded:
             loaded = _Loaded()
             weakref.finalize(loaded, self._dropped.append, loaded.key)
-        image = None if loaded.image else self._image(module)
+        image = None if loaded.image else images.choose(module, self.device)
         loaded.image = self.worker.call(
             "load", path, loaded.key, image, function.name, function.symbol, function.entry
         )
@@ -160,29 +202,6 @@ class Session:
         if not trial:
             self._loaded.setdefault(module, {})[path] = loaded
         return loaded
-
-    def _image(self, module: Module) -> Image:
-        target = module.target
-        as_ptx = Image(
-            module.ptx.encode() + b"\0",
-            f"PTX for {target.named('compute')}",
-            True,
-            target.suffix,
-            tuple(module.sources),
-        )
-        if self.is_cpu:
-            return replace(as_ptx, shapes=shapes.declared(module.sources.values()))
-        capability = self.device._sm
-        if not target.virtual and target.runs_on(capability, as_ptx=False):
-            return Image(module.cubin, f"CUBIN for {target}", is_ptx=False)
-        if target.runs_on(capability, as_ptx=True):
-            return as_ptx
-        fix = f'Compile with arch="sm_{capability}" (-a sm_{capability} in a cell).'
-        if capability < 75:
-            fix += ' A GPU of this age needs the CUDA 12 wheels: pip install ".[cu12]"'
-        raise LaunchError(
-            f"Code for {target} cannot run on {self.device.name}, which is sm_{capability}. {fix}"
-        )
 
     def _execute(
         self,
@@ -227,8 +246,7 @@ class Session:
                 self._copy_out(written)
                 raise
         else:
-            worker.post("reserve", key, size, staging.staged_bytes(size))
-            pipeline.upload(key, _segments([each for each in buffers if each.copied_in]))
+            self._upload(key, size, buffers)
             launch(0, size)
             finish = None if read_only else pipeline.download(key, _segments(written))
             wait()

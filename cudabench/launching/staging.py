@@ -1,10 +1,13 @@
 """Moving arrays between the caller's memory and a child's arena, through shared memory."""
 
+from __future__ import annotations  # threading.Lock is a class only from Python 3.13
+
 import contextlib
 import functools
 import mmap
 import signal
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +16,7 @@ import numpy as np
 from cudabench.backends import shared_memory
 from cudabench.backends.protocol import STAGING_BYTES
 from cudabench.errors import ArgumentError
+from cudabench.launching import pinned
 from cudabench.launching.arrays import Array, Buffer
 from cudabench.worker import Worker
 
@@ -40,12 +44,13 @@ _Piece = tuple[int, int, int, int]
 class Pipeline:
     """Batches alternate between two halves of the shared memory, so that threads and the device both copy."""
 
-    def __init__(self, worker: Worker, memory: mmap.mmap) -> None:
-        self._worker, self._memory = worker, memory
+    def __init__(self, worker: Worker, memory: mmap.mmap, lock: threading.Lock) -> None:
+        self._worker, self._memory, self._lock = worker, memory, lock
+        self._attached: dict[int, bool] = {}
         self._start = shared_memory.address(memory)
 
     @functools.cached_property
-    def _crew(self) -> "Crew":
+    def _crew(self) -> Crew:
         from cudabench.launching.crew import Crew  # small launches do without LLVM
 
         return Crew(self._worker.pipe)
@@ -54,13 +59,35 @@ class Pipeline:
         if crew := vars(self).get("_crew"):
             crew.close()
 
+    def attach(self, key: int, arrays: list[Array]) -> None:
+        """Let the child map those that are pinned. No reply may be due."""
+        for block in filter(None, map(pinned.block_of, arrays)):
+            if block.name and block.key not in self._attached:
+                self._attached[block.key] = self._worker.call(
+                    "attach", key, block.key, block.name, block.size
+                )
+                block.releases.append(functools.partial(_detach, weakref.ref(self), block.key))
+
+    def _sort(self, segments: list[Segment]) -> tuple[list[Segment], list[tuple[int, int, int, int]]]:
+        """Those to stage, and of the others the offset, the offset in their block, the size and the block."""
+        staged, direct = [], []
+        for offset, data in segments:
+            if (block := pinned.block_of(data)) and self._attached.get(block.key):
+                direct.append((offset, data.ctypes.data - block.address, data.size, block.key))
+            else:
+                staged.append((offset, data))
+        return staged, direct
+
     def upload(self, key: int, segments: list[Segment]) -> None:
         """Queue the copies. The child's next launch comes after them."""
-        batches, note = _batches(segments), self._worker.note
+        staged, direct = self._sort(segments)
+        for copy in direct:
+            self._worker.post("transfer", key, *copy[:3], True, copy[3])
+        batches, note = _batches(staged), self._worker.note
         for index, batch in enumerate(batches):
             copies = [
-                (self._start + staged, host, size, note("upload", key, offset, staged, size))
-                for offset, staged, host, size in batch
+                (self._start + at, host, size, note("transfer", key, offset, at, size, True))
+                for offset, at, host, size in batch
             ]
             if index >= 2:
                 self._worker.receive()  # this half has been emptied
@@ -70,11 +97,12 @@ class Pipeline:
 
     def download(self, key: int, segments: list[Segment]) -> Callable[[], None]:
         """Queue the first copies behind the child's launch. The call that this gives writes the segments."""
-        batches = _batches(segments)
+        through_staging, direct = self._sort(segments)
+        batches = _batches(through_staging)
 
         def ask(batch: list[_Piece]) -> None:
             for offset, staged, size in _runs(batch):
-                self._worker.post("download", key, offset, staged, size)
+                self._worker.post("transfer", key, offset, staged, size, False)
             self._worker.send("synchronize", key)
 
         def finish() -> None:
@@ -84,10 +112,21 @@ class Pipeline:
                 self._crew.run(copies, streams=True)
                 if index + 2 < len(batches):
                     ask(batches[index + 2])
+            for copy in direct:  # only now that the kernel has succeeded
+                self._worker.post("transfer", key, *copy[:3], False, copy[3])
+            if direct:
+                self._worker.call("synchronize", key)
 
         for batch in batches[:2]:
             ask(batch)
         return finish
+
+
+def _detach(reference: weakref.ref[Pipeline], block: int) -> None:
+    if pipeline := reference():
+        with pipeline._lock:
+            if pipeline._attached.pop(block) and pipeline._worker.alive:
+                pipeline._worker.post("detach", block)
 
 
 def _batch_size(total: int) -> int:

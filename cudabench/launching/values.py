@@ -11,12 +11,14 @@ import numpy as np
 from cudabench.compiler.ctype import CType
 from cudabench.errors import ArgumentError
 from cudabench.launching import arrays
-from cudabench.launching.arrays import Buffer, describe
+from cudabench.launching.arrays import Buffer, Remote, describe
 
 _FLOATS = {2: struct.Struct("<e"), 4: struct.Struct("<f"), 8: struct.Struct("<d")}
 
 
-def pack(name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer]) -> None:
+def pack(
+    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | Remote]
+) -> None:
     """Write `value` into `block`. An array for a pointer, also inside a struct, is added to `buffers`."""
     if kind.kind == "pointer":
         if found := arrays.buffer(name, kind, value, at):
@@ -85,7 +87,9 @@ def _bfloat16(value: float) -> bytes:
     return rounded.to_bytes(2, "little")
 
 
-def _compound(name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer]) -> None:
+def _compound(
+    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | Remote]
+) -> None:
     if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V" and value.dtype.name != "bfloat16":
         native = value.dtype.newbyteorder("=")
         if not kind.accepts(native) or value.nbytes != kind.size:

@@ -1,12 +1,12 @@
 """Watching a kernel while it runs: its timeout, and on the CPU its progress."""
 
 import mmap
-import sys
 import time
 from collections.abc import Callable
 from math import prod
 
 from cudabench.backends.protocol import PROGRESS_START
+from cudabench.display.status import Status
 from cudabench.errors import KernelError
 from cudabench.launching.invocation import Invocation
 
@@ -20,14 +20,13 @@ class Watch:
     def __init__(self, invocation: Invocation, timeout: float | None, memory: mmap.mmap | None) -> None:
         self._name, self._blocks = invocation.function.name, prod(invocation.geometry.grid)
         self._timeout, self._memory = timeout, memory
-        self._start, self._due, self._width = time.monotonic(), _QUIET_SECONDS, 0
+        self._start, self._due, self._status = time.monotonic(), _QUIET_SECONDS, Status()
 
     def __enter__(self) -> Callable[[], None]:
         return self._tick
 
     def __exit__(self, *details: object) -> None:
-        if self._width:
-            self._show("")
+        self._status.show("")
 
     def _tick(self) -> None:
         elapsed = time.monotonic() - self._start
@@ -42,10 +41,6 @@ class Watch:
             started = min(
                 int.from_bytes(self._memory[PROGRESS_START : PROGRESS_START + 8], "little"), self._blocks
             )
-            self._show(
+            self._status.show(
                 f"{self._name} on the CPU: block {started:,} of {self._blocks:,} after {elapsed:.0f} s"
             )
-
-    def _show(self, text: str) -> None:
-        print(f"\r{text:{self._width}}", end="" if text else "\r", file=sys.stderr, flush=True)
-        self._width = max(self._width, len(text))

@@ -1,6 +1,7 @@
 """A compiled kernel."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -100,7 +101,7 @@ class Kernel(Result):
         try:
             return self._launches[configuration]
         except (KeyError, TypeError):
-            launch = Launch(self, geometry.parse(self.name, configuration))
+            launch = Launch(self, geometry.parse(self.name, configuration), *configuration[3:])
         if len(self._launches) >= 64:
             self._launches.clear()
         with contextlib.suppress(TypeError):  # a list is not a key
@@ -143,7 +144,11 @@ def table(kernels: list[Kernel]) -> Table:
 
 
 def instantiate(program: "Program", template: str, arguments: tuple[object, ...]) -> Kernel:
-    return program[f"{template}<{', '.join(map(_template_argument, arguments))}>"]
+    return program[instance_name(template, arguments)]
+
+
+def instance_name(template: str, arguments: Iterable[object]) -> str:
+    return f"{template}<{', '.join(map(_template_argument, arguments))}>"
 
 
 def _template_argument(value: Any) -> str:

@@ -1,9 +1,11 @@
 """`program.globals`: the values of a program's __device__ and __constant__ variables.
 
 The caller's process holds them and sends them with each launch. So one value serves every path and
-template instance, and outlives a fault.
+template instance, and outlives a fault. A launch on device memory does not wait, so its module holds
+them until something else needs them.
 """
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from cudabench.compiler import names
 from cudabench.compiler.build import Module, Variable
-from cudabench.errors import ArgumentError, UnknownNameError
+from cudabench.errors import ArgumentError, KernelError, UnknownNameError
 from cudabench.launching import values
 from cudabench.launching.arrays import Array, Buffer
+from cudabench.launching.resident import Loaded
 
 
 class Globals(Mapping[str, Array]):
@@ -22,6 +25,7 @@ class Globals(Mapping[str, Array]):
     def __init__(self, module: Module) -> None:
         self._variables = module.variables
         self._bytes: dict[str, Array] = {}
+        self._holder: Loaded | None = None
 
     def __iter__(self) -> Iterator[str]:
         return (name for name, variable in self._variables.items() if _is_plain(variable))
@@ -38,6 +42,8 @@ class Globals(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         name, variable = self._find(name)
         dtype = variable.type.dtype
+        if self._holder:
+            self._holder.give_back()
         value = np.ndarray(dtype.shape, dtype.base, self._current(name, variable).copy())
         value.flags.writeable = False
         return value
@@ -59,7 +65,14 @@ class Globals(Mapping[str, Array]):
             block = bytearray(kind.size)
             values.pack(name, kind, value, block, 0, [])
             data = bytes(block)
+        self._take_back()
         self._bytes[name] = np.frombuffer(data, np.uint8).copy()
+
+    def _take_back(self) -> None:
+        if self._holder:
+            with contextlib.suppress(KernelError):  # after a fault there, the last values seen remain
+                self._holder.give_back()
+            self._holder = None
 
     def _find(self, name: str) -> tuple[str, Variable]:
         matches = [known for known in self._variables if names.last(known) == name]
@@ -84,6 +97,7 @@ class Globals(Mapping[str, Array]):
 
     def _buffers(self, module: Module) -> list[Buffer]:
         """The variables that a launch from this module must carry. A plain call writes them back."""
+        self._take_back()
         found = []
         for name, variable in module.variables.items():
             changes = not variable.storage.constant

@@ -14,6 +14,7 @@ from cudabench.launching.arrays import Array, Buffer
 from cudabench.launching.invocation import Invocation, detached
 from cudabench.launching.session import Outcome
 from cudabench.tools import compare_view, difference
+from cudabench.tools.bench import Timing, bench
 from cudabench.tools.difference import Difference
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class PathResult:
     launched: bool = False
     ran: bool = False
     time_us: float | None = None
+    timing: Timing | None = None
     stdout: str = ""
     outputs: dict[str, Array] = field(default_factory=dict, repr=False)
     sha256: dict[str, str] = field(default_factory=dict)
@@ -65,6 +67,7 @@ class PathResult:
         plain = "path status reason device image loaded launched ran time_us stdout sha256"
         return {
             **{name: getattr(self, name) for name in plain.split()},
+            "timing": self.timing and self.timing.to_dict(),
             "max_abs_error": view.json_number(self.max_abs_error),
             "against_expected": _plain(self.against_expected),
             "against_paths": {path: _plain(by_name) for path, by_name in self.against_paths.items()},
@@ -137,13 +140,14 @@ def compare(
     named: Sequence[str] | None,
     device: int | None,
     timeout: float | None,
+    timed: bool,
 ) -> Comparison:
     difference.tolerances(rtol, atol)
     chosen = paths.PATHS if named is None else [named] if isinstance(named, str) else list(named)
     if not chosen:
         raise ArgumentError("paths is empty. Name some of runtime, driver and cpu, or leave it out.")
     outputs = _outputs(call)
-    references = _references(expected, outputs)
+    wanted = references(expected, call)
     results: dict[str, PathResult] = {}
     for path in sorted(dict.fromkeys(map(paths.check_name, chosen)), key=lambda each: each == "cpu"):
         optional = path == "cpu" and named is None and any(each.launched for each in results.values())
@@ -157,7 +161,9 @@ def compare(
 
     ran = [each for each in results.values() if each.ran]
     for index, result in enumerate(ran):
-        result.against_expected = differences(result.outputs, references)
+        if timed and (result.path != "cpu" or len(ran) == 1):
+            result.timing = bench(call, result.path, device, timeout)
+        result.against_expected = differences(result.outputs, wanted)
         for other in ran[index + 1 :]:
             found = differences(result.outputs, other.outputs)
             result.against_paths[other.path] = other.against_paths[result.path] = found
@@ -168,7 +174,8 @@ def _outputs(call: Invocation) -> dict[str, Buffer]:
     return {each.name: each for each in call.buffers if each.copied_out and each.position >= 0}
 
 
-def _references(expected: Mapping[str, Any] | None, outputs: dict[str, Buffer]) -> dict[str, Array]:
+def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str, Array]:
+    outputs = _outputs(call)
     known = f"The outputs (arrays for pointers that are not const) are: {', '.join(outputs) or 'none'}."
     if expected is not None and not isinstance(expected, Mapping):
         raise ArgumentError(f"expected must be a dict of arrays by parameter name. {known}")

@@ -31,6 +31,7 @@ def blocks(comparison: "Comparison") -> list[Block]:
     row("launch", lambda each: _step(each.launched))
     row("read-back", lambda each: _step(each.ran))
     row("time (one launch)", _time)
+    row("time (median)", lambda each: each.timing._summary() if each.timing else None)
     for name in ran[0].outputs if ran else ():
         _output_rows(row, name)
     found: list[Block] = [_title(comparison), Table(["", *comparison.results], rows)]

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from cudabench.compiler.ctype import CType
+from cudabench.display import view
 from cudabench.errors import ArgumentError
+from cudabench.launching import memory
 from cudabench.launching.arrays import Array, describe
 
 _RTOL = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -26,9 +28,15 @@ class Difference:
     _where: Array = field(repr=False, compare=False)
     _example: str = field(repr=False, compare=False)
 
+    def _describe(self, name: str) -> str:
+        index, total = ", ".join(map(str, self.first_index or ())), view.count(self._where.size, "element")
+        verb = "is" if self.count == 1 else "are"
+        return f"{name}[{index}] is {self._example}. {self.count:,} of its {total} {verb} wrong."
+
 
 def reference(name: str, value: object, output: Array) -> Array:
     """What the user expects of an output, in the output's shape."""
+    value = memory.on_host(value)
     try:
         wanted = np.asarray(
             value, output.dtype if output.dtype.names and not hasattr(value, "dtype") else None

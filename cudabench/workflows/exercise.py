@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.display.view import Block, Result, Text, Title, count, to_text
+from cudabench.display.view import Block, Result, Text, Title, to_text
 from cudabench.errors import ArgumentError, KernelError, LaunchError
 from cudabench.launching.arrays import Out
 from cudabench.launching.invocation import Invocation
@@ -20,6 +19,7 @@ from cudabench.program.launch import Launch
 from cudabench.tools import difference
 from cudabench.tools.check import check
 from cudabench.tools.profile import COUNTERS, profile
+from cudabench.workflows.calling import with_named
 
 
 @dataclass(frozen=True, repr=False)
@@ -169,17 +169,7 @@ class Exercise:
 
     def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
         plain = {name: value._array if isinstance(value, Out) else value for name, value in given.items()}
-        wanted = inspect.signature(self._reference).parameters
-        takes_all = any(each.kind == each.VAR_KEYWORD for each in wanted.values())
-        if unknown := [
-            name
-            for name, each in wanted.items()
-            if name not in plain and each.default is each.empty and each.kind != each.VAR_KEYWORD
-        ]:
-            raise ArgumentError(f"reference takes {unknown[0]}, but inputs gives only {', '.join(plain)}.")
-        found = self._reference(
-            **{name: copy.deepcopy(each) for name, each in plain.items() if takes_all or name in wanted}
-        )
+        found = with_named(self._reference, "reference", copy.deepcopy(plain))
         outputs = [name for name, value in given.items() if isinstance(value, Out)]
         if not isinstance(found, Mapping) and found is not None and len(outputs) == 1:
             found = {outputs[0]: found}
@@ -196,9 +186,5 @@ class Exercise:
         for name, wanted in expected.items():
             buffer = buffers[results.function.entry.offsets[names.index(name)]]
             found = difference.between(buffer.array, wanted, buffer.type, *self._tolerance)
-            if (index := found.first_index) is not None:
-                raise _MistakeError(
-                    f"{buffer.name}[{', '.join(map(str, index))}] is {found._example}. "
-                    f"{found.count:,} of its {count(wanted.size, 'element')} "
-                    f"{'is' if found.count == 1 else 'are'} wrong."
-                )
+            if found.count:
+                raise _MistakeError(found._describe(buffer.name))

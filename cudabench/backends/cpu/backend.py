@@ -61,6 +61,9 @@ class Cpu:
     def pin(self, address: int, size: int) -> None:
         """Only a device's copies gain from it."""
 
+    def unpin(self, address: int) -> None:
+        """Nothing was pinned."""
+
     def allocate(self, size: int) -> int:
         try:
             address, self._allocations[address] = zeros(size)

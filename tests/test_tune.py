@@ -1,0 +1,150 @@
+"""Sweeps."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import VECTOR_ADD, Page, kernel, later
+
+import cudabench
+
+X = np.arange(1000, dtype=np.float32)
+# Each value of MODE but 0 is one way to fail.
+SOURCE = """#include "factor.h"
+#ifndef MODE
+#define MODE 0
+#endif
+template <int ITEMS> __global__ void scale(const float* x, float* y, int n) {
+    static_assert(MODE != 1, "no such mode");
+    for (int k = 0, i = (blockIdx.x * blockDim.x + threadIdx.x) * ITEMS; k < ITEMS && i + k < n; ++k)
+        y[i + k + (MODE == 2) * (1LL << 36)] = x[i + k] * factor + OFFSET + (MODE == 3);
+    for (long long start = clock64(); MODE == 4 && clock64() - start < 6000000000LL;) {}
+}"""
+
+
+def sweep(**options):
+    program = cudabench.compile(
+        SOURCE, headers={"factor.h": "__constant__ float factor;"}, defines={"OFFSET": 1}
+    )
+    program.globals["factor"] = 2
+    given = {
+        "template": {"ITEMS": [1, 4]},
+        "block": [32, 64],
+        "size": lambda ITEMS: -(-1000 // ITEMS),
+        **options,
+    }
+    return cudabench.tune(program, X, cudabench.out(0 * X), 1000, expected={"y": 2 * X + 1}, **given)
+
+
+def test_the_best_is_the_fastest_right_variant(path, capsys):
+    tuning = sweep(path=path, where=lambda ITEMS, block: ITEMS * block < 256)
+    assert [tuple(each.parameters.values()) for each in tuning.results] == [(1, 32), (1, 64), (4, 32)]
+    fastest, y = min(tuning.results, key=lambda each: each.median_us).parameters, 0 * X
+    assert (tuning.best.kernel.name, tuning.best.block[0]) == (f"scale<{fastest['ITEMS']}>", fastest["block"])
+    tuning.best(X, y, 1000, path=path)
+    assert (y == 2 * X + 1).all() and "Tuning scale: 3 of 3" in capsys.readouterr().err
+    assert "3 ok" in Page(tuning._repr_html_()).text and ("not GPU times" in repr(tuning)) == (path == "cpu")
+    assert len(json.loads(json.dumps(tuning.to_dict()))["results"]) == 3
+    assert {tuning.plot().axes[0].get_xlabel(), tuning.plot().axes[0].get_ylabel()} == {"ITEMS", "block"}
+
+
+def test_failures_are_recorded_and_the_sweep_goes_on(path):
+    block = lambda MODE: 2048 if MODE == 5 else 64  # noqa: E731
+    tuning = sweep(
+        path=path, template={"ITEMS": [4]}, defines={"MODE": [1, 2, 3, 4, 5, 0]}, block=block, timeout=0.3
+    )
+    statuses = ["did not compile", "faulted", "wrong", "faulted", "cannot launch", "ok"]
+    assert [each.status for each in tuning.results] == statuses
+    for each, words in zip(
+        tuning.results, ["no such mode", "scale", "y[0] is 2.0, not 1.0", "timeout", "2,048"], strict=False
+    ):
+        assert words in each.reason and each.median_us is None
+    assert "no such mode" in repr(tuning) and tuning.plot()._repr_png_()
+
+
+def test_an_interrupt_keeps_what_there_is():
+    sweep(template={"ITEMS": [4]}, defines={"MODE": [0]}, block=64, path="cpu")
+    with later(3):
+        tuning = sweep(template={"ITEMS": [4]}, defines={"MODE": [0, 4, 3]}, block=64, path="cpu")
+    assert tuning.interrupted and [each.status for each in tuning.results] == ["ok", "not run", "not run"]
+    assert tuning.best.block == (64, 1, 1) and "Interrupted" in repr(tuning)
+
+
+@pytest.mark.slow
+def test_on_a_dask_cluster():
+    distributed = pytest.importorskip("distributed", reason="Dask's distributed is not installed")
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        tuning = sweep(executor=client.get_executor(), defines={"MODE": [0, 3]}, block=[64])
+        busy = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert [each.status for each in tuning.results] == ["ok", "ok", "wrong", "wrong"] and min(
+        busy.values()
+    ) > 0
+    tuning.best(X, y := 0 * X, 1000)
+    assert (y == 2 * X + 1).all()
+
+
+def test_different_cards_are_never_ranked_together():
+    class Mixed(ThreadPoolExecutor):
+        """Passes off its tasks as those of two kinds of card and a lost worker."""
+
+        cards = iter(["A", "B", "A", None])
+
+        def submit(self, function, *args):
+            def task(card=next(self.cards)):  # noqa: B008
+                if not card:
+                    raise ConnectionError("gone")
+                return [
+                    replace(each, device=card, timing=replace(each.timing, device=card))
+                    for each in function(*args)
+                ]
+
+            return super().submit(task)
+
+    with Mixed(2) as executor:
+        tuning = sweep(executor=executor, path="cpu")
+    assert {card: len(each) for card, each in tuning.ranked.items()} == {"A": 2, "B": 1}
+    assert (
+        tuning.best_on("B").block[0] == 64
+        and "gone" in tuning.results[3].reason
+        and len(tuning.plot().axes) == 2
+    )
+    with pytest.raises(cudabench.LaunchError, match="A and B cannot be ranked together"):
+        _ = tuning.best
+
+
+def test_a_notebooks_kernels_and_templates(shell):
+    shell.run_cell(
+        "%%cuda_kernel -q\ntemplate <class T, int N> __global__ void fill(T* y) { y[threadIdx.x] = 3; }"
+    )
+    y, fill = np.zeros(8, "f4"), shell.user_ns["fill"]
+    options = {"expected": {"y": 3}, "grid": 1, "block": 8, "path": "cpu"}
+    tuning = cudabench.tune(fill, y, template={"T": [np.float32, "int"], "N": 1}, **options)
+    assert [each.status for each in tuning.results] == ["ok", "cannot launch"] and not y.any()
+    assert cudabench.tune(fill.of("float", 2), y, **options).best.kernel.name == "fill<float, 2>"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"defines": {"TILE": [1]}}, "never uses TILE"),
+        ({"grid": 1}, "either grid="),
+        ({"block": []}, "nothing to try"),
+        ({"size": lambda TILE: 1}, "size takes TILE"),
+        ({"template": None}, "Choose one kernel"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(cudabench.ArgumentError, match=message):
+        sweep(**options)
+
+
+def test_a_define_that_the_source_overrides_or_no_right_variant():
+    add, args = kernel("#define TILE 4\n" + VECTOR_ADD), (X, X, 0 * X, 1000)
+    tuning = cudabench.tune(add, *args, expected={"output": 2 * X}, defines={"TILE": [8]}, grid=1, block=1000)
+    assert tuning.results[0].status == "did not compile" and "#ifndef" in repr(tuning)
+    tuning = cudabench.tune(add, *args, expected={"output": X}, size=1000, block=[64], path="cpu")
+    with pytest.raises(cudabench.LaunchError, match="No variant was right"):
+        _ = tuning.best
