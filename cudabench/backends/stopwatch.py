@@ -44,13 +44,11 @@ class Stopwatch:
             elapsed = (time.perf_counter() - start) / plan.seconds
             if (elapsed > 1 and len(samples) >= 3) or (elapsed > 0.1 and _steady(samples)):
                 break
-        return [max(each - self._overhead(prepare), 0.0) for each in samples] if self._helpers else samples
-
-    def _overhead(self, prepare: Callable[[], None]) -> float:
-        """What two events measure with nothing between them."""
-        if not hasattr(self, "_empty"):
-            self._empty = statistics.median(self._batch(lambda: None, prepare, 2 * _BATCH))
-        return self._empty
+        if not self._helpers:
+            return samples
+        # Two events measure something with nothing between them. Other programs can only add to that.
+        overhead = min(*self._batch(lambda: None, lambda: None, 2 * _BATCH), 0.75 * min(samples))
+        return [each - overhead for each in samples]
 
     def ceilings(self, memory: int, size: int) -> tuple[float, float]:
         """The GB/s of a large copy, counting reads and writes, and the GFLOP/s of float multiply-adds."""
