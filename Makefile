@@ -5,13 +5,17 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 comma := ,
 SUFFIX := $(if $(EXTRAS),$(comma)$(EXTRAS))
 
-.PHONY: lab test demo lint
+.PHONY: lab test test-lab demo lint
 
 lab: .venv/lab$(SUFFIX).installed
 	$(BIN)/jupyter lab notebooks/01_tour.ipynb
 
 test: .venv/test$(SUFFIX).installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not lab" $(ARGS)
+
+# Every notebook, and a real JupyterLab in the chromium on PATH.
+test-lab: .venv/test,browser$(SUFFIX).installed
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m lab $(ARGS)
 
 demo: .venv/test$(SUFFIX).installed
 	$(BIN)/cudabench demo

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from cudabench.tools.compare import Comparison
     from cudabench.tools.profile import Profile
     from cudabench.widgets.explorer import explore
+    from cudabench.widgets.inspector import inspect
+    from cudabench.widgets.panel import panel
+    from cudabench.workflows.diff import diff
     from cudabench.workflows.exercise import Exercise
     from cudabench.workflows.tune import tune
     from cudabench.workflows.tuning import Tuning
@@ -53,9 +56,12 @@ __all__ = [
     "Tuning",
     "UnavailableError",
     "compile",
+    "diff",
     "empty",
     "explore",
+    "inspect",
     "out",
+    "panel",
     "pinned",
     "probe",
     "synchronize",
@@ -81,9 +87,12 @@ _HOMES = {
     "Timing": "tools.bench",
     "Tuning": "workflows.tuning",
     "compile": "program.program",
+    "diff": "workflows.diff",
     "empty": "launching.memory",
     "explore": "widgets.explorer",
+    "inspect": "widgets.inspector",
     "out": "launching.arrays",
+    "panel": "widgets.panel",
     "pinned": "launching.memory",
     "probe": "launching.probe",
     "synchronize": "launching.streams",

@@ -3,9 +3,11 @@
 import argparse
 import io
 import json
+import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 import cudabench
 
@@ -17,13 +19,43 @@ def main(arguments: Sequence[str] | None = None) -> int:
     probe = commands.add_parser("probe", help="report on the compiler, the driver, each GPU and each path")
     probe.add_argument("--json", action="store_true", help="print JSON instead of text")
     commands.add_parser("demo", help="compile, launch and check a kernel, reporting each step")
-    given = parser.parse_args(arguments)
+    lab = commands.add_parser(
+        "lab", help="copy the course to a folder, overwriting nothing, and open JupyterLab"
+    )
+    lab.add_argument("folder", nargs="?", type=Path, default=Path("cudabench-course"))
+    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    lab.epilog = "Options after -- go to JupyterLab."
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    end = words.index("--") if "--" in words and words[0] == "lab" else len(words)
+    given = parser.parse_args(words[:end])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot spell every character
     try:
+        if given.command == "lab":
+            return _lab(given.folder, given.copy_only, words[end + 1 :])
         return _demo() if given.command == "demo" else _probe(given.json)
     except KeyboardInterrupt:
         return 130
+    except cudabench.CudabenchError as error:
+        print(error, file=sys.stderr)
+        return 1
+
+
+def _lab(folder: Path, copy_only: bool, options: list[str]) -> int:
+    from cudabench.workflows import course
+
+    copied, kept = course.copy_to(folder)
+    print(f"Notebooks in {folder}: {copied} copied, {kept} there already and left alone.", flush=True)
+    if copy_only:
+        return 0
+    try:
+        from jupyterlab.labapp import LabApp
+    except ImportError:
+        raise cudabench.UnavailableError("JupyterLab is not installed. Run: pip install jupyterlab") from None
+    os.chdir(folder)
+    sys.argv[1:] = [course.TOUR, *options]
+    LabApp.launch_instance()
+    return 0
 
 
 def _probe(as_json: bool) -> int:

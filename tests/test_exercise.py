@@ -33,15 +33,15 @@ def exercise(**options):
 
 def test_a_right_answer_passes():
     grade = exercise(limits={"bank_conflicts": 0}).grade(kernel(ANSWER))
-    assert "Passed reversing" in repr(grade) and "1, 31, 33, 257, 1000" in repr(grade)
-    assert json.loads(json.dumps(grade.to_dict()))["limits"] == ["bank_conflicts"]
-    assert exercise(launch=None).grade(lambda n: kernel(ANSWER)[n // 64 + 1, 64]).sizes[-1] == 1000
+    assert "Passed: reversing" in repr(grade) and "1, 31, 33, 257, 1000" in repr(grade)
+    assert json.loads(json.dumps(grade.to_dict()))["passed"] and "bank_conflicts" in grade.message
+    assert exercise(launch=None).grade(lambda n: kernel(ANSWER)[n // 64 + 1, 64]).passed
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("*= 2", "*= 3", r"at size 1\. result\[0\] is [-.\d]+, not "),
+        ("*= 2", "*= 3", r"At size 1: result\[0\] is [-.\d]+, not "),
         ("if (i < n) result", "result", r"(?s)out-of-bounds.*line 8.*result\[-1\]"),
         ("if (i < n) result", "if (i < n / 2 * 2) result", "never written"),
         ("*= 2;\n    __syncthreads();", "*= 2;\n", "(?s)race.*Likely fix"),  # its values are right
@@ -49,7 +49,7 @@ def test_a_right_answer_passes():
         (
             "*= 2;",
             "*= 2; while (n > 40) atomicAdd(tile, 1), atomicAdd(tile, -1);",
-            "at size 257.*timeout of 1 s",
+            "At size 257.*timeout of 1 s",
         ),
         ("int n)", "int n, int more)", "takes 4 arguments"),
     ],
@@ -111,3 +111,8 @@ def test_a_notebook_shows_no_traceback(shell, capsys):
     assert isinstance(shell.run_cell("exercise.grade(wrong)").error_in_exec, AssertionError)
     shown = capsys.readouterr().out
     assert "Not passed: reversing" in shown and "Traceback" not in shown
+
+
+def test_an_attempt_shows_a_failure_without_raising():
+    grade = exercise().attempt(kernel(ANSWER.replace("*= 2", "*= 3")))
+    assert not grade and "Not passed yet: reversing" in repr(grade) and "result[0]" in grade.message

@@ -1,32 +1,16 @@
-"""The notebooks and an interrupt, in a real Jupyter kernel."""
+"""The tour and an interrupt, in a real Jupyter kernel."""
 
-from pathlib import Path
-
+import nbformat
 import pytest
+from course import NOTEBOOKS, execute
 from support import SPIN, VECTOR_ADD
 
-nbclient = pytest.importorskip("nbclient", reason="needs nbclient, from the test extra")
-nbformat = pytest.importorskip("nbformat", reason="needs nbformat, from the test extra")
-
 pytestmark = pytest.mark.slow
-TOUR = Path(__file__).parent.parent / "notebooks" / "01_tour.ipynb"
 
 
-def execute(notebook, **options):
-    """The text of each code cell's outputs."""
-    nbclient.NotebookClient(notebook, kernel_name="python3", **{"timeout": 120, **options}).execute()
-    return [
-        "".join(
-            each.get("text") or each.get("data", {}).get("text/plain") or each.get("ename", "")
-            for each in cell.outputs
-        )
-        for cell in notebook.cells
-        if cell.cell_type == "code"
-    ]
-
-
+@pytest.mark.lab
 def test_the_tour_runs(path):
-    shown = "\n".join(execute(nbformat.read(TOUR, 4)))
+    shown = "\n".join(execute(nbformat.read(NOTEBOOKS[0], 4)))
     assert "_Z4fillIfEvPT_S0_" in shown and "Passed:" in shown and '"undeclared" is undefined' in shown
     assert f"{path} path" in shown
 

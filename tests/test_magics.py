@@ -47,17 +47,6 @@ def test_a_cell_binds_its_kernels_and_shows_a_card_and_an_inspector(shell):
     assert "application/vnd.jupyter.widget-view+json" in inspector and "text/html" not in inspector
 
 
-def test_the_inspector_holds_the_ptx_and_the_log_as_text(shell, monkeypatch):
-    widgets = []
-    monkeypatch.setattr(
-        shell.display_formatter, "format", lambda shown, **_: widgets.append(shown) or ({}, {})
-    )
-    ok(shell, f"%%cuda_kernel <i>.cu\n{VECTOR_ADD}#warning <script>")
-    ptx, log = (Page(child.value) for child in widgets[-1].children)
-    assert shell.user_ns["vector_add"].ptx in ptx.text and "<script>" in log.text
-    assert not {"i", "script"} & {*ptx.tags, *log.tags}
-
-
 def test_flags(shell, tmp_path):
     (tmp_path / "my headers").mkdir()
     (tmp_path / "my headers/disk.h").write_text("#define DISK 1")

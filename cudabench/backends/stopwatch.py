@@ -1,7 +1,6 @@
 """Timing a kernel alone, in a device's child process."""
 
 import math
-import statistics
 import struct
 import time
 from collections.abc import Callable

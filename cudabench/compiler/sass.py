@@ -8,11 +8,11 @@ from cudabench import libraries, settings
 from cudabench.errors import CompileError, UnavailableError
 
 
-def disassemble(cubin: bytes) -> str:
-    """The SASS of a CUBIN, with source lines as comments."""
+def disassemble(cubin: bytes, inlined: bool = False) -> str:
+    """The SASS of a CUBIN, with source lines as comments, and if wanted the calls that were `inlined`."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.cubin").write_bytes(cubin)
-        command = [libraries.find_nvdisasm(), "-g", "-c", "module.cubin"]
+        command = [libraries.find_nvdisasm(), "-gi" if inlined else "-g", "-c", "module.cubin"]
         try:
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, timeout=settings.compile_seconds()

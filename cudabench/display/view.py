@@ -45,6 +45,18 @@ class Table:
 class Code:
     text: str
     tone: Tone = ""
+    wrap: bool = False
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Lines that start with +, - or a space."""
+
+    lines: Sequence[str]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,7 @@ class Picture:
     alt: str
 
 
-Block = Text | Title | Table | Code | Listing | Picture
+Block = Text | Title | Table | Code | Changes | Listing | Picture
 
 _SOURCE_WIDTH = 200
 _MARKS = {"good": "✓ ", "bad": "✗ ", "warn": "! "}
@@ -85,9 +97,11 @@ _STYLE = (
     ".cudabench.cudabench thead{border:0}"
     ".cudabench.cudabench tbody th{font-weight:400}"
     ".cudabench.cudabench tbody th span{white-space:nowrap}"
-    ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none!important;color:inherit;padding:0}"
+    ".cudabench.cudabench :is(code,pre){font-size:.95em;background:none!important;color:inherit}"
+    ".cudabench.cudabench code{padding:0!important}"
     ".cudabench.cudabench pre{margin:.4em 0;padding:.3em .7em;border-left:3px solid #8886;white-space:pre;"
     "overflow:auto;max-height:32em;line-height:1.35}"
+    ".cudabench.cudabench pre.wrap{white-space:pre-wrap}"
     ".cudabench.cudabench pre.warn{border-color:#d90;color:inherit}"
     ".cudabench.cudabench pre.bad{border-color:#e33;color:inherit}"
     ".cudabench.cudabench img{max-width:100%;height:auto;border-radius:4px}"
@@ -95,6 +109,10 @@ _STYLE = (
     ".cudabench.cudabench .bad{color:color-mix(in srgb,#f33 80%,currentColor)}"
     ".cudabench.cudabench .warn{color:color-mix(in srgb,#d80 75%,currentColor)}"
     ".cudabench.cudabench .dim{opacity:.68}"
+    # A widget after one of our outputs hides its still. Without a kernel it is only an error, and is hidden.
+    ".jp-OutputArea-child:has(.cudabench.still):has(+* .cudabench-live),"
+    ".jp-OutputArea-child:has(.cudabench)+.jp-OutputArea-child>.jupyter-widgets:not(:has(*))"
+    "{display:none!important}"
 )
 
 
@@ -111,9 +129,23 @@ class Result:
         return to_text(self._view())
 
 
-def to_html(blocks: Sequence[Block]) -> str:
+@dataclass(frozen=True, repr=False)
+class Static(Result):
+    """Blocks to display. `role` is a class for the style sheet."""
+
+    blocks: list[Block]
+    role: str
+
+    def _view(self) -> list[Block]:
+        return self.blocks
+
+    def _repr_html_(self) -> str:
+        return to_html(self.blocks, self.role)
+
+
+def to_html(blocks: Sequence[Block], role: str = "") -> str:
     body = "".join(map(_html, blocks))
-    return f'<div class="cudabench tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
+    return f'<div class="cudabench {role} tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
 
 
 def _html(block: Block) -> str:
@@ -121,8 +153,12 @@ def _html(block: Block) -> str:
         case Title(status, tone, text, mark):
             start, sign = ("<p>", _MARKS.get(tone, "")) if mark else ('<p class="part">', "")
             return f'{start}<b class="{tone}">{sign}{escape(status)}</b> {escape(text)}</p>'
-        case Code(text, tone):
-            return f'<pre class="{tone}">{escape(text)}</pre>'
+        case Code(text, tone, wrap):
+            return f'<pre class="{tone}{" wrap" * wrap}">{escape(text)}</pre>'
+        case Changes(lines):
+            tones = {"+": "good", "-": "bad"}
+            spans = (f'<span class="{tones.get(line[:1], "dim")}">{escape(line)}</span>\n' for line in lines)
+            return f"<pre>{''.join(spans)}</pre>"
         case Picture(draw, alt):
             data = base64.b64encode(draw()._repr_png_()).decode()
             return f'<p><img alt="{escape(alt)}" src="data:image/png;base64,{data}"></p>'

@@ -73,5 +73,7 @@ def install(shell: Any) -> None:
     magics = CudaMagics(shell, old._notebook if old else None)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics._note_cell)
+    if not old:
+        shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cuda_kernel\s")
     if _shield not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _shield)

@@ -3,7 +3,7 @@
 import argparse
 import keyword
 import shlex
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
@@ -87,3 +87,28 @@ def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     found.options = words[end + 1 :]
     return found
+
+
+_NVRTC_OPTIONS = (
+    "--use_fast_math",
+    "--maxrregcount=",
+    "--fmad=false",
+    "--ftz=true",
+    "--std=c++20",
+    "-G",
+    "-DNDEBUG",
+)
+
+
+def complete(shell: Any, event: Any) -> list[str]:
+    """What Tab offers on the line of a %%cuda_kernel."""
+    *before, word = event.text_until_cursor.split("\n")[-1].split(" ")
+    if "--" in before:
+        found = list(_NVRTC_OPTIONS)
+    elif before[-1] == "-a":
+        from cudabench.compiler import pool
+
+        found = [f"{kind}_{each}" for kind in ("sm", "compute") for each in pool.installation().targets]
+    else:
+        found = [*KERNEL._option_string_actions, "--"]
+    return [each for each in found if each.startswith(word)]

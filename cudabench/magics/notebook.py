@@ -136,7 +136,9 @@ class Notebook:
     def _show(self, program: Program, cell: _Cell, quiet: bool) -> None:
         # An id proves that the old widget is off the page; without one it may belong to another cell.
         if cell.inspector and cell.id:
-            cell.inspector.discard()
+            from cudabench.widgets.live import discard
+
+            discard(cell.inspector)
             cell.inspector = None
         if quiet:
             for each in program.diagnostics:

@@ -1,6 +1,9 @@
 """A compiled kernel."""
 
 import contextlib
+import inspect
+import keyword
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import prod
@@ -57,7 +60,20 @@ class Kernel(Result):
         self.program = program
         self._module, self._function = module, function
         self._launches: dict[object, Launch] = {}
-        self.__doc__ = f"__global__ void {invocation.signature(function)}"
+        self.__doc__ = (
+            f"__global__ void {invocation.signature(function)}\n\nLaunch it with [grid, block](...)."
+        )
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """For `kernel?`, which would otherwise show *args."""
+        parameters = []
+        for name, kind in self._function.parameters:
+            label = re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
+            parameters.append(
+                inspect.Parameter(label, inspect.Parameter.POSITIONAL_ONLY, annotation=kind.name)
+            )
+        return inspect.Signature(parameters)
 
     @property
     def name(self) -> str:

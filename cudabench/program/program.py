@@ -140,6 +140,9 @@ class Program(Result):
             return self._instance(name)
         raise UnknownNameError(f"There is no kernel {name!r}. {self._listing()}")
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self.kernels)
+
     def to_dict(self) -> dict[str, Any]:
         """The kernels and diagnostics as JSON-ready data."""
         return {

@@ -6,11 +6,12 @@ import ipywidgets
 
 from cudabench.backends.protocol import block_name
 from cudabench.compiler import diagnostics
-from cudabench.display.view import Block, Code, Text, to_html
+from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError
 from cudabench.tools import profile_plot
 from cudabench.tools.profile import Profile
 from cudabench.tools.profile_advice import where
+from cudabench.widgets.live import Live
 
 
 def explore(profile: Profile) -> Any:
@@ -22,7 +23,7 @@ def explore(profile: Profile) -> Any:
     return _Explorer(profile)
 
 
-class _Explorer(ipywidgets.VBox):  # type: ignore[misc]
+class _Explorer(Live):
     def __init__(self, profile: Profile) -> None:
         self._profile, trace = profile, profile._trace
         places = sorted({each.place for each in trace.worst if each.place[1]}, key=str)
@@ -62,8 +63,12 @@ class _Explorer(ipywidgets.VBox):  # type: ignore[misc]
         for control in (self._line, self._block, self._warp, self._request):
             control.observe(self._show, "value")
 
-    def __repr__(self) -> str:
-        return "(The explorer shows here in a running notebook. profile.plot() draws the same pictures.)"
+    def _still(self) -> list[Block]:
+        note = Text("Run this cell to step through lines, blocks and warps.", "dim")
+        return [
+            note,
+            Picture(lambda: profile_plot.figure_of(self._panels), "A request, and the active lanes"),
+        ]
 
     def _source(self, file: str | None, line: int | None) -> str:
         return diagnostics.quote(self._profile._sources, file, line)
@@ -80,5 +85,5 @@ class _Explorer(ipywidgets.VBox):  # type: ignore[misc]
             blocks.append(Text("This warp made no request to memory on this line.", "dim"))
         if chosen in profile._trace.warps:
             panels.append(profile_plot.lanes_panel(profile, *chosen, place))
-        self._text.value = to_html(blocks)
+        self._panels, self._text.value = panels, to_html(blocks)
         self._picture.value = profile_plot.figure_of(panels)._repr_png_() if panels else b""

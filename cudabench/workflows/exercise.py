@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.display.view import Block, Result, Text, Title, to_text
+from cudabench.display.view import Block, Code, Result, Text, Title, to_text
 from cudabench.errors import ArgumentError, KernelError, LaunchError
 from cudabench.launching.arrays import Out
 from cudabench.launching.invocation import Invocation
@@ -24,30 +24,23 @@ from cudabench.workflows.calling import with_named
 
 @dataclass(frozen=True, repr=False)
 class Grade(Result):
-    """A pass. A failure is an AssertionError instead."""
+    """True if the answer `passed`. Otherwise `message` explains the first failure."""
 
     name: str
-    sizes: list[Any]
-    limits: list[str]
+    passed: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     def to_dict(self) -> dict[str, Any]:
         """The grade as JSON-ready data."""
-        return {
-            "name": self.name,
-            "passed": True,
-            "sizes": np.array(self.sizes, object).tolist(),
-            "limits": self.limits,
-        }
+        return dict(vars(self))
 
     def _view(self) -> list[Block]:
-        within = (
-            f", and within the limit{'s' * (len(self.limits) > 1)} on {' and '.join(self.limits)}"
-            * bool(self.limits)
-        )
-        facts = (
-            f"Right values and no findings on the CPU, for size {', '.join(map(str, self.sizes))}{within}."
-        )
-        return [Title("Passed", "good", self.name), Text(facts, "dim")]
+        if self.passed:
+            return [Title("Passed:", "good", self.name), Text(self.message, "dim")]
+        return [Title("Not passed yet:", "warn", self.name), Code(self.message, "warn", wrap=True)]
 
 
 class _MistakeError(Exception):
@@ -106,15 +99,23 @@ class Exercise:
         The answer is a kernel, if the exercise has a `launch`; or a launch; or a function from a size to one.
         """
         __tracebackhide__ = True  # for pytest
+        if not (found := self.attempt(answer)):
+            failure = AssertionError(f"Not passed: {self._name}. {found.message}")
+            lines = f"\x1b[31mAssertionError\x1b[0m: {failure}".splitlines()
+            vars(failure)["_render_traceback_"] = functools.partial(list, lines)
+            raise failure
+        return found
+
+    def attempt(self, answer: Kernel | Launch | Callable[[Any], Launch]) -> Grade:
+        """Like `grade`, but a failure is shown and not raised, so that the rest of a notebook still runs."""
         for size in self._sizes:
             try:
                 self._try(answer, size)
             except _MistakeError as mistake:
-                failure = AssertionError(f"Not passed: {self._name}, at size {size}. {mistake}")
-                lines = f"\x1b[31mAssertionError\x1b[0m: {failure}".splitlines()
-                vars(failure)["_render_traceback_"] = functools.partial(list, lines)
-                raise failure from None
-        return Grade(self._name, list(self._sizes), list(self._limits))
+                return Grade(self._name, False, f"At size {size}: {mistake}")
+        limits = f", and within the limit on {' and '.join(self._limits)}" * bool(self._limits)
+        sizes = ", ".join(map(str, self._sizes))
+        return Grade(self._name, True, f"Right values and no findings on the CPU, at size {sizes}{limits}.")
 
     def _configure(self, answer: Any, size: Any) -> Launch:
         if isinstance(answer, Kernel):
@@ -143,7 +144,7 @@ class Exercise:
             report, results = check(call, self._timeout)
             if not report:
                 raise _MistakeError(
-                    "The check found a bug:\n\n" + str(report.findings[0])
+                    "the check found a bug:\n\n" + str(report.findings[0])
                     if report.findings
                     else report.notes[0]
                 )
@@ -159,7 +160,7 @@ class Exercise:
                 worst = max(counted.lines, key=lambda line: counted.lines[line][counter], default=None)
                 place = f" Line {worst} has the most." if worst and counted.lines[worst][counter] else ""
                 summary = (
-                    f"The values are right, but {counter} is {total:,}, and the limit is {most:,}.{place}"
+                    f"the values are right, but {counter} is {total:,}, and the limit is {most:,}.{place}"
                 )
                 raise _MistakeError(
                     to_text(

@@ -5,7 +5,7 @@ import itertools
 import socket
 import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,52 +20,12 @@ from cudabench.launching.arrays import Array
 from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation, detached
 from cudabench.launching.session import Outcome
-from cudabench.program.kernel import Kernel
 from cudabench.program.launch import Launch
-from cudabench.program.program import compile
 from cudabench.tools import compare, difference
 from cudabench.tools.bench import Timing, bench
+from cudabench.workflows.recipe import Recipe
 
 _GLANCE_SECONDS, _FINAL_SECONDS, _FINALISTS = 0.03, 0.2, 4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A program as plain text, which another machine can compile. `arch` is None for its own GPU's."""
-
-    name: str
-    texts: dict[str, str]
-    options: tuple[str, ...]
-    defines: tuple[str, ...]
-    arch: str | None
-    variables: dict[str, Array]
-
-    def kernel(self, name: str, defines: Sequence[tuple[str, Any]], arch: str | None) -> Kernel:
-        headers = dict(self.texts)
-        options = [*self.options, *(f"-D{each}" for each in self.defines)]
-        templates = [name] * (name.endswith(">"))
-        program = compile(
-            headers.pop(self.name),
-            name=self.name,
-            headers=headers,
-            defines=dict(defines),
-            options=options,
-            arch=self.arch or arch,
-            templates=templates,
-        )
-        for each in program.diagnostics:  # the source's own value would win, and the sweep change nothing
-            if "redefinition of macro" in each.message and any(
-                f'"{macro}"' in each.message for macro, _ in defines
-            ):
-                raise CompileError(
-                    f"The source defines it too: put #ifndef and #endif around that.\n{each}",
-                    program.log,
-                    [each],
-                )
-        for variable, value in self.variables.items():
-            if variable in program.globals:
-                program.globals[variable] = value
-        return program[name]
 
 
 @dataclass(frozen=True)

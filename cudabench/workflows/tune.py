@@ -7,18 +7,19 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
 from typing import Any
 
-from cudabench.compiler import names, targets, text
+from cudabench.compiler import names, text
 from cudabench.display.status import Status
 from cudabench.display.view import duration
 from cudabench.errors import ArgumentError
-from cudabench.launching import geometry, memory, paths
+from cudabench.launching import geometry, memory
 from cudabench.launching.arrays import Out
 from cudabench.program.kernel import instance_name
 from cudabench.program.program import Program
 from cudabench.tools import bench, difference
 from cudabench.workflows import trials
 from cudabench.workflows.calling import with_named
-from cudabench.workflows.trials import Candidate, Job, Recipe, Variant
+from cudabench.workflows.recipe import Recipe
+from cudabench.workflows.trials import Candidate, Job, Variant
 from cudabench.workflows.tuning import Tuning
 
 _TASKS = 16  # each carries the arguments to its worker
@@ -191,12 +192,4 @@ def _recipe(program: Program, swept: Iterable[str]) -> Recipe:
     for name in map(re.escape, swept):
         if not re.search(rf"\b{name}\b", "\n".join([code, *wanted.defines])):
             raise ArgumentError(f"The source never uses {name}, so sweeping it would change nothing.")
-    own_target = wanted.target == targets.default(paths.default_capability(), wanted.installation.targets)
-    return Recipe(
-        name=program.name,
-        texts={name: wanted.sources.texts[name] for name in wanted.sources.own},
-        options=(*wanted.options, *(f"--pre-include={each}" for each in wanted.pre_includes)),
-        defines=tuple(each for each in wanted.defines if each.partition("=")[0] not in swept),
-        arch=None if own_target else str(wanted.target),
-        variables={name: program.globals[name] for name in program.globals._bytes},
-    )
+    return Recipe.of(program)

@@ -10,7 +10,8 @@ from cudabench.display.view import Block, Result, Table, Text, Title
 from cudabench.errors import LaunchError
 from cudabench.launching import paths
 from cudabench.program.launch import Launch
-from cudabench.workflows.trials import Recipe, Variant, arch_of
+from cudabench.workflows.recipe import Recipe
+from cudabench.workflows.trials import Variant, arch_of
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure

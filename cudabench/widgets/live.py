@@ -1,0 +1,50 @@
+"""What the widgets have in common."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+from IPython.display import display
+
+from cudabench.display.view import Block, Static, to_html
+
+SNUG: dict[str, Any] = {"style": {"description_width": "initial"}}
+
+
+class Live(ipywidgets.VBox):  # type: ignore[misc]
+    """A widget that follows a still of itself, which hides while it runs and which a saved notebook keeps."""
+
+    def __init__(self, children: Sequence[Any]) -> None:
+        super().__init__(children)
+        self.add_class("cudabench-live")
+
+    def _still(self) -> list[Block]:
+        raise NotImplementedError
+
+    def _ipython_display_(self, **ignored: object) -> None:
+        if "google.colab" not in sys.modules:  # where outputs cannot see each other
+            display(Static(self._still(), "still"))
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": repr(self)}, raw=True)
+
+    def __repr__(self) -> str:
+        return "(The controls show here in a running notebook.)"
+
+
+def row(*children: Any) -> Any:
+    return ipywidgets.HBox(
+        children, layout={"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 0.6em"}
+    )
+
+
+def page(*blocks: Block) -> Any:
+    return ipywidgets.HTML(to_html(blocks), layout={"min_width": "0"})
+
+
+def discard(widget: Any) -> None:
+    """Free a widget and all in it, which otherwise live as long as the notebook's kernel."""
+    for child in getattr(widget, "children", ()):
+        discard(child)
+    for part in filter(None, [widget.layout, getattr(widget, "style", None), widget]):
+        part.close()

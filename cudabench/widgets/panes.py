@@ -1,0 +1,102 @@
+"""Source, PTX, SASS and the log as coloured HTML, whose lines light up together under the pointer."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from html import escape
+from importlib import resources
+
+from pygments.lexers import CudaLexer
+from pygments.token import Comment, Keyword, Name, Number, String
+
+from cudabench.backends.protocol import Place
+from cudabench.ptx import glossary
+from cudabench.workflows.listings import Line
+
+_TOKENS = (
+    (Comment.Preproc, "m"),
+    (Comment, "c"),
+    (Keyword, "k"),
+    (Name.Builtin, "m"),
+    (Number, "n"),
+    (String, "s"),
+)
+_ASSEMBLY = re.compile(
+    r"(?P<k>^  (?:@!?[%\w]+ )?[a-zA-Z][\w.:]*)|(?P<m>%[a-z]+\.[xyz]|SR_[\w.]+|(?<![\w$%])\.[a-z]\w*)"
+    r"|(?P<s>\$L\w+|\.L_\w+)|(?P<n>(?<![\w%$])-?\d[\w.]*)"
+)
+_LONGEST = 400
+# A line's HTML and where it came from.
+Row = tuple[str, Place]
+
+
+def _span(kind: str | None, text: str) -> str:
+    return f'<span class="{kind}">{escape(text)}</span>' if kind and text.strip() else escape(text)
+
+
+class Links:
+    """Gives each source line a class, which what came from it shares."""
+
+    def __init__(self, sources: Mapping[str, str]) -> None:
+        self._sources, self._files = sources, {name: index for index, name in enumerate(sources)}
+
+    def _name(self, place: Place) -> str:
+        return f"at-{self._files[place[0]]}-{place[1]}" if place[0] in self._files and place[1] else ""
+
+    def _row(self, html: str, place: Place, banded: bool, tip: str = "") -> Row:
+        classes = f"{self._name(place)} band{(place[1] or 0) % 6}" if banded and self._name(place) else ""
+        described = f' data-tip="{escape(tip)}"' if tip else ""
+        return f'<div class="{classes}"{described}>{html or " "}</div>', place if classes else (None, None)
+
+    def source(self, used: set[Place]) -> list[Row]:
+        rows = []
+        for file, text in self._sources.items():
+            lines = [""]
+            for token, piece in CudaLexer(stripnl=False, ensurenl=False).get_tokens(text.expandtabs(4)):
+                kind = next((kind for family, kind in _TOKENS if token in family), None)
+                first, *rest = (_span(kind, each[:_LONGEST]) for each in piece.split("\n"))
+                lines[-1:] = [lines[-1] + first, *rest]
+            if len(self._sources) > 1:
+                rows.append(self._row(f"<b>{escape(file)}</b>", (None, None), False))
+            rows += [
+                self._row(f"<i>{number}</i>{html}", (file, number), (file, number) in used)
+                for number, html in enumerate(lines, 1)
+                if html or 1 < number < len(lines)
+            ]
+        return rows
+
+    def assembly(self, lines: Iterable[Line]) -> list[Row]:
+        rows = []
+        for text, place, opcode in lines:
+            html, end, text = "", 0, text[:_LONGEST]
+            for match in _ASSEMBLY.finditer(text):
+                html, end = (
+                    html + escape(text[end : match.start()]) + _span(match.lastgroup, match[0]),
+                    match.end(),
+                )
+            tip = glossary.explain(opcode, text.lstrip().startswith("@"))
+            rows.append(self._row(html + escape(text[end:]), place, True, tip))
+        return rows
+
+    def log(self, text: str) -> list[Row]:
+        rows: list[Row] = []
+        place: Place = None, None
+        for line in text.split("\n"):
+            if not line[:1].isspace():  # a quoted line and its caret belong to the message above
+                match = re.match(r"(.+?)\((\d+)\): ", line)
+                place = (match[1], int(match[2])) if match else (None, None)
+            rows.append(self._row(escape(line[:_LONGEST]), place, True))
+        return rows
+
+    def pane(self, rows: list[Row]) -> str:
+        names = sorted({self._name(place) for _, place in rows} - {""})
+        # The rules go with the lines to hover over, and reach every pane of the same inspector.
+        lit = ",".join(f".cudabench-panes:has(.{name}:hover) .{name}" for name in names)
+        style = f"<style>{lit}{{background:var(--lit)}}</style>" if lit else ""
+        body = "".join(html for html, _ in rows)
+        return f'{style}<div class="cudabench-lines tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+@functools.cache
+def style() -> str:
+    return f"<style>{resources.files(__package__).joinpath('panes.css').read_text()}</style>"

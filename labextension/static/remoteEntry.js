@@ -1,0 +1,58 @@
+// Written by hand in the form that JupyterLab loads, so that nothing needs building.
+"use strict";
+(() => {
+  const CELL = /^\s*%%cuda(_kernel|_header|_group_save)?(\s|$)/;
+  const CPP = "text/x-c++src";
+  let shared;
+
+  function highlight(panel) {
+    const known = new WeakSet();
+    const follow = () => {
+      for (const { model } of panel.content.widgets) {
+        if (model.type !== "code" || known.has(model)) continue;
+        known.add(model);
+        const update = () => {
+          if (CELL.test(model.sharedModel.getSource())) model.mimeType = CPP;
+          else if (model.mimeType === CPP) model.mimeType = panel.content.codeMimetype;
+        };
+        model.contentChanged.connect(update);
+        model.mimeTypeChanged.connect(update); // the notebook sets it again when its kernel starts
+        update();
+      }
+    };
+    panel.content.modelContentChanged.connect(follow);
+    panel.context.ready.then(follow);
+  }
+
+  // The inspector lights up related lines by itself. This brings them into view.
+  function reveal(event) {
+    const row = event.target.closest?.(".cudabench-lines > div");
+    const name = row && [...row.classList].find((each) => each.startsWith("at-"));
+    if (!name) return;
+    for (const pane of row.closest(".cudabench-panes").querySelectorAll(".cudabench-lines")) {
+      const box = pane.getBoundingClientRect();
+      const tops = [...pane.getElementsByClassName(name)].map((each) => each.getBoundingClientRect().top);
+      if (tops.length && !tops.some((top) => box.top <= top + 8 && top + 16 <= box.bottom)) {
+        pane.scrollTop += tops[0] - box.top - box.height / 3;
+      }
+    }
+  }
+
+  window._JUPYTERLAB ??= {};
+  window._JUPYTERLAB.cudabench = {
+    init(scope) {
+      shared = scope;
+    },
+    async get() {
+      const [provider] = Object.values(shared["@jupyterlab/notebook"]);
+      const { INotebookTracker } = (await provider.get())();
+      const activate = (app, notebooks) => {
+        notebooks.forEach(highlight);
+        notebooks.widgetAdded.connect((_, panel) => highlight(panel));
+        document.addEventListener("mouseover", reveal);
+      };
+      const plugin = { id: "cudabench:cells", autoStart: true, requires: [INotebookTracker], activate };
+      return () => ({ __esModule: true, default: plugin });
+    },
+  };
+})();

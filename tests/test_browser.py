@@ -1,0 +1,130 @@
+"""What a user sees and does in JupyterLab."""
+
+import re
+
+import pytest
+from browser import Lab, chromium, jupyterlab
+from support import VECTOR_ADD
+
+pytestmark = pytest.mark.lab
+START = "%load_ext cudabench\nimport numpy as np, cudabench\nx, y = np.ones(257, 'f4'), np.zeros(257, 'f4')"
+ATTACK = "<script>window.attacked = 1</script><img src=x onerror='window.attacked = 1'>"
+KERNEL = f"%%cuda_kernel\n{VECTOR_ADD}#warning {ATTACK}"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with chromium() as browser, jupyterlab(folder) as (address, token):
+        yield browser, folder, address, token
+
+
+@pytest.fixture
+def lab(server):
+    page = server[0].new_page(viewport={"width": 1300, "height": 1600})
+    page.set_default_timeout(30_000)
+    yield (found := Lab(page, *server[1:]))
+    assert page.evaluate("window.attacked") is None
+    found.shut_down()
+    page.close()
+
+
+@pytest.fixture
+def expect():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    return expect
+
+
+def background(row):
+    return row.evaluate("row => getComputedStyle(row).backgroundColor")
+
+
+def test_compiling_highlighting_and_inspecting(lab, expect):
+    lab.new(START, KERNEL)
+    lab.command("notebook:run-all-cells")
+    cell = lab.cell(1)
+    expect(cell).to_contain_text("Compiled")
+    # Python would not know `const` for a keyword, as it knows `import`.
+    keyword = lab.cell(0).locator(".cm-line span").get_by_text("import", exact=True).get_attribute("class")
+    expect(cell.locator(".cm-line span").get_by_text("const", exact=True).first).to_have_class(keyword)
+
+    cell.get_by_text("Inspect: source").click()
+    cell.get_by_label("SASS").check()
+    source, ptx, sass = (
+        cell.locator(".cudabench-lines > div", has_text=each) for each in ("output[i]", "add.f32", "FADD")
+    )
+    other = cell.locator(".cudabench-lines > div", has_text="%tid.x")
+    sass.wait_for(state="attached")
+    before, unlit = background(ptx), background(other)
+    source.hover()
+    expect(sass).to_be_in_viewport()
+    assert background(ptx) == background(sass) == background(source) != before and background(other) == unlit
+    ptx.hover()
+    assert "add adds" in ptx.evaluate("row => getComputedStyle(row, '::after').content")
+    expect(cell.locator(".cudabench-lines").first).to_contain_text(ATTACK)
+
+    cell.get_by_role("tab", name="Log").click()
+    cell.locator(".cudabench-lines > div", has_text="(6): warning").hover()
+    expect(cell.locator(".cudabench-lines").first.locator(".at-0-6")).to_have_css(
+        "background-color", re.compile("255, 204, 51")
+    )
+    cell.get_by_role("tab", name="Resources").click()
+    expect(cell.get_by_alt_text("Occupancy against")).to_be_visible()
+    cell.get_by_label("target").select_option("sm_120")
+    expect(cell).to_contain_text("Rebuilt for sm_120")
+
+
+def test_a_slider_a_comparison_and_saving_and_reopening(lab, expect):
+    panel = "cudabench.panel(vector_add[3, 128], x, x, y, 257, expected={'output': 2 * x})"
+    lab.new(START, KERNEL, panel)
+    lab.command("notebook:run-all-cells")
+    live, still = lab.cell(2).locator(".cudabench-live"), lab.cell(2).locator(".cudabench.still")
+    expect(live.locator("img")).to_be_visible()
+    expect(still).to_be_hidden()
+    picture = live.locator("img").get_attribute("src")
+    live.locator(".noUi-handle").press("ArrowLeft")
+    expect(live.locator("img")).not_to_have_attribute("src", picture)
+    live.get_by_role("button", name="Compare").click()
+    expect(live).to_contain_text("first at [256]: 0.0, not 2.0")
+    live.locator(".noUi-handle").press("ArrowRight")
+    expect(live).to_contain_text("vector_add gives the expected values")
+
+    lab.command("docmanager:save")
+    lab.shut_down()
+    lab.open()
+    expect(lab.cell(2).locator(".cudabench.still img")).to_be_visible()
+    expect(lab.cell(1).locator(".cudabench").first).to_contain_text(ATTACK)
+    errors = lab.page.get_by_text("Error displaying widget")
+    expect(errors).to_have_count(2)
+    assert not any(each.is_visible() for each in errors.all())
+
+
+def test_interrupting_an_endless_kernel(lab, expect):
+    endless = "%%cuda_kernel -q\n__global__ void endless(volatile float* x) { while (true) *x = 1 - *x; }"
+    lab.new(START, endless, "endless[1, 1](x, path='cpu')", "print('alive', x[0])")
+    lab.command("notebook:run-all-cells", wait=False)
+    expect(lab.cell(2)).to_contain_text("endless on the CPU")
+    lab.command("notebook:interrupt-kernel")
+    expect(lab.cell(2)).to_contain_text("KeyboardInterrupt")
+    lab.cell(3).locator(".cm-content").click()
+    lab.command("notebook:run-cell")
+    expect(lab.cell(3)).to_contain_text("alive 1.0")
+
+
+def test_a_long_ptx_comes_in_pages_and_stays_out_of_the_file(lab, expect):
+    long = """%%cuda_kernel
+        #define TEN(s) s s s s s s s s s s
+        #define ONE x[0] = x[1] * x[2] + x[3];
+        __global__ void k(volatile float* x) { TEN(TEN(TEN(ONE ONE ONE ONE))) }"""
+    lab.new(START, long, "print(k.ptx.count(';') > 20_000)")
+    lab.command("notebook:run-all-cells")
+    expect(lab.cell(2)).to_contain_text("True")
+    cell = lab.cell(1)
+    cell.get_by_text("Inspect: source").click()
+    cell.locator(".cudabench-panes select").select_option(index=25)
+    expect(cell.locator(".cudabench-lines").last).to_contain_text("ret;")
+    assert cell.locator(".cudabench-lines > div").count() < 2000
+    lab.command("docmanager:save")
+    assert "Compiled" in lab.file.read_text() and lab.file.stat().st_size < 100_000

@@ -1,0 +1,61 @@
+"""The notebooks."""
+
+import json
+import re
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from course import FOLDERS, NOTEBOOKS, WIDGET, execute
+from support import Page
+
+each_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+
+
+@pytest.mark.lab
+@each_notebook
+def test_it_runs_and_only_the_solution_passes(file):
+    notebook = nbformat.read(file, 4)
+    if not file.stem.startswith("demo"):
+        (attempt,) = (cell for cell in notebook.cells if "attempt" in cell.metadata.get("tags", ()))
+        solution = re.search(r"<details>.*```cpp\n(.*)```", notebook.cells[-1].source, re.S)[1]
+        notebook.cells += map(
+            nbformat.v4.new_code_cell, [solution, attempt.source.replace("attempt", "grade")]
+        )
+    shown = execute(notebook)
+    if file.stem.startswith("demo"):
+        assert "Run this cell for its controls" in shown[-1]
+    else:
+        assert shown[-3].startswith("Not passed yet") and shown[-1].startswith("Passed")
+    assert "data:image/png" in (text := json.dumps(notebook)) or '"image/png"' in text
+    assert ("speed-up " in "".join(shown)) <= ("kernels run on the CPU" not in "".join(shown))
+
+
+@each_notebook
+def test_it_is_stored_with_a_gpus_outputs(file):
+    notebook = nbformat.read(file, 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(
+        range(1, len(cells) + 1)
+    ) and "widgets" not in notebook.metadata
+    for cell in cells:
+        assert len(json.dumps(cell)) < 200_000
+        for output in cell.outputs:
+            data = output.get("data", {})
+            text = output.get("text", "") + data.get("text/plain", "") + Page(data.get("text/html", "")).text
+            assert output.output_type != "error" and output.get("name") != "stderr" and WIDGET not in data
+            assert not FOLDERS.search(text) and "needs a GPU" not in text and "not GPU times" not in text
+
+
+def test_lab_copies_the_course_and_overwrites_nothing(tmp_path):
+    def lab(folder):
+        command = [sys.executable, "-m", "cudabench", "lab", folder, "--copy-only"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    (tmp_path / NOTEBOOKS[0].name).write_text("my notes")
+    assert f"{len(NOTEBOOKS) - 1} copied, 1 there already" in lab(tmp_path).stdout
+    assert (tmp_path / NOTEBOOKS[0].name).read_text() == "my notes"
+    assert (tmp_path / NOTEBOOKS[1].name).read_bytes() == NOTEBOOKS[1].read_bytes()
+    failed = lab(tmp_path / NOTEBOOKS[0].name)
+    assert failed.returncode == 1 and "Name another folder" in failed.stderr

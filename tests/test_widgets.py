@@ -1,0 +1,190 @@
+"""The inspector, the panel, diff and the editor's help, without a browser."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from IPython.core.completer import provisionalcompleter
+from IPython.utils.capture import capture_output
+from support import SPIN, VECTOR_ADD, Page, cases, kernel, prepare
+
+import cudabench
+from cudabench import ArgumentError
+
+X = np.arange(257, dtype=np.float32)
+
+
+def everything(widget):
+    return [widget, *(each for child in getattr(widget, "children", ()) for each in everything(child))]
+
+
+def control(widget, description):
+    (found,) = (each for each in everything(widget) if getattr(each, "description", "") == description)
+    return found
+
+
+def html(widget):
+    return "".join(each.value for each in everything(widget) if type(each).__name__ == "HTML")
+
+
+def text(widget):
+    return " ".join(Page(html(widget)).text.split())
+
+
+def rows(widget, line, file=0):
+    """The text of all that lights up with a source line."""
+    found = re.findall(rf'<div class="at-{file}-{line} [^>]*>(.*?)</div>', html(widget))
+    return [re.sub("<.*?>", "", each).strip() for each in found]
+
+
+def test_a_cells_inspector_is_built_when_it_is_opened(shell, monkeypatch):
+    shown = []
+    monkeypatch.setattr(shell.display_formatter, "format", lambda each, **_: shown.append(each) or ({}, {}))
+    shell.run_cell(f"%%cuda_kernel <u>.cu\n{VECTOR_ADD}#warning <script>").raise_error()
+    inspector = shown[-1]
+    assert shell.user_ns["vector_add"].ptx in Page(html(inspector)).text and "<script>" in text(inspector)
+    inspector.selected_index = 0
+    assert any("add.f32" in each for each in rows(inspector, 4))
+    inspector.children[0].children[-1].selected_index = 1
+    assert "<u>.cu(6): warning" in text(inspector) and len(rows(inspector, 6)) > 1
+    assert not {"u", "script"} & {*Page(html(inspector)).tags}
+
+
+def test_ptx_and_sass_belong_to_the_innermost_own_line():
+    header = "__device__ float next(float x) {\n return __shfl_down_sync(~0u, x, 1); }"
+    source = '#include "next.h"\n__global__ void k(float* x) {\n x[threadIdx.x] = next(x[threadIdx.x]); }'
+    inspector = cudabench.inspect(kernel(source, headers={"next.h": header}))
+    assert "SHFL" not in text(inspector)
+    control(inspector, "SASS").value = True
+    for line, file, wanted in (
+        (2, 1, ["return", "shfl.sync.down", "SHFL.DOWN"]),
+        (3, 0, ["st.global", "STG"]),
+    ):
+        assert all(word in " ".join(rows(inspector, line, file)) for word in wanted)
+    assert "another lane of the warp" in html(inspector)
+
+
+@pytest.mark.slow
+def test_every_instruction_of_the_recorded_kernels_is_explained():
+    for case in cases("kernels").values():
+        page = html(cudabench.inspect(prepare("kernels", case)[0].kernel))
+        assert not re.findall(r'<div class="at-[^">]*"><span class="k">.*?</div>', page), case["name"]
+
+
+def test_rebuilding_changes_only_the_view():
+    program = cudabench.compile(
+        "__global__ void k(float* x) { *x = SCALE * sinf(*x); }", defines={"SCALE": 2}
+    )
+    inspector, before = cudabench.inspect(program), program.ptx
+    control(inspector, "target").value = "sm_120"
+    control(inspector, "options").value = "--use_fast_math -DSCALE=3"
+    assert (
+        all(each in text(inspector) for each in ("sm_120", "sin.approx", "0f40400000"))
+        and program.ptx == before
+    )
+    for options, message in (("--nonsense", "nonsense"), ("'", "quotation")):
+        control(inspector, "options").value = options
+        assert message in text(inspector) and "sin.approx" in text(inspector)
+    inspector.children[-1].selected_index = 2
+    assert "img" in Page(html(inspector)).tags and "registers" in text(inspector)
+
+
+def test_diff_ignores_numbering_but_not_order():
+    source = "__global__ void k(float* x, float* y) { y[0] = %s; %s y[threadIdx.x] = 1; }"
+    plain, longer, swapped = (
+        kernel(source % each)
+        for each in (("x[1] / x[2]", ""), ("x[1] / x[2]", "y[99] = blockIdx.x;"), ("x[2] / x[1]", ""))
+    )
+    assert not cudabench.diff(
+        plain, kernel("\n// moved\n" + source.replace(" k", " other") % ("x[1] / x[2]", ""))
+    ).changed
+    found = cudabench.diff(plain.program, longer.program)
+    assert [line.split()[0] for line in found.added] == ["mov.u32", "cvt.rn.f32.u32", "st.global.f32"]
+    assert (
+        not found.removed
+        and "+  st.global.f32" in repr(found)
+        and "3 lines of PTX added" in Page(found._repr_html_()).text
+    )
+    assert (
+        json.loads(json.dumps(found.to_dict()))["resources"]["k"]["registers"][0] == plain.resources.registers
+    )
+    assert cudabench.diff(plain, swapped).changed
+    with pytest.raises(ArgumentError, match="two programs or two kernels"):
+        cudabench.diff(plain, plain.program)
+
+
+def test_a_panel_follows_its_controls(default_path):
+    source = """__global__ void k(float* y, float by, int n, bool loud) {
+        if (threadIdx.x < n) y[threadIdx.x] = by;
+        if (loud && !threadIdx.x) printf("<b>%g", by); }"""
+    y = np.zeros(8, "f4")
+    panel = cudabench.panel(kernel(source)[1, 32], y, 1.5, 8, False, expected=lambda by: {"y": by})
+    first = html(panel)
+    assert f"{default_path} path" in text(panel) and "img" in Page(first).tags
+    control(panel, "by").value, control(panel, "loud").value = 2.5, True
+    assert "<b>2.5" in text(panel) and html(panel) != first and not y.any()
+    for button, words in (("Compare", "Passed:"), ("Profile", "1 global store"), ("Check", "No findings")):
+        control(panel, button).click()
+        assert words in text(panel)
+    control(panel, "n").value = 9
+    assert "wrote y[8]" in text(panel)
+    for typed, words in (
+        ("2048", "too large"),
+        ("import os", "Type a whole number"),
+        ("(4, 1)", "No findings"),
+    ):
+        control(panel, "block").value = typed
+        assert words in text(panel)
+
+
+def test_errors_appear_in_the_panel():
+    assert "timeout" in text(cudabench.panel(kernel(SPIN)[1, 1], np.zeros(1, "i4"), timeout=0.2))
+    panel = cudabench.panel(kernel(VECTOR_ADD)[3, 128], X, None, X.copy(), 257, expected=lambda: 1 / 0)
+    assert "null pointer" in text(panel)
+    control(panel, "Compare").click()
+    assert "ZeroDivisionError" in text(panel)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.zeros((8, 9), "f2"),
+        np.zeros((8, 9, 3), "u1"),
+        np.full((2, 3, 9), np.nan),
+        np.zeros(0),
+        np.array(1j),
+        np.zeros(5, "i1,f4"),
+        np.zeros(9, bool),
+    ],
+    ids=["image", "colour", "planes", "empty", "complex", "struct", "bool"],
+)
+def test_any_output_is_drawn(array):
+    assert "img" in Page(html(cudabench.panel(kernel("__global__ void k(void* y) {}")[1, 1], array))).tags
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ranges": {"n": (0, 1)}}, "can name: count"),
+        ({"ranges": {"count": (0, 9)}}, "around its value"),
+        ({"show": "z"}, "output"),
+    ],
+)
+def test_a_bad_panel(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        cudabench.panel(kernel(VECTOR_ADD)[3, 128], X, X, X.copy(), 257, **options)
+
+
+def test_tab_and_the_question_mark(shell):
+    def complete(typed):
+        with provisionalcompleter():
+            return {each.text for each in shell.Completer.completions(typed, len(typed))}
+
+    shell.run_cell(f"%%cuda_kernel -q -p program\n{VECTOR_ADD.replace('left', 'in')}").raise_error()
+    assert {"-a", "-D", "-q"} <= complete("%%cuda_kernel -") and "sm_90" in complete("%%cuda_kernel -a sm_9")
+    assert "--use_fast_math" in complete("%%cuda_kernel -q -- --use")
+    assert "vector_add" in complete("vector_a") & complete("program['vec")
+    with capture_output() as shown:
+        shell.run_cell("vector_add?")
+    assert "void vector_add(const float* in, " in shown.stdout and "in_: " in shown.stdout
