@@ -13,10 +13,12 @@ from cudabench.errors import (
 )
 
 if TYPE_CHECKING:
+    from cudabench.building import build
     from cudabench.launching.arrays import out
     from cudabench.launching.memory import DeviceArray, empty, pinned, to_device
     from cudabench.launching.probe import probe
     from cudabench.launching.streams import Event, Graph, Stream, synchronize
+    from cudabench.magics.defaults import Profiler, set_defaults
     from cudabench.program.kernel import Kernel
     from cudabench.program.launch import Launch, Run
     from cudabench.program.program import Program, compile
@@ -48,6 +50,7 @@ __all__ = [
     "Launch",
     "LaunchError",
     "Profile",
+    "Profiler",
     "Program",
     "Report",
     "Run",
@@ -55,6 +58,7 @@ __all__ = [
     "Timing",
     "Tuning",
     "UnavailableError",
+    "build",
     "compile",
     "diff",
     "empty",
@@ -64,6 +68,7 @@ __all__ = [
     "panel",
     "pinned",
     "probe",
+    "set_defaults",
     "synchronize",
     "timings",
     "to_device",
@@ -80,12 +85,14 @@ _HOMES = {
     "Kernel": "program.kernel",
     "Launch": "program.launch",
     "Profile": "tools.profile",
+    "Profiler": "magics.defaults",
     "Program": "program.program",
     "Report": "tools.check",
     "Run": "program.launch",
     "Stream": "launching.streams",
     "Timing": "tools.bench",
     "Tuning": "workflows.tuning",
+    "build": "building",
     "compile": "program.program",
     "diff": "workflows.diff",
     "empty": "launching.memory",
@@ -95,6 +102,7 @@ _HOMES = {
     "panel": "widgets.panel",
     "pinned": "launching.memory",
     "probe": "launching.probe",
+    "set_defaults": "magics.defaults",
     "synchronize": "launching.streams",
     "timings": "tools.bench",
     "to_device": "launching.memory",

@@ -25,12 +25,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     lab.add_argument("folder", nargs="?", type=Path, default=Path("cudabench-course"))
     lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
     lab.epilog = "Options after -- go to JupyterLab."
+    build = commands.add_parser("build", help="write kernels or a library as a Python package")
+    build.add_argument("sources", nargs="+", metavar="SOURCES", help=".cu files, folders or notebooks")
+    build.add_argument("-o", dest="output", metavar="PACKAGE", required=True, help="the package's folder")
+    for flag, name, shown, what in (
+        ("-a", "archs", "ARCH", "a target (default: one for each family of GPUs)"),
+        ("-D", "defines", "K=V", "define a macro"),
+        ("-I", "include_dirs", "DIR", "look for headers in this folder"),
+        ("-t", "templates", "'k<float>'", "build a template's instance"),
+    ):
+        build.add_argument(
+            flag, dest=name, metavar=shown, action="append", default=[], help=f"{what} (repeatable)"
+        )
+    build.add_argument("--lib", choices=("static", "shared"), help="build host code too, with nvcc")
+    build.add_argument("--check", action="store_true", help="build nothing, and fail if the package is stale")
+    build.epilog = "Options after -- go to the compiler."
     words = list(sys.argv[1:] if arguments is None else arguments)
-    end = words.index("--") if "--" in words and words[0] == "lab" else len(words)
+    end = words.index("--") if "--" in words and words[0] in ("lab", "build") else len(words)
     given = parser.parse_args(words[:end])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot spell every character
     try:
+        if given.command == "build":
+            return _build(given, words[end + 1 :])
         if given.command == "lab":
             return _lab(given.folder, given.copy_only, words[end + 1 :])
         return _demo() if given.command == "demo" else _probe(given.json)
@@ -39,6 +56,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except cudabench.CudabenchError as error:
         print(error, file=sys.stderr)
         return 1
+
+
+def _build(given: argparse.Namespace, options: list[str]) -> int:
+    defines = {
+        name: value if equals else None
+        for name, equals, value in (each.partition("=") for each in given.defines)
+    }
+    chosen = {name: getattr(given, name) for name in ("archs", "include_dirs", "templates", "lib", "check")}
+    print(package := cudabench.build(given.sources, given.output, defines=defines, options=options, **chosen))
+    return int(given.check and bool(package.stale))
 
 
 def _lab(folder: Path, copy_only: bool, options: list[str]) -> int:

@@ -18,14 +18,14 @@ _CUDA_12_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
 LANDMARKS = {"cudart": "cuda_fp16.h", "cccl": "cub/block/block_reduce.cuh", "crt": "crt/mma.h"}
 
 
-def _in_wheels(pattern: str) -> list[Path]:
+def in_wheels(pattern: str) -> list[Path]:
     return [found for entry in sys.path if entry for found in sorted(Path(entry, "nvidia").glob(pattern))]
 
 
 def find_library(name: str) -> str:
     """The file of "nvrtc", "cudart" or "nvJitLink"."""
     linux, windows = _FILES[name]
-    found = _in_wheels(f"*/bin/**/{windows}" if sys.platform == "win32" else f"*/lib/{linux}")
+    found = in_wheels(f"*/bin/**/{windows}" if sys.platform == "win32" else f"*/lib/{linux}")
     if len(found) > 1:
         # Installing the cu12 extra leaves the CUDA 13 wheels behind; the bindings say which is meant.
         from importlib.metadata import version
@@ -46,7 +46,7 @@ def find_library(name: str) -> str:
 
 def find_nvdisasm() -> str:
     file = "nvdisasm.exe" if sys.platform == "win32" else "nvdisasm"
-    found = next(iter(_in_wheels(f"*/bin/{file}")), None) or shutil.which(file)
+    found = next(iter(in_wheels(f"*/bin/{file}")), None) or shutil.which(file)
     if not found:
         raise UnavailableError("SASS needs nvdisasm. Install it with: pip install nvidia-cuda-nvdisasm")
     return str(found)
@@ -58,7 +58,7 @@ def header_folders(nvrtc: str, major: int) -> list[str]:
     own = [parent / "include" for parent in Path(nvrtc).parents[1:3] if (parent / "include/nvrtc.h").exists()]
     # An NVRTC from another environment keeps its headers beside it.
     beside = [home.parent.parent / wheel / "include" for home in own for wheel in wheels]
-    folders = _existing([*own, *beside, *(f for wheel in wheels for f in _in_wheels(f"{wheel}/include"))])
+    folders = _existing([*own, *beside, *(f for wheel in wheels for f in in_wheels(f"{wheel}/include"))])
     if missing_headers(folders):
         homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
         system = [Path(home, "include") for home in homes]

@@ -79,6 +79,7 @@ class Watched(NamedTuple):
     const: bool
     unwritten: bool
     data_bytes: bytes  # for each byte of one element, whether it is data and not padding
+    whole: bool = True  # whether it is one typed array, which the kernel should fill if it is unwritten
 
 
 class Bounds(NamedTuple):
@@ -91,6 +92,7 @@ class Bounds(NamedTuple):
     watched: tuple[Watched, ...] = ()
     blocks: tuple[int, ...] = ()  # run only these
     first_block: int = 0
+    lasting: bool = False  # whether an observed launch is a real one, whose heap lives on
 
 
 class Timed(NamedTuple):

@@ -56,8 +56,13 @@ class Library:
     def check(self, name: str, status: int) -> None:
         if status:
             self._library.cudaGetLastError()
-            label, meaning = self._library.cudaGetErrorName(status), self._library.cudaGetErrorString(status)
-            raise CallError(name, status, label.decode(), meaning.decode())
+            raise CallError(name, status, *self.describe(status))
+
+    def describe(self, status: int) -> tuple[str, str]:
+        """An error's name and meaning."""
+        return self._library.cudaGetErrorName(status).decode(), self._library.cudaGetErrorString(
+            status
+        ).decode()
 
     def get(self, kind: Any, name: str, *args: object) -> Any:
         """Call a function whose first parameter receives the result."""

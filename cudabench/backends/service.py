@@ -291,7 +291,8 @@ class Service:
         if path == "cpu" and not self._backends:
             from cudabench.backends.cpu.backend import Cpu
 
-            self._backends[path] = Cpu(self._staging + PROGRESS_START)
+            self._backends[path] = cpu = Cpu(self._staging + PROGRESS_START)
+            cpu.warm_up()
         elif path not in self._backends:
             self._backends[path] = loader.start(path, self._device)
         return self._backends[path]

@@ -66,18 +66,36 @@ class Module:
 
 
 def build(request: Request, templates: Sequence[str]) -> Module:
+    return with_types(request, templates)[0]
+
+
+def with_types(request: Request, templates: Sequence[str]) -> tuple[Module, dict[str, Any]]:
+    """The module, and its signatures as plain data."""
     (code, types), cached = _answers(request, templates, ["code", "signatures"])
-    ptx, log = code["ptx"], code["log"]
+    made = code["ptx"], base64.b64decode(code["cubin"]), code["log"], code["lowered"]
+    return module_of(request.target, *made, types, request.sources.own, cached), types
+
+
+def module_of(
+    target: Target,
+    ptx: str,
+    cubin: bytes,
+    log: str,
+    lowered: dict[str, str],
+    types: dict[str, Any],
+    sources: dict[str, str],
+    cached: bool,
+) -> Module:
     return Module(
-        target=request.target,
+        target=target,
         ptx=ptx,
-        cubin=base64.b64decode(code["cubin"]),
+        cubin=cubin,
         log=log,
-        diagnostics=tuple(diagnostics.parse(log, request.sources.own, ptx)),
+        diagnostics=tuple(diagnostics.parse(log, sources, ptx)),
         functions=_functions(ptx, log, types["kernels"]),
-        lowered=code["lowered"],
+        lowered=lowered,
         variables=_variables(ptx, types["variables"]),
-        sources=request.sources.own,
+        sources=sources,
         prints="vprintf" in ptx,
         cached=cached,
     )
@@ -136,7 +154,6 @@ def _job(request: Request, templates: Sequence[str]) -> Job:
 
 
 def _functions(ptx: str, log: str, signatures: dict[str, Any]) -> dict[str, Function]:
-    reports = {block.partition("'")[0]: block for block in log.split("Compiling entry function '")[1:]}
     found = {}
     for symbol, entry in outline.entries(ptx).items():
         signature = signatures.get(names.stable(symbol))
@@ -153,11 +170,14 @@ def _functions(ptx: str, log: str, signatures: dict[str, Any]) -> dict[str, Func
             for index, (name, kind) in enumerate(signature["parameters"])
         )
         name = signature["name"].replace(",", ", ")
-        found[symbol] = Function(name, symbol, parameters, entry, _resources(reports.get(symbol, "")))
+        found[symbol] = Function(name, symbol, parameters, entry, resources_in(log, symbol))
     return found
 
 
-def _resources(report: str) -> Resources:
+def resources_in(log: str, symbol: str) -> Resources:
+    """From the assembler's report."""
+    report = log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+
     def number(pattern: str) -> int:
         match = re.search(pattern, report)
         return int(match[1]) if match else 0

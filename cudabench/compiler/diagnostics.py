@@ -24,7 +24,7 @@ _HOST_CODE = re.compile(
 _HOST_ADVICE = (
     "This source contains host code, such as main(), cudaMalloc or a <<<...>>> launch. Only device code is "
     "compiled here: keep the __global__ and __device__ functions, and launch from Python with "
-    "kernel[grid, block](arguments)."
+    "kernel[grid, block](arguments). To build and run a whole program, use %%cuda instead."
 )
 _SHOWN = 10
 _WIDTH = 140

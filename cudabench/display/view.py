@@ -163,9 +163,9 @@ def _html(block: Block) -> str:
             data = base64.b64encode(draw()._repr_png_()).decode()
             return f'<p><img alt="{escape(alt)}" src="data:image/png;base64,{data}"></p>'
         case Table(header, rows):
-            head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
+            head = "".join(_cell("th", cell) for cell in header)
             body = "".join(
-                f"<tr><th>{_inline(first)}</th>{''.join(f'<td>{_inline(cell)}</td>' for cell in rest)}</tr>"
+                f"<tr>{_cell('th', first)}{''.join(_cell('td', cell) for cell in rest)}</tr>"
                 for first, *rest in rows
             )
             return f"<table>{f'<thead><tr>{head}</tr></thead>' if head else ''}<tbody>{body}</tbody></table>"
@@ -175,14 +175,22 @@ def _html(block: Block) -> str:
             return f"<p>{_inline(block)}</p>"
 
 
+def _cell(tag: str, content: str | Text) -> str:
+    """Its alignment and its lines survive where a style sheet is removed, as in an untrusted notebook."""
+    short = ";white-space:nowrap" * (len(content if isinstance(content, str) else content.text) < 22)
+    return f'<{tag} style="text-align:left{short}">{_inline(content).replace(chr(10), "<br>")}</{tag}>'
+
+
 def _html_listing(listing: Listing) -> str:
-    head, body = "".join(f"<th>{escape(cell)}</th>" for cell in (*listing.header, "", listing.file)), ""
+    head, body = (
+        "".join(f"<th>{escape(cell)}</th>" for cell in (*listing.header, "")) + _cell("th", listing.file),
+        "",
+    )
     for cells, line, source, notes in listing.rows:
         figures = "".join(f"<td>{escape(cell)}</td>" for cell in cells) + f'<td class="dim">{line}</td>'
         under = "".join(f"<br><code>{_indent(source)}</code>↳ {_inline(note)}" for note in notes)
-        body += (
-            f"<tr>{figures}<td><code>{escape(source.expandtabs(4)[:_SOURCE_WIDTH])}</code>{under}</td></tr>"
-        )
+        shown = escape(source.expandtabs(4)[:_SOURCE_WIDTH])
+        body += f"<tr>{figures}<td style='text-align:left'><code>{shown}</code>{under}</td></tr>"
     return f'<table class="listing"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 

@@ -1,16 +1,17 @@
 """The IPython magics. They import the library only when used, so that %load_ext is quick."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
-from cudabench.magics import flags
+from cudabench.magics import defaults, flags
 
 if TYPE_CHECKING:
     from cudabench.launching.probe import Probe
     from cudabench.magics.notebook import Notebook
 
-_CELL_MAGICS = ("%%cuda_kernel", "%%cuda_header")
+_CELL_MAGICS = ("%%cuda_kernel", "%%cuda_header", "%%cuda", "%%cuda_group_save")
 
 
 @magics_class
@@ -39,6 +40,28 @@ class CudaMagics(Magics):
     def cuda_kernel(self, line: str, cell: str) -> None:
         self._open().compile_cell(line, cell, self._cell_id)
 
+    @cell_magic
+    @no_var_expand
+    def cuda(self, line: str, cell: str) -> None:
+        self._open().run_program(flags.parse(flags.PROGRAM, line), cell)
+
+    @cell_magic
+    @no_var_expand
+    def cuda_group_save(self, line: str, cell: str) -> None:
+        self._open().save_in_group(flags.parse(flags.GROUP_SAVE, line), cell)
+
+    @line_magic
+    def cuda_group_run(self, line: str) -> None:
+        self._open().run_program(flags.parse(flags.GROUP_RUN, line), None)
+
+    @line_magic
+    def cuda_group_delete(self, line: str) -> None:
+        self._open().groups.delete(flags.parse(flags.GROUP_DELETE, line).group)
+
+    cuda.__doc__ = flags.PROGRAM.format_help()
+    cuda_group_save.__doc__ = flags.GROUP_SAVE.format_help()
+    cuda_group_run.__doc__ = flags.GROUP_RUN.format_help()
+    cuda_group_delete.__doc__ = flags.GROUP_DELETE.format_help()
     cuda_header.__doc__ = flags.HEADER.format_help()
     cuda_kernel.__doc__ = flags.KERNEL.format_help()
 
@@ -73,7 +96,9 @@ def install(shell: Any) -> None:
     magics = CudaMagics(shell, old._notebook if old else None)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics._note_cell)
+    # So that a notebook's `from nvcc4jupyter import set_defaults` needs no change, and sets ours.
+    sys.modules.setdefault("nvcc4jupyter", defaults)
     if not old:
-        shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cuda_kernel\s")
+        shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cuda(_kernel)?\s")
     if _shield not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _shield)

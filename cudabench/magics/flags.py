@@ -70,6 +70,24 @@ for _flag, _name, _type, _shown, _help in (
     )
 KERNEL.add_argument("-q", dest="quiet", action="store_true", help="show only errors, warnings and notices")
 
+PROGRAM = _Parser("@@cuda", "Build the cell with nvcc, as a whole program with main(), and run it.")
+GROUP_RUN = _Parser("@cuda_group_run", "Build a group's files, with those of the group shared, and run them.")
+for _parser in (PROGRAM, GROUP_RUN):
+    _parser.add_argument("-c", "--compiler-args", metavar='"ARGS"', help="for nvcc")
+    _parser.add_argument("-t", "--timeit", action="store_true", help="show its time instead of its output")
+    _parser.add_argument("-p", "--profile", action="store_true", help="run it under a profiler")
+    _parser.add_argument("-l", "--profiler", choices=("ncu", "nsys"), help="which one (default: ncu)")
+    _parser.add_argument("-a", "--profiler-args", metavar='"ARGS"', help="for the profiler")
+    _parser.add_argument("--check", action="store_true", help="find the bugs of its launches, on the CPU")
+    _parser.add_argument("--counters", action="store_true", help="count their memory traffic, on the CPU")
+    _parser.add_argument("--path", choices=("auto", "runtime", "cpu"), help="where it runs")
+GROUP_SAVE = _Parser("@@cuda_group_save", "Keep the cell as a file of a group.")
+GROUP_SAVE.add_argument("-n", "--name", required=True, help="ends in .cu or .h")
+GROUP_DELETE = _Parser("@cuda_group_delete", "Forget a group's files.")
+for _parser in (GROUP_RUN, GROUP_SAVE, GROUP_DELETE):
+    _parser.add_argument("-g", "--group", required=True)
+_TAKE_OPTIONS = {"-c": "--compiler-args", "-a": "--profiler-args"}
+
 
 def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
     """The flags in a magic's line. For %%cuda_kernel, `options` holds what follows "--"."""
@@ -80,6 +98,11 @@ def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
         words = list(lexer)
     except ValueError:
         parser.error("a quote is never closed")
+    if parser in (PROGRAM, GROUP_RUN):  # argparse would take a value such as -O3 for a flag
+        rest, words = iter(words), []
+        for word in rest:
+            flag = _TAKE_OPTIONS.get(word, word)
+            words.append(f"{flag}={next(rest, '')}" if flag in _TAKE_OPTIONS.values() else word)
     end = words.index("--") if "--" in words and parser is KERNEL else len(words)
     found, unknown = parser.parse_known_args(words[:end])
     if unknown:
@@ -101,14 +124,16 @@ _NVRTC_OPTIONS = (
 
 
 def complete(shell: Any, event: Any) -> list[str]:
-    """What Tab offers on the line of a %%cuda_kernel."""
+    """What Tab offers on the line of a %%cuda_kernel or %%cuda."""
     *before, word = event.text_until_cursor.split("\n")[-1].split(" ")
     if "--" in before:
         found = list(_NVRTC_OPTIONS)
-    elif before[-1] == "-a":
+    elif before[-1] == "-a" and before[0].strip() != "%%cuda":
         from cudabench.compiler import pool
 
         found = [f"{kind}_{each}" for kind in ("sm", "compute") for each in pool.installation().targets]
+    elif before[0].strip() == "%%cuda":
+        found = [*PROGRAM._option_string_actions]
     else:
         found = [*KERNEL._option_string_actions, "--"]
     return [each for each in found if each.startswith(word)]

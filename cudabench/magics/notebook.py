@@ -4,7 +4,9 @@ import builtins
 import keyword
 import re
 import sys
+from argparse import Namespace
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ from cudabench.magics.binding import bindings
 from cudabench.program.program import Program, compile
 
 if TYPE_CHECKING:
+    from cudabench.magics.programs import Groups
     from cudabench.widgets.inspector import Inspector
 
 
@@ -37,7 +40,23 @@ class Notebook:
 
     def keep_header(self, name: str, body: str) -> None:
         name = request.header_name(name)
-        self._headers[name] = text.clean(_as_in_gutter(body), name)
+        self._headers[name] = text.clean(as_in_gutter(body), name)
+
+    @cached_property
+    def groups(self) -> "Groups":
+        from cudabench.magics.programs import Groups
+
+        return Groups()
+
+    def save_in_group(self, given: Namespace, body: str) -> None:
+        self.groups.save(given.group, given.name, as_in_gutter(body))
+
+    def run_program(self, given: Namespace, body: str | None) -> None:
+        """A cell's, or else a group's."""
+        if body is None:
+            self.groups.run_group(given, self._headers)
+        else:
+            self.groups.run_cell(as_in_gutter(body), given, self._headers)
 
     def compile_cell(self, line: str, body: str, cell_id: str | None) -> None:
         marks: set[str] = set()
@@ -47,7 +66,7 @@ class Notebook:
             marks |= {f"program {given.program}"} if given.program else set()
             variables = {request.header_name(file): variable for file, variable in given.headers}
             program = compile(
-                _as_in_gutter(body),
+                as_in_gutter(body),
                 name=given.label or request.DEFAULT_NAME,
                 headers=self._headers | {file: self._variable(name) for file, name in variables.items()},
                 defines=dict(given.defines),
@@ -153,7 +172,7 @@ class Notebook:
             display(cell.inspector)  # an output of its own, so that a saved notebook keeps the card
 
 
-def _as_in_gutter(body: str) -> str:
+def as_in_gutter(body: str) -> str:
     return "\n" + body  # the magic's own line is line 1
 
 

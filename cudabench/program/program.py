@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudabench.compiler import build, names, request, sass
 from cudabench.compiler.includes import stamp
@@ -20,6 +20,9 @@ from cudabench.launching import paths
 from cudabench.program import kernel
 from cudabench.program.kernel import Kernel
 from cudabench.program.variables import Globals
+
+if TYPE_CHECKING:
+    from cudabench.workflows.shipping.package import Package
 
 _KERNELS_SHOWN = 20
 _DIAGNOSTICS_SHOWN = 5
@@ -73,9 +76,11 @@ class Program(Result):
 
     __iter__ = None  # iterate over .kernels
 
-    def __init__(self, wanted: Request, templates: tuple[str, ...]) -> None:
+    def __init__(
+        self, wanted: Request, templates: tuple[str, ...], built: build.Module | None = None
+    ) -> None:
         self._request, self._templates = wanted, templates
-        self._module = module = build.build(wanted, templates)
+        self._module = module = built or build.build(wanted, templates)
         self._instances: dict[str, Kernel] = {}
         self._guard: Callable[[], None] | None = None  # a notebook cell's veto on launching
         self._files_checked = -1.0
@@ -122,6 +127,15 @@ class Program(Result):
         if kind == "ltoir":
             return Artifact(kind, target.named("lto"), self._ltoir)
         raise ArgumentError(f"There is no artifact {kind!r}. Ask for 'ptx', 'cubin' or 'ltoir'.")
+
+    def export(self, folder: str | os.PathLike[str], archs: Iterable[str] = ()) -> "Package":
+        """Write a package of its kernels and the template instances used so far, for these targets."""
+        from cudabench.workflows.shipping.package import of_kernels  # which builds on programs
+
+        templates = dict.fromkeys([*self._templates, *(each.name for each in self._instances.values())])
+        return of_kernels(
+            folder, [(self._request, list(templates), request.strings(archs, "archs"))], check=False
+        )
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._matching(name))

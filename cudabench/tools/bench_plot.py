@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from cudabench.display import view
 from cudabench.display.figure import BLUE, GREY, Figure, bars, plain
@@ -75,6 +75,8 @@ def _roofline(axes: Axes, timings: dict[str, "Timing"]) -> None:
     axes.legend(frameon=False, fontsize=8.5, loc="upper left", bbox_to_anchor=(1, 1))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: view.rounded(value)))
+    if axes.get_ylim()[1] < 100 * axes.get_ylim()[0]:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.set_xlim(xs[0], xs[-1])
     axes.minorticks_off()
     plain(

@@ -9,6 +9,7 @@ from cudabench.backends.observations import Checked, Found
 from cudabench.backends.protocol import Dim3
 from cudabench.compiler import diagnostics
 from cudabench.display.view import Block, Code, Result, Text, Title, count
+from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation
 from cudabench.tools.observing import observe
 
@@ -97,9 +98,12 @@ def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
     if outcome.observations.must_follow:
         del copy
         outcome, copy = observe(call, "follow", timeout)
-    checked: Checked = outcome.observations
-    findings = [_finding(each, call.module.sources) for each in checked.findings]
-    return Report(findings, checked.notes, outcome.stdout, name, threads), copy
+    return report(name, call.geometry, outcome.observations, call.module.sources, outcome.stdout), copy
+
+
+def report(kernel: str, shape: Geometry, checked: Checked, sources: Mapping[str, str], stdout: str) -> Report:
+    findings = [_finding(each, sources) for each in checked.findings]
+    return Report(findings, checked.notes, stdout, kernel, prod(shape.grid) * prod(shape.block))
 
 
 def _finding(found: Found, sources: Mapping[str, str]) -> Finding:

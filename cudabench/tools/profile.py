@@ -112,7 +112,7 @@ class Profile(Result):
 
 
 def profile(call: Invocation, sample: int | None, timeout: float | None) -> Profile:
-    blocks, sources = prod(call.geometry.grid), call.module.sources
+    blocks = prod(call.geometry.grid)
     chosen = _choose(blocks, sample, call.cooperative)
     try:
         seen = observe(call, "profile", timeout, blocks=chosen)[0].observations if blocks else Profiled()
@@ -122,14 +122,19 @@ def profile(call: Invocation, sample: int | None, timeout: float | None) -> Prof
                 f"{error}\nOnly a sample of the blocks ran. If they wait for others, leave out sample=.",
             )
         raise
-    scale, totals = blocks / len(chosen) if chosen else 1, Counter[str]()
+    return result(call.function.name, call.geometry, seen, call.module.sources, len(chosen))
+
+
+def result(kernel: str, shape: Geometry, seen: Profiled, sources: Mapping[str, str], sampled: int) -> Profile:
+    blocks = prod(shape.grid)
+    scale, totals = blocks / sampled if sampled else 1, Counter[str]()
     files: dict[str, dict[int, Counters]] = {name: {} for name in sources}
     for (file, line), counted in sorted(seen.counters.items(), key=lambda each: each[0][1] or 0):
         totals.update(counters := {name: round(counted.get(name, 0) * scale) for name in COUNTERS})
         if file and line:
             files[file][line] = counters
-    facts = call.function.name, call.geometry, sources, Trace(seen)
-    return Profile({name: totals[name] for name in COUNTERS}, files, blocks, len(chosen) or blocks, *facts)
+    facts = kernel, shape, sources, Trace(seen)
+    return Profile({name: totals[name] for name in COUNTERS}, files, blocks, sampled or blocks, *facts)
 
 
 def _choose(blocks: int, sample: int | None, cooperative: bool) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -47,16 +48,23 @@ class _Kernel:
     entry: outline.Entry
 
 
-class Cpu:
-    """`counter` is an address that the parent watches for the number of blocks started."""
+def _print(text: bytes) -> None:
+    with open(os.dup(1), "wb") as output:  # where a driver would print it
+        output.write(text)
 
-    def __init__(self, counter: int) -> None:
-        self._counter = counter
-        self._space = AddressSpace()
-        self._heap = Heap(self._space)
+
+class Cpu:
+    """The parent watches the address `counter` for the blocks started. `show` gets printed text."""
+
+    def __init__(self, counter: int, show: Callable[[bytes], object] = _print) -> None:
+        self._counter, self._show = counter, show
+        self.space = AddressSpace()
+        self._heap = Heap(self.space)
         self._allocations: dict[int, Any] = {}
         self._observations: Checked | Profiled | None = None
-        compile_common(self._space)
+
+    def warm_up(self) -> None:
+        compile_common(self.space)
 
     def pin(self, address: int, size: int) -> None:
         """Only a device's copies gain from it."""
@@ -87,14 +95,14 @@ class Cpu:
         module = _parse(text)
         files = {number: name for number, name in module.files.items() if name in image.own_files}
         try:
-            return _Module(Loaded(module, self._space), files, image.shapes, outline.entries(text), {})
+            return _Module(Loaded(module, self.space), files, image.shapes, outline.entries(text), {})
         except UnsupportedError as error:
             raise _refusal(error, "this program", files) from None
 
     def unload(self, module: _Module) -> None:
         for region in module.loaded.regions.values():
             if region.space == Space.GLOBAL:
-                self._space.remove(region)
+                self.space.remove(region)
         module.kernels.clear()
 
     def function(self, module: _Module, symbol: str) -> tuple[_Kernel, Attributes]:
@@ -136,21 +144,21 @@ class Cpu:
         specials |= {"%nwarpid": 64, "%nsmid": 1, "%dynamic_smem_size": shared, "%envreg1": 0, "%envreg2": 0}
         specials["%total_smem_size"] = plan.layout.dynamic_shared.host + shared
         if cooperative:  # cooperative groups find the grid's barrier through these two registers
-            regions.append(self._space.add(64, [("the grid's barrier", 0, 64, 0)]))
+            regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
             specials["%envreg1"], specials["%envreg2"] = divmod(regions[-1].start, 2**32)
-        heap = Heap(self._space, observer) if observer else self._heap
+        heap = Heap(self.space, observer) if observer and not bounds.lasting else self._heap
         library, shape = Library(heap), Shape(plan, block, shared, specials, bytes(parameters))
         plan.layout.parameters.host, plan.layout.parameters.owner = zeros(size)
         ctypes.memmove(plan.layout.parameters.host, bytes(parameters), size)
-        self._space.use_small([*module.loaded.constants, *plan.layout.regions])
+        self.space.use_small([*module.loaded.constants, *plan.layout.regions])
         try:
             if observer:
                 arrays = [self._find(each, module, parameters) for each in bounds.watched]
                 observer.begin(plan.layout, prod(grid), prod(block), arrays)
-            running = Grid(plan, shape, grid, self._space, library, bounds, self._counter, observer)
+            running = Grid(plan, shape, grid, self.space, library, bounds, self._counter, observer)
             # One thread, so that what an observer sees is the same every time.
             running.run(cooperative, 1 if observer else bounds.threads)
-            named = Names(function.name, plan, grid, block, self._space, module.shapes)
+            named = Names(function.name, plan, grid, block, self.space, module.shapes)
             explainer = faults.Explainer(plan, running, named, module.files)
             error = None if observer and observer.explains else explainer.error()
             self._observations = observer.result(explainer) if observer and not error else None
@@ -161,11 +169,10 @@ class Cpu:
             )
         finally:
             for region in regions:
-                self._space.remove(region)
-            if observer:
+                self.space.remove(region)
+            if heap is not self._heap:
                 heap.clear()
-        with open(os.dup(1), "wb") as output:  # where a driver would print it
-            output.write(library.printed())
+        self._show(library.printed())
         if error:
             raise error
 
@@ -181,7 +188,7 @@ class Cpu:
         if self._bounds.observer:
             from cudabench.backends.cpu.observers.checker import Checker
 
-            return Checker(module.files, self._space, follows=self._bounds.observer == "follow")
+            return Checker(module.files, self.space, follows=self._bounds.observer == "follow")
         return None
 
     def _find(self, array: Watched, module: _Module, parameters: bytearray) -> tuple[Region, int, Watched]:
@@ -189,7 +196,7 @@ class Cpu:
             region = module.loaded.regions[module.loaded.module.variables[array.name]]
             return region, 0, array._replace(name=region.parts[0][0])
         address = int.from_bytes(parameters[array.position : array.position + 8], "little")
-        found = self._space.around(address)
+        found = self.space.around(address)
         assert found
         return found, address - found.start, array
 
@@ -206,7 +213,7 @@ class Cpu:
             first = group[0][2]
             parts = [(name, offset - first, size, width) for name, _, offset, size, width in group]
             regions.append(
-                self._space.add(max(at + size for _, at, size, _ in parts), parts, self._arena + first)
+                self.space.add(max(at + size for _, at, size, _ in parts), parts, self._arena + first)
             )
             for _, position, offset, _, _ in group:
                 parameters[position : position + 8] = (regions[-1].start + offset - first).to_bytes(

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from cudabench.backends.cpu.native.state import (
+    FIRST_MEDIUM,
     FUNCTION_BASE,
     LARGE_WINDOW,
+    MEDIUM_WINDOW,
     REGION,
     SMALL_WINDOW,
     SMALL_WINDOWS,
+    WINDOWS,
     Space,
 )
 from cudabench.backends.cpu.ops import UnsupportedError
@@ -61,18 +64,21 @@ def small_start(window: int, offset: int = 0) -> int:
 
 
 def window_of(address: int) -> int:
-    return address >> SMALL_WINDOW if address < 2**32 else SMALL_WINDOWS + (address >> LARGE_WINDOW)
+    if address >= 2**LARGE_WINDOW:
+        return SMALL_WINDOWS + (address >> LARGE_WINDOW)
+    return address >> SMALL_WINDOW if address < 2**32 else FIRST_MEDIUM + (address >> MEDIUM_WINDOW)
 
 
 class AddressSpace:
     """Large windows hold arrays, variables and the heap. The small ones are set anew for each kernel."""
 
     def __init__(self) -> None:
-        self.address, self._owner = zeros((SMALL_WINDOWS + 2**20) * REGION.itemsize)
-        self._table = np.frombuffer(self._owner, REGION, SMALL_WINDOWS + 2**20)
+        self.address, self._owner = zeros(WINDOWS * REGION.itemsize)
+        self._table = np.frombuffer(self._owner, REGION, WINDOWS)
         self._regions: dict[int, Region] = {}
         self._small: list[Region] = []
-        self._used = 0
+        self._used = 7  # a host's own addresses lie in the windows up to here
+        self._medium = deque(range(16, WINDOWS - FIRST_MEDIUM))
         self._spare: deque[int] = deque()
 
     def add(self, size: int, parts: list[tuple[str, int, int, int]], host: int | None = None) -> Region:
@@ -89,10 +95,21 @@ class AddressSpace:
         start = (window << LARGE_WINDOW) + 2**43 + (window % 509 << 33) + host % 256
         return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
 
+    def add_shared(self, size: int, parts: list[tuple[str, int, int, int]], host: int) -> Region:
+        """Like `add`, at an address where another process can map it."""
+        if not self._medium or size > 3 * 2**30:
+            raise MemoryError
+        return self._set(
+            Region(Space.GLOBAL, (self._medium.popleft() << MEDIUM_WINDOW) + 2**29, size, parts, host)
+        )
+
     def remove(self, region: Region) -> None:
         self._table[window_of(region.start)] = 0
         region.freed, region.owner = True, None
-        self._spare.append(window_of(region.start) - SMALL_WINDOWS)
+        if (window := window_of(region.start)) >= FIRST_MEDIUM:
+            self._medium.append(window - FIRST_MEDIUM)
+        else:
+            self._spare.append(window - SMALL_WINDOWS)
 
     def use_small(self, regions: list[Region]) -> None:
         for old in self._small:

@@ -11,7 +11,9 @@ from cudabench.backends.cpu.native.ir import Native, Record, Value, Variable, fo
 from cudabench.backends.cpu.native.schedule import ALL
 from cudabench.backends.cpu.native.state import (
     FAULTED,
+    FIRST_MEDIUM,
     LARGE_WINDOW,
+    MEDIUM_WINDOW,
     PROGRESS,
     REGION,
     SMALL_WINDOW,
@@ -30,7 +32,8 @@ PASSING = 256
 
 
 def window_of(address: Value) -> Value:
-    return where(address < 2**32, address >> SMALL_WINDOW, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
+    lower = where(address < 2**32, address >> SMALL_WINDOW, (address >> MEDIUM_WINDOW) + FIRST_MEDIUM)
+    return where(address < 2**LARGE_WINDOW, lower, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
 
 
 def region_of(warp: Any, address: Value) -> Any:

@@ -32,6 +32,9 @@ class Fault(enum.IntEnum):
 # A region is an array, a variable or a stack frame. Each lies alone in a wide window of addresses, so a
 # stray index still tells which one was meant. Windows below 2**32 serve the spaces with 32-bit pointers.
 SMALL_WINDOW, LARGE_WINDOW, SMALL_WINDOWS = 20, 44, 2**12
+# Those up to 2**44 are for memory that a whole program's host code shares, at an address that it can have.
+MEDIUM_WINDOW, FIRST_MEDIUM = 32, SMALL_WINDOWS + 2**20
+WINDOWS = FIRST_MEDIUM + 2**12
 # Its bytes are at host + (the block's memory & in_block) + thread * stride.
 REGION = layout("start size host in_block stride space")
 

@@ -13,7 +13,7 @@ from cudabench.backends.cpu.host import Caller
 from cudabench.backends.cpu.layout import HOST_FUNCTIONS, Layout
 from cudabench.backends.cpu.memory import AddressSpace, Region, view, window_of, zeros
 from cudabench.backends.cpu.native import control, jit
-from cudabench.backends.cpu.native.state import SMALL_WINDOWS, WARP, Space
+from cudabench.backends.cpu.native.state import SMALL_WINDOWS, WARP, WINDOWS, Space
 from cudabench.backends.cpu.observers import (
     accesses,
     dataflow,
@@ -83,7 +83,7 @@ class Checker(Observer):
             "blocks": tick - 2**shift,
             "block_shift": shift,
             "findings": self.findings.address,
-            "watches": self._zeros(8 * (SMALL_WINDOWS + 2**20)),
+            "watches": self._zeros(8 * WINDOWS),
             "ask": ctypes.cast(self._ask, ctypes.c_void_p).value,
             "follows": self._follower is not None,
             "nodes": self._zeros(records.NODES * records.NODE.itemsize),

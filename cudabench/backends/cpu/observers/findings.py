@@ -130,7 +130,10 @@ class _Writer:
         fix = _SET_FIRST.get(
             region.space, "An out() array is not copied in: pass it without out(), or write first"
         )
-        fix = "malloc gives garbage: write before reading" if region.from_heap else fix
+        if region.from_heap or any(
+            each is region and not array.whole for each, _, array in self.checker.arrays
+        ):
+            fix = "New memory holds garbage: write to it before reading"
         return _found("uninitialized", reader, what, fix, times, place, self._variable(address))
 
     def outputs(self, region: Region, offset: int, array: Watched, whole_run: bool) -> list[Found]:
@@ -140,7 +143,7 @@ class _Writer:
         marks, origins = (history.arrays[name][offset : offset + array.size] for name in ("marks", "origins"))
         if not marks.any():
             return []
-        width = len(array.data_bytes)
+        width = len(array.data_bytes) if array.whole else 4
         bad = (marks != 0) & np.resize(np.frombuffer(array.data_bytes, bool), array.size)
         found, table = [], self.checker.origins()
         if self.checker.follows and (spoilt := np.flatnonzero(bad & (origins != 0))).size:
@@ -157,7 +160,7 @@ class _Writer:
                     self.unwritten(reader, int(origin["place"]), int(origin["size"]), place, use, times)
                 )
         missed = bad & (origins == 0)
-        if whole_run and missed.any() and not history.record["skipped"]:
+        if whole_run and array.whole and missed.any() and not history.record["skipped"]:
             first, times = (
                 int(missed.argmax()),
                 int(np.logical_or.reduceat(missed, range(0, array.size, width)).sum()),

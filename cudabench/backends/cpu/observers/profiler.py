@@ -15,7 +15,7 @@ from cudabench.backends.cpu.faults import Explainer
 from cudabench.backends.cpu.layout import Layout
 from cudabench.backends.cpu.memory import Region, view, window_of
 from cudabench.backends.cpu.native import jit
-from cudabench.backends.cpu.native.state import SMALL_WINDOWS
+from cudabench.backends.cpu.native.state import SMALL_WINDOWS, WINDOWS
 from cudabench.backends.cpu.observers import counting
 from cudabench.backends.cpu.observers.base import Observer, access_of
 from cudabench.backends.cpu.observers.ledger import Ledger
@@ -117,11 +117,11 @@ class Profiler(Observer):
         self._profile = view(counting.PROFILE, self._zeros(counting.PROFILE.itemsize))
         self._profile["runs"], self._profile["requests"] = self._counted_runs.address, self._requests.address
         self._profile["events"] = self._zeros((counting.EVENTS + 1) * counting.EVENT.itemsize)
-        self._profile["writers"] = table = self._zeros(2**20 * counting.WRITERS.itemsize)
+        self._profile["writers"] = table = self._zeros(WINDOWS * counting.WRITERS.itemsize)
         self._profile["traced"] = self._traced
         self._regions, self._writers = [*layout.regions, *(region for region, _, _ in arrays)], {}
         for region, offset, array in arrays:
-            if array.position >= 0 and array.size and not array.const:
+            if array.position >= 0 and array.size and array.whole and not array.const:
                 at = table + (window_of(region.start) - SMALL_WINDOWS) * counting.WRITERS.itemsize
                 record, width = view(counting.WRITERS, at)[0], array.size // prod(array.shape)
                 if not record["cells"]:

@@ -1,0 +1,1 @@
+"""Writing kernels and libraries as Python packages."""
