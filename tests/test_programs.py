@@ -143,6 +143,26 @@ def test_a_failure_fails_the_cell(shell, where, body, error, message):
         assert "used a device pointer in host code" in str(caught.value)
 
 
+def test_volumes_limits_and_a_reset(shell, where):
+    body = """
+    cudaPitchedPtr volume;
+    cudaExtent size = make_cudaExtent(16, 4, 2);
+    cudaMalloc3D(&volume, size), cudaMemset3D(volume, 0, size);
+    fill<<<1, 2>>>((int*)((char*)volume.ptr + 5 * volume.pitch));
+    cudaMemcpy3DParms copy = {};
+    copy.srcPtr = volume, copy.dstPtr = make_cudaPitchedPtr(host, 16, 16, 4);
+    copy.extent = size, copy.kind = cudaMemcpyDeviceToHost;
+    cudaMemcpy3D(&copy);
+    for (int i = 0; i < 32; i++) if (host[i]) printf("%d ", i);
+    size_t heap;
+    cudaDeviceSetLimit(cudaLimitMallocHeapSize, 1 << 25), cudaDeviceGetLimit(&heap, cudaLimitMallocHeapSize);
+    take<<<1, 1>>>((void**)device), cudaDeviceSynchronize(), cudaDeviceReset();
+    printf("%zu %s", heap >> 20, cudaGetErrorName(cudaFree(device)));"""
+    take = '__global__ void take(void** to) { printf((*to = malloc(12 << 20)) ? "got " : "null "); }\n'
+    source = program(body).replace("int main", take + "int main")
+    assert magic(shell, "%%cuda", source).stdout == "20 21 got 32 cudaErrorInvalidValue"
+
+
 def test_what_the_substitute_lacks_or_refuses_is_said(shell, capsys):
     body = (
         "cudaMemcpy(host, device, 8, cudaMemcpyHostToDevice); cudaGraph_t graph; cudaGraphCreate(&graph, 0);"

@@ -59,7 +59,7 @@ class Cpu:
     def __init__(self, counter: int, show: Callable[[bytes], object] = _print) -> None:
         self._counter, self._show = counter, show
         self.space = AddressSpace()
-        self._heap = Heap(self.space)
+        self.heap = Heap(self.space)
         self._allocations: dict[int, Any] = {}
         self._observations: Checked | Profiled | None = None
 
@@ -146,7 +146,7 @@ class Cpu:
         if cooperative:  # cooperative groups find the grid's barrier through these two registers
             regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
             specials["%envreg1"], specials["%envreg2"] = divmod(regions[-1].start, 2**32)
-        heap = Heap(self.space, observer) if observer and not bounds.lasting else self._heap
+        heap = Heap(self.space, observer) if observer and not bounds.lasting else self.heap
         library, shape = Library(heap), Shape(plan, block, shared, specials, bytes(parameters))
         plan.layout.parameters.host, plan.layout.parameters.owner = zeros(size)
         ctypes.memmove(plan.layout.parameters.host, bytes(parameters), size)
@@ -170,7 +170,7 @@ class Cpu:
         finally:
             for region in regions:
                 self.space.remove(region)
-            if heap is not self._heap:
+            if heap is not self.heap:
                 heap.clear()
         self._show(library.printed())
         if error:

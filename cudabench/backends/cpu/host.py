@@ -24,11 +24,11 @@ class Heap:
     def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
         self._space, self._observer, self._lock = space, observer, threading.Lock()
         self._live: dict[int, Region] = {}
-        self._taken = 0
+        self._taken, self.limit = 0, HEAP_BYTES
 
     def allocate(self, size: int) -> int:
         with self._lock:
-            if not size or self._taken + self._cost(size) > HEAP_BYTES:
+            if not size or self._taken + self._cost(size) > self.limit:
                 return 0
             region = self._space.add(size, [("memory from malloc", 0, size, 0)])
             self._live[region.start], region.from_heap = region, True

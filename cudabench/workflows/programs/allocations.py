@@ -43,7 +43,7 @@ class Allocations:
         self._found[start] = allocation
         return start
 
-    def allocate(self, size: int, kind: int) -> int:
+    def allocate(self, size: int, kind: int, is_variable: bool = False) -> int:
         import psutil
 
         try:
@@ -65,7 +65,7 @@ class Allocations:
                 raise MemoryError
         except (MemoryError, OSError):
             raise RefusalError(NO_MEMORY) from None
-        return self.add(Allocation(region, kind))
+        return self.add(Allocation(region, kind, is_variable=is_variable))
 
     def free(self, address: int, kinds: tuple[int, ...]) -> None:
         if not address:
@@ -80,6 +80,11 @@ class Allocations:
             self._channel.unmap(address, found.region.size)
             found.region.owner.madvise(mmap.MADV_REMOVE)
         self._space.remove(found.region)
+
+    def clear(self) -> None:
+        for address, found in list(self._found.items()):
+            if not found.is_variable:
+                self.free(address, (found.kind,))
 
     def around(self, address: int) -> Allocation | None:
         index = bisect.bisect(self._starts, address) - 1

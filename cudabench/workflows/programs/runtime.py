@@ -13,14 +13,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuda.bindings.driver import CUdevice_attribute
-
 from cudabench.backends.cpu.backend import Cpu
 from cudabench.backends.runtime import Library
-from cudabench.compiler.targets import MAX_THREADS, REGISTERS, Target
+from cudabench.compiler.targets import MAX_THREADS, Target
 from cudabench.errors import CudabenchError, KernelError, LaunchError, UnavailableError
 from cudabench.launching.geometry import Geometry
-from cudabench.workflows.programs import kernels
+from cudabench.workflows.programs import device, kernels
 from cudabench.workflows.programs.allocations import (
     DEVICE,
     HOST,
@@ -35,14 +33,8 @@ from cudabench.workflows.programs.channel import Channel
 from cudabench.workflows.programs.kernels import Kernel, Unit
 from cudabench.workflows.programs.record import Observed, Record
 
-_BAD_SYMBOL, _BAD_FUNCTION, _BAD_DEVICE, _BAD_HANDLE, _TOO_LARGE, _TOO_MANY_BLOCKS = (
-    13,
-    98,
-    101,
-    400,
-    701,
-    720,
-)
+_BAD_SYMBOL, _BAD_FUNCTION, _BAD_DEVICE, _BAD_HANDLE = 13, 98, 101, 400
+_TOO_LARGE, _TOO_MANY_BLOCKS = 701, 720
 _FAULTS = {"out-of-bounds": 700, "misaligned": 716, "assert": 710, "stack-overflow": 714}
 _INT = 2**32 - 1
 # Calls that are another with more arguments, which do not matter here.
@@ -78,6 +70,7 @@ class Runtime:
         self._units: list[Unit] = []
         self._kernels: dict[int, Kernel] = {}
         self._symbols: dict[int, tuple[Unit, str]] = {}
+        self._limits = dict(device.LIMITS)
         self._aliases: dict[int, int] = {}
         self._managed: list[tuple[Any, int]] = []  # a variable's region, and the program's copy of it
         self._threads: dict[int, _Thread] = {}
@@ -147,7 +140,7 @@ class Runtime:
 
     def cudaRegisterManagedVar(self, unit: int, pointer: int, _: int, symbol: int) -> None:
         region = self._region(self._unit(unit), self._channel.string(symbol))
-        address = self._memory.allocate(region.size, MANAGED)
+        address = self._memory.allocate(region.size, MANAGED, is_variable=True)
         self._managed.append((region, self._memory.here(address, region.size, True) or 0))
         ctypes.memmove(self._managed[-1][1], region.host, region.size)
         self._channel.put("Q", pointer, address)
@@ -236,17 +229,9 @@ class Runtime:
             if min(target.limits.blocks_that_fit(n, used.registers, 0).values())
         )
         threads = min(next(fits), kernel.entry.max_threads or MAX_THREADS)
+        sizes = used.registers, used.shared_bytes, used.local_bytes
         dynamic = kernel.shared_allowed or 48 * 1024 - used.shared_bytes
-        self._channel.put(
-            "6Q",
-            result,
-            used.registers,
-            used.shared_bytes,
-            used.local_bytes,
-            threads,
-            dynamic,
-            target.capability,
-        )
+        self._channel.put("6Q", result, *sizes, threads, dynamic, target.capability)
 
     def cudaFuncSetAttribute(self, function: int, attribute: int, value: int) -> None:
         kernel = self._kernel(function)
@@ -422,7 +407,19 @@ class Runtime:
     def cudaDeviceSynchronize(self) -> None:
         self._flush()
 
-    cudaDeviceReset = cudaDeviceSynchronize
+    def cudaDeviceReset(self) -> None:
+        self._flush()
+        self._memory.clear()
+        self._handles.clear()
+
+    def cudaDeviceGetLimit(self, result: int, limit: int) -> None:
+        if limit & _INT not in self._limits:
+            raise UnavailableError("The cpu path has only the limits of the stack, printf and malloc.")
+        self._channel.put("Q", result, self._limits[limit & _INT])
+
+    def cudaDeviceSetLimit(self, limit: int, value: int) -> None:
+        self._limits[limit & _INT] = value
+        self._cpu.heap.limit = self._limits[device.HEAP]
 
     def cudaGetDeviceCount(self, result: int) -> None:
         self._channel.put("i", result, 1)
@@ -430,8 +427,8 @@ class Runtime:
     def cudaGetDevice(self, result: int) -> None:
         self._channel.put("i", result, 0)
 
-    def cudaSetDevice(self, device: int) -> None:
-        if device & _INT:
+    def cudaSetDevice(self, index: int) -> None:
+        if index & _INT:
             raise RefusalError(_BAD_DEVICE)
 
     def cudaRuntimeGetVersion(self, result: int) -> None:
@@ -439,37 +436,11 @@ class Runtime:
 
     cudaDriverGetVersion = cudaRuntimeGetVersion
 
-    def cudaDeviceGetAttribute(self, result: int, attribute: int, device: int) -> None:
-        self.cudaSetDevice(device)
-        known = _attributes(self._units[0].target if self._units else Target(75))
+    def cudaDeviceGetAttribute(self, result: int, attribute: int, index: int) -> None:
+        self.cudaSetDevice(index)
+        known = device.attributes(self._units[0].target if self._units else Target(75))
         self._channel.put("i", result, known.get(attribute & _INT, 0))
 
 
 def _arity(method: Callable[..., Any]) -> int:
     return int(inspect.unwrap(method).__code__.co_argcount) - 1
-
-
-def _attributes(target: Target) -> dict[int, int]:
-    """Those of a common card of the target. Any other, such as a clock's rate, is zero."""
-    limits = target.limits
-    found = {
-        "MAX_THREADS_PER_BLOCK": MAX_THREADS,
-        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", (1024, 1024, 64), strict=True)},
-        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", (2**31 - 1, 65535, 65535), strict=True)},
-        "MAX_SHARED_MEMORY_PER_BLOCK": 48 * 1024,
-        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.shared_per_block,
-        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": limits.shared,
-        "TOTAL_CONSTANT_MEMORY": 2**16,
-        "WARP_SIZE": 32,
-        "MAX_PITCH": 2**31 - 1,
-        "MAX_REGISTERS_PER_BLOCK": REGISTERS,
-        "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS,
-        "MULTIPROCESSOR_COUNT": target.multiprocessors,
-        "MAX_THREADS_PER_MULTIPROCESSOR": 32 * limits.warps,
-        "MAX_BLOCKS_PER_MULTIPROCESSOR": limits.blocks,
-        "COMPUTE_CAPABILITY_MAJOR": target.capability // 10,
-        "COMPUTE_CAPABILITY_MINOR": target.capability % 10,
-        **dict.fromkeys(["MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS", "UNIFIED_ADDRESSING"], 1),
-        **dict.fromkeys(["CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH"], 1),
-    }
-    return {getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}").value: n for name, n in found.items()}

@@ -89,6 +89,10 @@ __attribute__((constructor(101))) static void start() {
     sigaction(SIGBUS, &action, nullptr);
 }
 
+static char* slice(cudaPitchedPtr of, cudaPos at, size_t z) {
+    return (char*)of.ptr + ((at.z + z) * of.ysize + at.y) * of.pitch + at.x;
+}
+
 // Those that need a struct's layout, which changes between versions, or that call back.
 extern "C" {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device) {
@@ -129,6 +133,33 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* p
     if (found->type != cudaMemoryTypeUnregistered) found->devicePointer = (void*)pointer;
     if (found->type != cudaMemoryTypeDevice) found->hostPointer = (void*)pointer;
     return error;
+}
+
+cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent size) {
+    made->xsize = size.width, made->ysize = size.height;
+    return call("cudaMallocPitch", &made->ptr, &made->pitch, size.width, size.height * size.depth);
+}
+
+cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent size) {
+    cudaError_t error = cudaSuccess;
+    for (size_t z = 0; z < size.depth && !error; z++)
+        error = call("cudaMemset2D", slice(to, {}, z), to.pitch, value, size.width, size.height);
+    return error;
+}
+
+cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) {
+    cudaError_t error = cudaSuccess;
+    for (size_t z = 0; z < copy->extent.depth && !error; z++)
+        error = call("cudaMemcpy2D", slice(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,
+                     slice(copy->srcPtr, copy->srcPos, z), copy->srcPtr.pitch, copy->extent.width,
+                     copy->extent.height, copy->kind);
+    return error;
+}
+
+cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t) { return cudaMemcpy3D(copy); }
+
+cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t) {
+    return cudaMemset3D(to, value, size);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
