@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support import CASES, cases, prepare
 
+import cudabench
+
 KERNELS = cases("kernels")
 
 
@@ -37,6 +39,17 @@ def test_other_builds_give_the_same_on_the_cpu(name):
     case = KERNELS[name]
     launch, args, arrays = prepare("kernels", case, **build)
     assert_recorded(case, arrays, launch(*args, path="cpu", cooperative=case["cooperative"]))
+
+
+@pytest.mark.parametrize("options", [[], ["-G"], ["-G", "--dopt=on"]], ids=" ".join)
+def test_packed_dot_products_in_every_kind_of_build(options):
+    source = """__global__ void dots(int* x) {
+        x[0] = __dp4a(make_char4(1, -2, 3, 4), make_char4(5, 6, 7, 8), x[0]);
+        x[1] = __dp2a_lo(make_short2(-300, 2), make_char4(5, 6, 7, 8), x[1]);
+        x[2] = __dp2a_hi(0x00020003u, 0xff070605u, (unsigned)x[2]);
+    }"""
+    cudabench.compile(source, options=options)["dots"][1, 1](x := np.ones(3, np.int32), path="cpu")
+    assert x.tolist() == [47, -1487, 532]
 
 
 @pytest.mark.parametrize("name", ["softmax_rows", "layernorm", "nbody_float4", "attention_online"])

@@ -1,6 +1,7 @@
 """Sweeps."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -73,7 +74,9 @@ def test_an_interrupt_keeps_what_there_is():
 
 
 @pytest.mark.slow
-def test_on_a_dask_cluster():
+def test_on_a_dask_cluster(monkeypatch):
+    # IPython's shell replaces __main__, and a reset of it drops what multiprocessing needs.
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None, raising=False)
     distributed = pytest.importorskip("distributed", reason="Dask's distributed is not installed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:

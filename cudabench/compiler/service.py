@@ -14,13 +14,32 @@ from cudabench.compiler.nvrtc import Nvrtc, Output
 from cudabench.ptx import outline
 
 _NOT_FOR_SIGNATURES = re.compile(
-    r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast)"
+    r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast|dopt)"
 )
 _USE_TARGETS = """
 template <class __T, int = sizeof(__T)> __device__ int __cb_use(__T* __p, int) { return !(__p + 1); }
 template <class __T> __device__ int __cb_use(const __T&, long) { return 0; }
 template <class... __A> __device__ void __cb_all(__A... __a) { int __r[] = {__cb_use(__a, 0)...}; }
 template <class... __A> __device__ void* __cb(void (*)(__A...)) { return (void*)__cb_all<__A...>; }
+"""
+# NVRTC 13.5.37 cannot make a debug build of its own packed dot products.
+_DOT_PRODUCTS = r"""
+#define __CB_DOT(name, opcode, T, A, B) \
+    static __device__ __inline__ T name(A __a, B __b, T __c) { \
+        asm(opcode " %0, %1, %2, %0;" : "+r"(__c) : "r"(*(int*)&__a), "r"(*(int*)&__b)); \
+        return __c; \
+    }
+#define __CB_DOTS(name, opcode, S, U) \
+    __CB_DOT(name, opcode ".s32.s32", int, int, int) \
+    __CB_DOT(name, opcode ".s32.s32", int, S, char4) \
+    __CB_DOT(name, opcode ".u32.u32", unsigned, unsigned, unsigned) \
+    __CB_DOT(name, opcode ".u32.u32", unsigned, U, uchar4)
+__CB_DOTS(__cb_dp4a, "dp4a", char4, uchar4)
+__CB_DOTS(__cb_dp2a_lo, "dp2a.lo", short2, ushort2)
+__CB_DOTS(__cb_dp2a_hi, "dp2a.hi", short2, ushort2)
+#define __dp4a __cb_dp4a
+#define __dp2a_lo __cb_dp2a_lo
+#define __dp2a_hi __cb_dp2a_hi
 """
 
 
@@ -94,4 +113,9 @@ class Compiler:
             options.append("--no-cache")  # a hit in the driver's cache would skip ptxas and its report
             if not any("frandom-seed" in option for option in options):
                 options.append("--frandom-seed=0")  # or anonymous namespaces get random names
-        return self._nvrtc.compile(job.name, source, headers, options, job.templates), stamps
+        output = self._nvrtc.compile(job.name, source, headers, options, job.templates)
+        if not output.ok and "unsupported operation" in output.log:
+            headers["cudabench/dots.h"] = _DOT_PRODUCTS
+            options.insert(0, "--pre-include=cudabench/dots.h")
+            output = self._nvrtc.compile(job.name, source, headers, options, job.templates)
+        return output, stamps
