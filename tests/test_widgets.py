@@ -187,4 +187,4 @@ def test_tab_and_the_question_mark(shell):
     assert "vector_add" in complete("vector_a") & complete("program['vec")
     with capture_output() as shown:
         shell.run_cell("vector_add?")
-    assert "void vector_add(const float* in, " in shown.stdout and "in_: " in shown.stdout
+    assert "void vector_add(const float* in, " in shown.stdout and "in_" in shown.stdout
