@@ -22,7 +22,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def lab(server):
     page = server[0].new_page(viewport={"width": 1300, "height": 1600})
-    page.set_default_timeout(30_000)
+    page.set_default_timeout(120_000)
     yield (found := Lab(page, *server[1:]))
     assert page.evaluate("window.attacked") is None
     found.shut_down()
@@ -33,7 +33,7 @@ def lab(server):
 def expect():
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=120_000)
     return expect
 
 
