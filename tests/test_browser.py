@@ -114,10 +114,11 @@ def test_interrupting_an_endless_kernel(lab, expect):
 
 
 def test_a_long_ptx_comes_in_pages_and_stays_out_of_the_file(lab, expect):
-    long = """%%cuda_kernel
+    # Dead moves, because ptxas needs half a minute for as many real instructions.
+    long = r"""%%cuda_kernel
         #define TEN(s) s s s s s s s s s s
-        #define ONE x[0] = x[1] * x[2] + x[3];
-        __global__ void k(volatile float* x) { TEN(TEN(TEN(ONE ONE ONE ONE))) }"""
+        #define ONE "mov.b32 t, 1;\n"
+        __global__ void k() { asm volatile("{ .reg .b32 t;\n" TEN(TEN(TEN(TEN(ONE ONE)))) "}"); }"""
     lab.new(START, long, "print(k.ptx.count(';') > 20_000)")
     lab.command("notebook:run-all-cells")
     expect(lab.cell(2)).to_contain_text("True")
