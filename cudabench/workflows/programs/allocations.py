@@ -35,9 +35,6 @@ class Allocations:
         self._found: dict[int, Allocation] = {}
         self._file_size = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._starts)
-
     def add(self, allocation: Allocation) -> int:
         bisect.insort(self._starts, start := allocation.region.start)
         self._found[start] = allocation

@@ -35,7 +35,6 @@ word cudabench_call(const char*, const word*);
 class Built:
     file: Path
     log: str
-    cached: bool
 
 
 def _paired(options: Sequence[str]) -> Iterator[str]:
@@ -72,10 +71,10 @@ def _cached(key: str, file: Path, make: Callable[[], str]) -> Built:
     if stored := cache.load(key):
         file.write_bytes(base64.b64decode(stored[0]))
         file.chmod(0o700)
-        return Built(file, stored[1], True)
+        return Built(file, stored[1])
     log = make()
     cache.store(key, [base64.b64encode(file.read_bytes()).decode(), log])
-    return Built(file, log, False)
+    return Built(file, log)
 
 
 def _support(tools: Toolchain, on_cpu: bool, folder: Path) -> Path:

@@ -2,11 +2,12 @@
 
 from cuda.bindings.driver import CUdevice_attribute
 
+from cudabench.backends.cpu.host import HEAP_BYTES
 from cudabench.compiler.targets import MAX_THREADS, REGISTERS, Target
 
 # By cudaLimit: a thread's stack, printf's buffer and malloc's heap, as a GPU starts with them.
 STACK, PRINTF, HEAP = range(3)
-LIMITS = {STACK: 1024, PRINTF: 2**20, HEAP: 2**23}
+LIMITS = {STACK: 1024, PRINTF: 2**20, HEAP: HEAP_BYTES}
 
 
 def attributes(target: Target) -> dict[int, int]:

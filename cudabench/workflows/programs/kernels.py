@@ -112,10 +112,16 @@ class Kernel:
         return geometry.check_target(function, shape, cooperative, self.unit.target)
 
     def launch(
-        self, shape: Geometry, cooperative: bool, parameters: bytearray, memory: Allocations, observer: str
+        self,
+        shape: Geometry,
+        cooperative: bool,
+        resident: int,
+        parameters: bytearray,
+        memory: Allocations,
+        observer: str,
     ) -> Any:
         """Gives what the observer saw."""
-        cpu, resident = self.unit.cpu, self.resident(shape, cooperative)
+        cpu = self.unit.cpu
         watched = self._name_arrays(parameters, memory, observer)
         cpu.bound(Bounds([], resident, settings.cpu_threads(), observer, watched, lasting=True), 0)
         function, _ = cpu.function(self.unit.module, self.symbol)

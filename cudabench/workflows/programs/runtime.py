@@ -182,7 +182,7 @@ class Runtime:
         try:
             if 0 in shape.grid:
                 raise LaunchError("Its grid has no blocks.")
-            kernel.resident(shape, cooperative)
+            resident = kernel.resident(shape, cooperative)
         except LaunchError as error:
             self._thread.unchecked = LaunchError(
                 f"{kernel.name} was never launched, and the program did not check. {error}"
@@ -201,7 +201,7 @@ class Runtime:
         observer = "profile" if counters and shape not in kernel.profiled else "follow" * check
         kernel.profiled.add(shape)
         try:
-            if seen := kernel.launch(shape, cooperative, parameters, self._memory, observer):
+            if seen := kernel.launch(shape, cooperative, resident, parameters, self._memory, observer):
                 self._record.add(Observed(kernel.name, shape, seen))
         except KernelError as error:
             if error.kind in ("unsupported", "deadlock"):  # a GPU would run the one, and hang in the other
