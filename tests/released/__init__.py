@@ -1,0 +1,1 @@
+"""The interface that released programs may rely on, and how to read it off the package."""
