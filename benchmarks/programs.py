@@ -11,7 +11,7 @@ from IPython.utils.capture import capture_output
 from nvcc4jupyter import NVCCPlugin
 from timing import medians, report
 
-from cudabench.workflows.programs import toolchain
+from cudabench.compiler import nvcc
 
 PROGRAMS = Path(__file__).parent.parent / "tests" / "programs"
 SOURCE = (
@@ -20,7 +20,7 @@ SOURCE = (
 
 
 def main() -> int:
-    tools, shell, edits = toolchain.find(), InteractiveShell.instance(), itertools.count()
+    tools, shell, edits = nvcc.find(), InteractiveShell.instance(), itertools.count()
     os.environ["PATH"] = os.path.dirname(tools.nvcc) + os.pathsep + os.environ["PATH"]
     shell.run_line_magic("load_ext", "cudabench")
     with capture_output() as shown:

@@ -13,26 +13,26 @@ from cudabench.errors import (
 )
 
 if TYPE_CHECKING:
-    from cudabench.building import build
+    from cudabench.analysis.bench.result import Timing, timings
+    from cudabench.analysis.check.result import Report
+    from cudabench.analysis.compare.result import Comparison
+    from cudabench.analysis.diff import diff
+    from cudabench.analysis.probe import probe
+    from cudabench.analysis.profile.result import Profile
+    from cudabench.api.kernel import Kernel
+    from cudabench.api.launch import Launch, Run
+    from cudabench.api.program import Program, compile
     from cudabench.launching.arrays import out
     from cudabench.launching.memory import DeviceArray, empty, pinned, to_device
-    from cudabench.launching.probe import probe
     from cudabench.launching.streams import Event, Graph, Stream, synchronize
     from cudabench.magics.defaults import Profiler, set_defaults
-    from cudabench.program.kernel import Kernel
-    from cudabench.program.launch import Launch, Run
-    from cudabench.program.program import Program, compile
-    from cudabench.tools.bench import Timing, timings
-    from cudabench.tools.check import Report
-    from cudabench.tools.compare import Comparison
-    from cudabench.tools.profile import Profile
+    from cudabench.packages.build import build
+    from cudabench.teaching.exercise import Exercise
+    from cudabench.tuning.result import Tuning
+    from cudabench.tuning.sweep import tune
     from cudabench.widgets.explorer import explore
     from cudabench.widgets.inspector import inspect
     from cudabench.widgets.panel import panel
-    from cudabench.workflows.diff import diff
-    from cudabench.workflows.exercise import Exercise
-    from cudabench.workflows.tune import tune
-    from cudabench.workflows.tuning import Tuning
 
 __version__ = "0.1.0"
 
@@ -77,36 +77,36 @@ __all__ = [
 
 # Imported on first use, so that %load_ext and the child processes do not wait for NumPy.
 _HOMES = {
-    "Comparison": "tools.compare",
+    "Comparison": "analysis.compare.result",
     "DeviceArray": "launching.memory",
     "Event": "launching.streams",
-    "Exercise": "workflows.exercise",
+    "Exercise": "teaching.exercise",
     "Graph": "launching.streams",
-    "Kernel": "program.kernel",
-    "Launch": "program.launch",
-    "Profile": "tools.profile",
+    "Kernel": "api.kernel",
+    "Launch": "api.launch",
+    "Profile": "analysis.profile.result",
     "Profiler": "magics.defaults",
-    "Program": "program.program",
-    "Report": "tools.check",
-    "Run": "program.launch",
+    "Program": "api.program",
+    "Report": "analysis.check.result",
+    "Run": "api.launch",
     "Stream": "launching.streams",
-    "Timing": "tools.bench",
-    "Tuning": "workflows.tuning",
-    "build": "building",
-    "compile": "program.program",
-    "diff": "workflows.diff",
+    "Timing": "analysis.bench.result",
+    "Tuning": "tuning.result",
+    "build": "packages.build",
+    "compile": "api.program",
+    "diff": "analysis.diff",
     "empty": "launching.memory",
     "explore": "widgets.explorer",
     "inspect": "widgets.inspector",
     "out": "launching.arrays",
     "panel": "widgets.panel",
     "pinned": "launching.memory",
-    "probe": "launching.probe",
+    "probe": "analysis.probe",
     "set_defaults": "magics.defaults",
     "synchronize": "launching.streams",
-    "timings": "tools.bench",
+    "timings": "analysis.bench.result",
     "to_device": "launching.memory",
-    "tune": "workflows.tune",
+    "tune": "tuning.sweep",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers

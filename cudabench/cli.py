@@ -69,7 +69,7 @@ def _build(given: argparse.Namespace, options: list[str]) -> int:
 
 
 def _lab(folder: Path, copy_only: bool, options: list[str]) -> int:
-    from cudabench.workflows import course
+    from cudabench.teaching import course
 
     copied, kept = course.copy_to(folder)
     print(f"Notebooks in {folder}: {copied} copied, {kept} there already and left alone.", flush=True)
@@ -92,7 +92,7 @@ def _probe(as_json: bool) -> int:
 
 
 def _demo() -> int:
-    from cudabench.workflows.demo import steps
+    from cudabench.teaching.demo import steps
 
     done = []
     for step in steps():

@@ -11,22 +11,23 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from cudabench.analysis.bench.result import Timing
+from cudabench.analysis.check.result import Report
+from cudabench.analysis.compare.result import Comparison
+from cudabench.analysis.profile.result import Profile
+from cudabench.api.kernel import Kernel
+from cudabench.api.launch import Run as Run
+from cudabench.api.program import Program
 from cudabench.compiler import build
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
 from cudabench.compiler.request import Request
 from cudabench.compiler.targets import Target
+from cudabench.devices import selection
 from cudabench.errors import ArgumentError, UnknownNameError
-from cudabench.launching import paths, views
+from cudabench.launching import views
 from cudabench.launching.arrays import Out, describe
-from cudabench.program.kernel import Kernel
-from cudabench.program.launch import Run as Run
-from cudabench.program.program import Program
-from cudabench.tools.bench import Timing
-from cudabench.tools.check import Report
-from cudabench.tools.compare import Comparison
-from cudabench.tools.profile import Profile
-from cudabench.workflows.shipping import folder
+from cudabench.packages import folder
 
 _Element = TypeVar("_Element", bound=np.generic)
 _Launch = TypeVar("_Launch")
@@ -96,7 +97,7 @@ class Unit:
 
     @functools.cached_property
     def program(self) -> Program:
-        return restore(self._name, self._read, paths.default_capability())
+        return restore(self._name, self._read, selection.default_capability())
 
 
 class Launcher(Generic[_Launch]):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudabench import libraries, settings
+from cudabench import settings, toolkit
 from cudabench.compiler import pool, targets, text
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
@@ -77,8 +77,8 @@ def prepare(
     pool.warm_up()  # while the driver is asked
     gpu = capability() if arch is None and not taken["arch"] else None
     installation = pool.installation()
-    toolkit = libraries.header_folders(installation.file, installation.version[0])
-    sources = Sources(name, given, folder, [each for each in folders if str(each) not in toolkit])
+    toolkit_folders = toolkit.header_folders(installation.file, installation.version[0])
+    sources = Sources(name, given, folder, [each for each in folders if str(each) not in toolkit_folders])
     sources.add_source(cleaned)
     if len(chosen := {str(each) for each in [arch, *taken["arch"]] if each is not None}) > 1:
         raise CompileError(f"Two targets were given: {' and '.join(sorted(chosen))}. Keep one.")
@@ -91,7 +91,7 @@ def prepare(
         options=rest,
         nvrtc=settings.nvrtc_file(),
         installation=installation,
-        toolkit=tuple(toolkit),
+        toolkit=tuple(toolkit_folders),
         cache=cache,
     )
 

@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cudabench import libraries, settings
+from cudabench import settings, toolkit
 from cudabench.errors import CompileError, UnavailableError
 
 
@@ -12,7 +12,7 @@ def disassemble(cubin: bytes, inlined: bool = False) -> str:
     """The SASS of a CUBIN, with source lines as comments, and if wanted the calls that were `inlined`."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.cubin").write_bytes(cubin)
-        command = [libraries.find_nvdisasm(), "-gi" if inlined else "-g", "-c", "module.cubin"]
+        command = [toolkit.find_nvdisasm(), "-gi" if inlined else "-g", "-c", "module.cubin"]
         try:
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, timeout=settings.compile_seconds()

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from cudabench import libraries
+from cudabench import toolkit
 from cudabench.compiler import dwarf
 from cudabench.compiler.includes import Stamp, Toolkit, stamp
 from cudabench.compiler.job import Installation, Job
@@ -50,7 +50,7 @@ class Compiler:
         self._toolkit = Toolkit([])
 
     def start(self, chosen: str) -> Installation:
-        file = chosen or libraries.find_library("nvrtc")
+        file = chosen or toolkit.find_library("nvrtc")
         self._nvrtc = Nvrtc(file)
         version = self._nvrtc.version
         return Installation(file, stamp(file), version, self._nvrtc.targets())

@@ -4,10 +4,10 @@ import numbers
 from math import prod
 from typing import Any, NamedTuple
 
-from cudabench.backends import failures
-from cudabench.backends.protocol import Dim3
 from cudabench.compiler.build import Function
 from cudabench.compiler.targets import MAX_THREADS, Target
+from cudabench.devices.cuda import failures
+from cudabench.devices.protocol import Dim3
 from cudabench.errors import LaunchError
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)

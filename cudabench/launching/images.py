@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from cudabench.backends.protocol import Device, Image
 from cudabench.compiler import shapes
 from cudabench.compiler.build import Module
+from cudabench.devices.protocol import Device, Image
 from cudabench.errors import LaunchError
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cudabench.compiler.build import Function, Module
+from cudabench.devices.process import staging
 from cudabench.errors import ArgumentError
-from cudabench.launching import arrays, staging, values
+from cudabench.launching import arrays, values
 from cudabench.launching.arrays import Buffer, Remote
 from cudabench.launching.geometry import Geometry
 

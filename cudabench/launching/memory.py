@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cudabench.backends import failures
+from cudabench.devices.cuda import failures
+from cudabench.devices.process import pinned as blocks
 from cudabench.display.view import size as in_bytes
 from cudabench.errors import ArgumentError, LaunchError
 from cudabench.launching import dlpack, ordering, reaper, views
-from cudabench.launching import pinned as blocks
 from cudabench.launching.arrays import describe
 from cudabench.launching.views import Array, View
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from cudabench.backends.context import Context
+    from cudabench.devices.cuda.context import Context
 
 
 class _Allocation:

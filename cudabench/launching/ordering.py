@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from cudabench.devices import selection
 from cudabench.errors import LaunchError
-from cudabench.launching import paths, reaper
+from cudabench.launching import reaper
 from cudabench.launching.views import View, stream_number
 
 if TYPE_CHECKING:
-    from cudabench.backends.context import Context
+    from cudabench.devices.cuda.context import Context
 
 
 @dataclass
@@ -43,10 +44,10 @@ def refuse_in_capture(what: str) -> None:
 
 def open_context(device: int | None, path: str | None = None) -> "Context | None":
     """That of a GPU, or None where the path is the CPU."""
-    _, session = paths.choose(path, device)
+    _, session = selection.choose(path, device)
     if session.is_cpu:
         return None
-    from cudabench.backends.context import Context
+    from cudabench.devices.cuda.context import Context
 
     with _opening:
         if session.device.index not in reaper.state.contexts:

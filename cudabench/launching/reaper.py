@@ -16,7 +16,7 @@ from cudabench.errors import CudabenchError
 from cudabench.worker import after_fork
 
 if TYPE_CHECKING:
-    from cudabench.backends.context import Context
+    from cudabench.devices.cuda.context import Context
 
 _PATIENT_BYTES = 2**28
 

@@ -12,17 +12,18 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from cudabench.backends import loader, shared_memory
-from cudabench.backends.protocol import GpuBackend
 from cudabench.compiler.build import Module
+from cudabench.devices import loader
+from cudabench.devices.process import shared_memory, staging
+from cudabench.devices.protocol import GpuBackend
 from cudabench.errors import ArgumentError
-from cudabench.launching import arrays, geometry, images, memory, ordering, reaper, staging
+from cudabench.launching import arrays, geometry, images, memory, ordering, reaper
 from cudabench.launching.arrays import Buffer
 from cudabench.launching.invocation import Invocation
 from cudabench.launching.views import View
 
 if TYPE_CHECKING:
-    from cudabench.backends.context import Context
+    from cudabench.devices.cuda.context import Context
 
 
 class Variables(Protocol):

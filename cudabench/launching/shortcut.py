@@ -12,9 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cudabench import settings
-from cudabench.backends import loader
 from cudabench.compiler.ctype import CType
-from cudabench.launching import ordering, paths, reaper, replay
+from cudabench.devices import loader, selection
+from cudabench.devices.process import mailbox
+from cudabench.launching import ordering, reaper
 from cudabench.launching.arrays import Out
 from cudabench.launching.invocation import Invocation
 from cudabench.launching.resident import Queued, Variables
@@ -51,7 +52,7 @@ class Shortcut:
 
     def __init__(self, call: Invocation, queued: Queued, options: dict[str, Any]) -> None:
         self._call, self._queued = call, queued
-        self._many = len(paths.inventory().devices) > 1
+        self._many = len(selection.inventory().devices) > 1
         self._scope: dict[str, Any] = {"missing": object(), "Out": Out, "hold": reaper.hold, "given": options}
         self._scope["errors"] = struct.error, OverflowError, RuntimeError
         self._tests = ["(options == given or {k: v for k, v in options.items() if v is not None} == given)"]
@@ -102,7 +103,7 @@ class Shortcut:
         self._scope |= {
             "block": block,
             "pointers": pointers,
-            "pack": replay.packer(entry.offsets, codes),
+            "pack": mailbox.packer(entry.offsets, codes),
             "launch": launch,
         }
         self._scope |= {"loaded": queued.loaded, "run": run, "long_way": long_way}
@@ -125,7 +126,7 @@ class Shortcut:
         self.require(f"type({name}) is t{index}", **{f"t{index}": type(value)})
         if not kind.target or kind.kind != "pointer" or value is None:
             self._values.append("0" if value is None else name)
-            return "Q" if value is None else replay.code(kind, value)
+            return "Q" if value is None else mailbox.code(kind, value)
         if not (view and view.library) or (
             view.library == "torch" and view.dtype.kind == "c"
         ):  # lazily conjugated?

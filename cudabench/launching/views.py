@@ -73,7 +73,7 @@ def _tensor(torch: Any, tensor: Any) -> View | Array:
 
 
 def _described(value: object, interface: Any) -> View:
-    from cudabench.backends.context import device_of
+    from cudabench.devices.cuda.context import device_of
 
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     fields = interface.get("descr", [("",)])

@@ -8,7 +8,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from cudabench.magics import defaults, flags
 
 if TYPE_CHECKING:
-    from cudabench.launching.probe import Probe
+    from cudabench.analysis.probe import Probe
     from cudabench.magics.notebook import Notebook
 
 _CELL_MAGICS = ("%%cuda_kernel", "%%cuda_header", "%%cuda", "%%cuda_group_save")
@@ -25,7 +25,7 @@ class CudaMagics(Magics):
     @no_var_expand
     def cuda_probe(self, line: str) -> "Probe":
         """Report on NVRTC, the headers, the runtime library, the driver, each GPU and each launch path."""
-        from cudabench.launching.probe import probe
+        from cudabench.analysis.probe import probe
 
         flags.parse(flags.PROBE, line)
         return probe()

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any, NoReturn
 
+from cudabench.api.kernel import Kernel, instantiate
+from cudabench.api.program import Program
 from cudabench.compiler import names
 from cudabench.display.view import Block, Result, Text
 from cudabench.errors import LaunchError
-from cudabench.program.kernel import Kernel, instantiate
-from cudabench.program.program import Program
 
 
 class Choice(Result):

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from cudabench.api.program import Program, compile
 from cudabench.compiler import names, request, text
 from cudabench.errors import CompileError
 from cudabench.magics import flags
 from cudabench.magics.binding import bindings
-from cudabench.program.program import Program, compile
 
 if TYPE_CHECKING:
     from cudabench.magics.programs import Groups

@@ -8,8 +8,8 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from cudabench.compiler import request, text
+from cudabench.executables.run import Options, run
 from cudabench.magics import defaults
-from cudabench.workflows.programs.run import Options, run
 
 _SHARED = "shared"
 

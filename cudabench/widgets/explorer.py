@@ -4,13 +4,13 @@ from typing import Any
 
 import ipywidgets
 
-from cudabench.backends.protocol import block_name
+from cudabench.analysis.profile import plot
+from cudabench.analysis.profile.advice import where
+from cudabench.analysis.profile.result import Profile
 from cudabench.compiler import diagnostics
+from cudabench.devices.protocol import block_name
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError
-from cudabench.tools import profile_plot
-from cudabench.tools.profile import Profile
-from cudabench.tools.profile_advice import where
 from cudabench.widgets.live import Live
 
 
@@ -67,7 +67,7 @@ class _Explorer(Live):
         note = Text("Run this cell to step through lines, blocks and warps.", "dim")
         return [
             note,
-            Picture(lambda: profile_plot.figure_of(self._panels), "A request, and the active lanes"),
+            Picture(lambda: plot.figure_of(self._panels), "A request, and the active lanes"),
         ]
 
     def _source(self, file: str | None, line: int | None) -> str:
@@ -78,12 +78,10 @@ class _Explorer(Live):
         requests = [each for each in profile._trace.requests(*chosen) if each.place == place]
         self._request.max, self._request.disabled = max(len(requests), 1), len(requests) < 2
         blocks: list[Block] = [Code(self._source(*place))]
-        panels = [
-            profile_plot.request_panel(profile, each) for each in requests[self._request.value - 1 :][:1]
-        ]
+        panels = [plot.request_panel(profile, each) for each in requests[self._request.value - 1 :][:1]]
         if not requests:
             blocks.append(Text("This warp made no request to memory on this line.", "dim"))
         if chosen in profile._trace.warps:
-            panels.append(profile_plot.lanes_panel(profile, *chosen, place))
+            panels.append(plot.lanes_panel(profile, *chosen, place))
         self._panels, self._text.value = panels, to_html(blocks)
-        self._picture.value = profile_plot.figure_of(panels)._repr_png_() if panels else b""
+        self._picture.value = plot.figure_of(panels)._repr_png_() if panels else b""

@@ -6,11 +6,11 @@ from typing import Any
 
 import ipywidgets
 
+from cudabench.api import kernel as kernels
+from cudabench.api.kernel import Kernel
+from cudabench.api.program import Program
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError, CompileError, CudabenchError
-from cudabench.program import kernel as kernels
-from cudabench.program.kernel import Kernel
-from cudabench.program.program import Program
 from cudabench.widgets import live
 from cudabench.widgets.live import SNUG, Live
 
@@ -104,7 +104,7 @@ class _Workbench(Live):
         return [kernels.table(self._kernels[:20]), Code(self._module.ptx[:_PREVIEW_CHARACTERS])]
 
     def _rebuild(self, change: object) -> None:
-        from cudabench.workflows.recipe import Recipe
+        from cudabench.api.recipe import Recipe
 
         self._status.value, self._failed_log = to_html([Text("Compiling ...", "dim")]), None
         try:
@@ -134,8 +134,8 @@ class _Workbench(Live):
             live.discard(each)
 
     def _lines(self, log: bool) -> Any:
+        from cudabench.analysis import listings
         from cudabench.widgets.panes import Links
-        from cudabench.workflows import listings
 
         module, links = self._module, Links(self._module.sources)
 

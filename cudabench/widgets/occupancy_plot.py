@@ -2,9 +2,9 @@
 
 from matplotlib.ticker import PercentFormatter
 
+from cudabench.api.kernel import Kernel
 from cudabench.compiler.targets import MAX_THREADS
 from cudabench.display.figure import Figure, plain
-from cudabench.program.kernel import Kernel
 
 
 def draw(kernels: list[Kernel]) -> Figure:

@@ -11,14 +11,14 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
+from cudabench.api.callbacks import with_named
+from cudabench.api.launch import Launch
 from cudabench.compiler.ctype import CType
+from cudabench.devices import selection
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError, CudabenchError, LaunchError
-from cudabench.launching import paths
-from cudabench.program.launch import Launch
 from cudabench.widgets import live
 from cudabench.widgets.live import SNUG, Live
-from cudabench.workflows.calling import with_named
 
 
 def panel(
@@ -100,7 +100,7 @@ class _Panel(Live):
             if ranges.get(name, ()) is not None
         }
         self._path = ipywidgets.Dropdown(
-            options=["auto", *paths.PATHS], description="path", layout={"width": "9.5em"}, **SNUG
+            options=["auto", *selection.PATHS], description="path", layout={"width": "9.5em"}, **SNUG
         )
         self._shapes = [
             ipywidgets.Text(
@@ -157,7 +157,7 @@ class _Panel(Live):
     def _run(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
         from cudabench.widgets.arrays_plot import draw
 
-        path, _ = paths.choose(self._path.value, None)
+        path, _ = selection.choose(self._path.value, None)
         result = launch.compare(*args.values(), paths=[path], **self._options).results[path]
         if not result.ran:
             raise LaunchError(result.reason)

@@ -9,9 +9,9 @@ from importlib import resources
 from pygments.lexers import CudaLexer
 from pygments.token import Comment, Keyword, Name, Number, String
 
-from cudabench.backends.protocol import Place
+from cudabench.analysis.listings import Line
+from cudabench.devices.protocol import Place
 from cudabench.ptx import glossary
-from cudabench.workflows.listings import Line
 
 _TOKENS = (
     (Comment.Preproc, "m"),

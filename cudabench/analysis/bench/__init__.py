@@ -1,0 +1,1 @@
+"""`launch.bench`: timing a kernel."""

@@ -1,0 +1,1 @@
+"""`launch.check`: finding a launch's bugs."""

@@ -1,0 +1,1 @@
+"""`launch.compare`: one launch on several paths, against each other and against expected values."""

@@ -1,0 +1,57 @@
+"""A program's source, PTX and SASS as lines that know which source line they came from."""
+
+import re
+from typing import NamedTuple
+
+from cudabench.compiler import sass
+from cudabench.compiler.build import Module
+from cudabench.devices.protocol import Place
+from cudabench.ptx.parser import parse
+from cudabench.ptx.syntax import Instruction, PtxError
+
+_NOWHERE: Place = None, None
+_SASS_PLACE = re.compile(r'"([^"]*)", line (\d+)')
+
+
+class Line(NamedTuple):
+    text: str
+    place: Place = _NOWHERE
+    opcode: str = ""
+
+
+def ptx(module: Module) -> list[Line]:
+    """Without comments, blank lines and debugging directives."""
+    found: dict[int, Line] = {}
+    try:
+        parsed = parse(module.ptx)
+    except PtxError:  # newer than the parser: it is still worth reading
+        parsed = parse(".version 8.0")
+    own = {number: name for number, name in parsed.files.items() if name in module.sources}
+    for function in parsed.functions.values():
+        for each in (each for each in function.body or () if isinstance(each, Instruction)):
+            places = ((own[file], line) for file, line in each.location if file in own and line)
+            found.setdefault(each.line, Line("", next(places, _NOWHERE), each.opcode))
+    lines = []
+    for number, text in enumerate(
+        re.split(r"^\s*\.section\s", module.ptx, maxsplit=1, flags=re.M)[0].split("\n"), 1
+    ):
+        code = re.sub(r"\s*//.*", "", text).rstrip()
+        if code and not re.match(r"\s*(\.(loc|file)\s|\$L__(tmp|func_))", code):
+            tidy = "  " * code[0].isspace() + " ".join(code.split())
+            lines.append(found.get(number, Line(""))._replace(text=tidy))
+    return lines
+
+
+def machine_code(module: Module) -> list[Line]:
+    lines, place, fresh = [], _NOWHERE, True
+    for text in sass.disassemble(module.cubin, inlined=True).split("\n"):
+        if "//## File" in text:  # the innermost comes first
+            places = ((file.lstrip("/"), int(line)) for file, line in _SASS_PLACE.findall(text))
+            own = next((each for each in places if each[0] in module.sources), _NOWHERE)
+            place, fresh = own if fresh or place == _NOWHERE else place, False
+        elif match := re.match(r"\s*/\*[0-9a-f]+\*/\s*(.*?)\s*;", text):
+            lines += [Line("  " + " ".join(match[1].split()), place)] * (match[1] != "NOP")
+            fresh = True
+        elif text.endswith(":") and not text.startswith(".text"):
+            lines.append(Line(text))
+    return lines

@@ -1,0 +1,1 @@
+"""`launch.profile`: memory traffic and instructions, counted by source line."""

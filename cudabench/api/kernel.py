@@ -1,0 +1,184 @@
+"""A compiled kernel."""
+
+import contextlib
+import inspect
+import keyword
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cudabench.api.launch import Launch
+from cudabench.api.occupancy import Occupancy, occupancy
+from cudabench.compiler import names
+from cudabench.compiler.build import Function, Module, Resources
+from cudabench.display import view
+from cudabench.display.view import Block, Result, Table, Text
+from cudabench.errors import ArgumentError, LaunchError
+from cudabench.launching import geometry, invocation
+
+if TYPE_CHECKING:
+    from cudabench.api.program import Program
+
+_CPP_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned int",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float2",
+    "complex128": "double2",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`dtype` is that of the value or, for a pointer, of the array it takes; None for void*."""
+
+    name: str
+    type: str
+    dtype: np.dtype[Any] | None
+
+
+class Kernel(Result):
+    """A __global__ function. `kernel[grid, block](*args)` launches it."""
+
+    __iter__ = None  # or Python would iterate by calling kernel[0], kernel[1], ...
+
+    def __init__(self, program: "Program", module: Module, function: Function) -> None:
+        self.program = program
+        self._module, self._function = module, function
+        self._launches: dict[object, Launch] = {}
+        self.__doc__ = (
+            f"__global__ void {invocation.signature(function)}\n\nLaunch it with [grid, block](...)."
+        )
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """For `kernel?`, which would otherwise show *args."""
+        parameters = []
+        for name, kind in self._function.parameters:
+            label = re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
+            parameters.append(
+                inspect.Parameter(label, inspect.Parameter.POSITIONAL_ONLY, annotation=kind.name)
+            )
+        return inspect.Signature(parameters)
+
+    @property
+    def name(self) -> str:
+        """The C++ name, with namespaces and template arguments."""
+        return self._function.name
+
+    @property
+    def lowered_name(self) -> str:
+        """The symbol in the PTX and the CUBIN."""
+        return self._function.symbol
+
+    @property
+    def ptx(self) -> str:
+        """The PTX that holds this kernel: the program's, or that of its own instantiation."""
+        return self._module.ptx
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        found = []
+        for name, kind in self._function.parameters:
+            held = kind.target.element if kind.target else kind
+            found.append(Parameter(name, kind.name, held.dtype if held.size else None))
+        return tuple(found)
+
+    @property
+    def resources(self) -> Resources:
+        return self._function.resources
+
+    def occupancy(self, block: int | tuple[int, ...], shared: int = 0) -> Occupancy:
+        """The occupancy on the program's target, for a block shape and bytes of dynamic shared memory."""
+        shape = geometry.parse(self.name, (1, block, shared))
+        geometry.check(self._function, shape)
+        return occupancy(self.resources, self._module.target, prod(shape.block), shape.shared)
+
+    def of(self, *arguments: object) -> "Kernel":
+        """Another instance of the template that this kernel came from."""
+        return instantiate(self.program, names.base(self.name), arguments)
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        # Loops write kernel[grid, block](...) afresh each time, and a Launch gets quicker with use.
+        try:
+            return self._launches[configuration]
+        except (KeyError, TypeError):
+            launch = Launch(self, geometry.parse(self.name, configuration), *configuration[3:])
+        if len(self._launches) >= 64:
+            self._launches.clear()
+        with contextlib.suppress(TypeError):  # a list is not a key
+            self._launches[configuration] = launch
+        return launch
+
+    def __call__(self, *args: object, **options: object) -> None:
+        name = names.last(self.name)
+        raise LaunchError(f"{name} needs a grid and a block: write {name}[grid, block](...).")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The signature and resources as JSON-ready data."""
+        parameters = [
+            {**vars(each), "dtype": None if each.dtype is None else str(each.dtype)}
+            for each in self.parameters
+        ]
+        return {
+            "name": self.name,
+            "lowered_name": self.lowered_name,
+            "parameters": parameters,
+            "resources": asdict(self.resources),
+        }
+
+    def _view(self) -> list[Block]:
+        return [table([self])]
+
+
+def table(kernels: list[Kernel]) -> Table:
+    rows: list[list[str | Text]] = [
+        [
+            Text(invocation.signature(kernel._function), mono=True),
+            str(kernel.resources.registers),
+            view.size(kernel.resources.shared_bytes),
+            view.size(kernel.resources.local_bytes),
+            Text(view.size(kernel.resources.spill_bytes), "warn" if kernel.resources.spill_bytes else ""),
+        ]
+        for kernel in kernels
+    ]
+    return Table(["kernel", "registers", "shared", "local", "spills"], rows)
+
+
+def instantiate(program: "Program", template: str, arguments: tuple[object, ...]) -> Kernel:
+    return program[instance_name(template, arguments)]
+
+
+def instance_name(template: str, arguments: Iterable[object]) -> str:
+    return f"{template}<{', '.join(map(_template_argument, arguments))}>"
+
+
+def _template_argument(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    if value is int or value is float:  # NumPy would make these 64 bits wide, which nobody writing C++ means
+        return str(value.__name__)
+    if isinstance(value, np.dtype | type) and np.dtype(value).name in _CPP_TYPES:
+        return _CPP_TYPES[np.dtype(value).name]
+    raise ArgumentError(
+        f"{value!r} cannot be a template argument. Give C++ text such as 'float', a whole number, "
+        "a bool or a NumPy number type."
+    )

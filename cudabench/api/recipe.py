@@ -1,0 +1,69 @@
+"""A program as plain text, to compile again with changes, here or on another machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cudabench.api.kernel import Kernel
+from cudabench.api.program import Program, compile
+from cudabench.compiler import targets
+from cudabench.devices import selection
+from cudabench.errors import CompileError
+from cudabench.launching.arrays import Array
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`arch` is None if the program was for whatever GPU there is."""
+
+    name: str
+    texts: dict[str, str]
+    options: tuple[str, ...]
+    defines: tuple[str, ...]
+    arch: str | None
+    variables: dict[str, Array]
+
+    @classmethod
+    def of(cls, program: Program) -> "Recipe":
+        wanted = program._request
+        default = targets.default(selection.default_capability(), wanted.installation.targets)
+        return cls(
+            name=program.name,
+            texts={name: wanted.sources.texts[name] for name in wanted.sources.own},
+            options=(*wanted.options, *(f"--pre-include={each}" for each in wanted.pre_includes)),
+            defines=wanted.defines,
+            arch=None if wanted.target == default else str(wanted.target),
+            variables={name: program.globals[name] for name in program.globals._bytes},
+        )
+
+    def build(
+        self,
+        defines: Sequence[tuple[str, Any]],
+        arch: str | None,
+        options: Sequence[str],
+        templates: Sequence[str],
+    ) -> Program:
+        """New defines, also among the options, replace the old ones."""
+        headers, fresh = dict(self.texts), {name for name, _ in defines}
+        fresh |= {each[2:].partition("=")[0] for each in options if each.startswith("-D")}
+        kept = [f"-D{each}" for each in self.defines if each.partition("=")[0] not in fresh]
+        program = compile(
+            headers.pop(self.name),
+            name=self.name,
+            headers=headers,
+            defines=dict(defines),
+            options=[*self.options, *kept, *options],
+            arch=arch,
+            templates=templates,
+        )
+        for each in program.diagnostics:  # the source's own value would win, and nothing change
+            if "redefinition of macro" in each.message and any(f'"{name}"' in each.message for name in fresh):
+                fix = "The source defines it too: put #ifndef and #endif around that."
+                raise CompileError(f"{fix}\n{each}", program.log, [each])
+        for variable, value in self.variables.items():
+            if variable in program.globals:
+                program.globals[variable] = value
+        return program
+
+    def kernel(self, name: str, defines: Sequence[tuple[str, Any]], arch: str | None) -> Kernel:
+        return self.build(defines, self.arch or arch, (), [name] * name.endswith(">"))[name]

@@ -1,1 +1,0 @@
-"""What runs a kernel, inside a child process."""

@@ -1,0 +1,1 @@
+"""Devices: a GPU or the emulator, in this process or in a child."""

@@ -1,0 +1,1 @@
+"""A GPU, through CUDA's driver and runtime libraries."""

@@ -1,0 +1,1 @@
+"""A device in a child process, so that a fault or an endless kernel costs only the child."""

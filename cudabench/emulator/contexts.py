@@ -1,0 +1,92 @@
+"""The memory in which a block runs: its warps, registers, shared memory and stacks."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cudabench.devices.protocol import Dim3
+from cudabench.emulator.jit.state import BLOCK, LAUNCH, MATRIX_CELLS, WARP, Space
+from cudabench.emulator.memory import view, zeros
+from cudabench.emulator.ops import Parameter, storage
+from cudabench.emulator.translate import Plan
+
+
+class Shape:
+    """What all contexts of a launch have in common."""
+
+    def __init__(
+        self, plan: Plan, block: Dim3, shared: int, specials: dict[str, int], parameters: bytes
+    ) -> None:
+        layout = plan.layout
+        self.threads = prod(block)
+        self.warps = -(-self.threads // 32)
+        dynamic = layout.dynamic_shared
+        dynamic.size, dynamic.parts = shared, [(dynamic.parts[0][0], 0, shared, 0)]
+        end = dynamic.host + shared
+        for region in layout.regions:
+            if region.space == Space.LOCAL:
+                region.host = end + -end % 256
+                end = region.host + region.stride * self.threads
+        depths = layout.depth_limit + 1
+        self.stride = plan.file.size + -plan.file.size % 64
+        self.returns, self.saved = 256 * depths, plan.saved_bytes * depths
+        sizes = {
+            "block": BLOCK.itemsize,
+            "warps": self.warps * WARP.itemsize,
+            "registers": self.warps * self.stride,
+            "memory": end + 64,
+            "returns": self.warps * self.returns,
+            "saved": self.warps * self.saved,
+            "matrices": 3 * 8 * MATRIX_CELLS,
+        }
+        self.offsets, self.size = {}, 0
+        for name, size in sizes.items():
+            self.offsets[name] = self.size
+            self.size += size + -size % 256
+        self.constants = self._constants(plan, block, specials, parameters)
+
+    def _constants(self, plan: Plan, block: Dim3, specials: dict[str, int], parameters: bytes) -> Any:
+        thread = np.arange(32 * self.warps).reshape(-1, 32)
+        named: dict[Any, Any] = {**specials, "%warpid": thread // 32, "%tid.x": thread % block[0]}
+        named |= {"%tid.y": thread // block[0] % block[1], "%tid.z": thread // (block[0] * block[1])}
+        data = np.zeros((self.warps, plan.file.state.start), np.uint8)
+        for constant in plan.file.constants:
+            value, bits, start = constant.value, storage(constant), plan.file.offsets[constant]
+            if isinstance(value, Parameter):
+                raw = parameters[value.offset : value.offset + value.size]
+                value = int.from_bytes(raw, "little", signed=value.signed) % 2**bits
+            lanes = data[:, start : start + (4 if bits == 1 else 4 * bits)].view("u8" if bits == 64 else "u4")
+            lanes[:] = named[value] if isinstance(value, str) else value
+        return data
+
+
+class Context:
+    """Runs one block after another."""
+
+    def __init__(self, shape: Shape, launch: int, regions: int) -> None:
+        start, self._owner = zeros(shape.size)
+        at = {name: start + offset for name, offset in shape.offsets.items()}
+        self.address, self.memory = start, at["memory"]
+        self.block, self.warps = view(BLOCK, start)[0], view(WARP, at["warps"], shape.warps)
+        self.block["launch"], self.block["warps"], self.block["matrices"] = (
+            launch,
+            at["warps"],
+            at["matrices"],
+        )
+        warps, numbers = self.warps, np.arange(shape.warps)
+        warps["block"], warps["launch"], warps["regions"], warps["memory"] = (
+            start,
+            launch,
+            regions,
+            self.memory,
+        )
+        warps["number"], warps["lanes"] = numbers, (1 << np.minimum(shape.threads - 32 * numbers, 32)) - 1
+        for name, stride in (("registers", shape.stride), ("returns", shape.returns), ("saved", shape.saved)):
+            warps[name] = at[name] + stride * numbers
+        files = view("u1", at["registers"], shape.warps * shape.stride).reshape(shape.warps, -1)
+        files[:, : shape.constants.shape[1]] = shape.constants
+
+    def fail(self) -> None:
+        """End the whole launch."""
+        view(LAUNCH, int(self.block["launch"]))["failed"] = 1

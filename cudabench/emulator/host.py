@@ -1,0 +1,126 @@
+"""The functions of the device's library, which Python answers: printf, assert, malloc and free."""
+
+import ctypes
+import threading
+from collections import defaultdict
+
+from cudabench.emulator import printf
+from cudabench.emulator.contexts import Context
+from cudabench.emulator.layout import Layout
+from cudabench.emulator.memory import AddressSpace, Region
+from cudabench.emulator.observers.base import Observer
+
+HEAP_BYTES = 8 * 2**20  # as on a GPU
+_PRINTED_BYTES = 8 * 2**20
+
+
+class HostError(Exception):
+    """The kind of KernelError, and what the thread did."""
+
+
+class Heap:
+    """Each allocation is a region of its own, with its own bounds. It lasts from one launch to the next."""
+
+    def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
+        self._space, self._observer, self._lock = space, observer, threading.Lock()
+        self._live: dict[int, Region] = {}
+        self._taken, self.limit = 0, HEAP_BYTES
+
+    def allocate(self, size: int) -> int:
+        with self._lock:
+            if not size or self._taken + self._cost(size) > self.limit:
+                return 0
+            region = self._space.add(size, [("memory from malloc", 0, size, 0)])
+            self._live[region.start], region.from_heap = region, True
+            self._taken += self._cost(size)
+            return region.start
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            if address and address not in self._live:
+                raise HostError("out-of-bounds", "freed memory that malloc did not give, or freed it twice")
+            if address:
+                self._taken -= self._cost(self._live[address].size)
+                self._space.remove(region := self._live.pop(address))
+                if self._observer:
+                    self._observer.forget(region)
+
+    def clear(self) -> None:
+        while self._live:
+            self.free(next(iter(self._live)))
+
+    @staticmethod
+    def _cost(size: int) -> int:
+        return size + -size % 16 + 16
+
+
+class Caller:
+    """A thread in a call."""
+
+    def __init__(
+        self,
+        space: AddressSpace,
+        context: Context,
+        layout: Layout,
+        thread: int,
+        observer: Observer | None = None,
+    ) -> None:
+        self._space, self.context, self.thread, self._observer = space, context, thread, observer
+        start, width = layout.arguments
+        self._frame = start + width * int(context.warps[thread // 32]["depth"])  # its results and arguments
+
+    def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
+        host, room = self._space.host(address, self.context.memory, self.thread)
+        if room < size:
+            raise HostError(
+                "out-of-bounds", "gave printf a bad address, or fewer arguments than its format needs"
+            )
+        if self._observer:
+            self._observer.inspect(self, address, size, writes)
+        return host, room
+
+    def read(self, address: int, size: int) -> bytes:
+        return ctypes.string_at(self._host(address, size)[0], size)
+
+    def argument(self, offset: int, size: int = 8) -> int:
+        return int.from_bytes(self.read(self._frame + offset, size), "little")
+
+    def answer(self, value: int, size: int) -> None:
+        ctypes.memmove(self._host(self._frame, size, writes=True)[0], value.to_bytes(size, "little"), size)
+
+    def string(self, address: int) -> bytes:
+        if not address:
+            return b"(null)"
+        host, room = self._host(address, 1)
+        return ctypes.string_at(host, min(room, 2**16)).partition(b"\0")[0]
+
+
+class Library:
+    """One launch's calls."""
+
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._printed: dict[int, list[bytes]] = defaultdict(list)
+        self._size = 0
+
+    def printed(self) -> bytes:
+        """In the order of the blocks, so that it is the same on every run."""
+        text = b"".join(each for block in sorted(self._printed) for each in self._printed[block])
+        return text + b"\n[The output was cut off at 8 MiB.]\n" * (self._size > _PRINTED_BYTES)
+
+    def call(self, name: str, caller: Caller) -> None:
+        if name == "vprintf":
+            if self._size <= _PRINTED_BYTES:
+                template, values = caller.string(caller.argument(8)), caller.argument(16)
+                text = printf.render(template, lambda at, size: caller.read(values + at, size), caller.string)
+                self._printed[int(caller.context.block["index"])].append(text)
+                self._size += len(text)
+                caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
+        elif name == "__assertfail":
+            raise HostError(
+                "assert", f"failed assert({caller.string(caller.argument(0)).decode(errors='replace')})"
+            )
+        elif name == "free":
+            self._heap.free(caller.argument(0))
+        else:
+            caller.answer(self._heap.allocate(caller.argument(8)), 8)

@@ -1,0 +1,186 @@
+"""Moves, logic, shifts and bit fields."""
+
+import functools
+import operator
+from typing import Any
+
+from cudabench.emulator.jit.ir import Value, alike, intrinsic, minimum, where
+from cudabench.emulator.lowering import Lowering, flat, kind_of, rule
+from cudabench.emulator.ops import UnsupportedError
+from cudabench.ptx.syntax import Group, Number
+
+LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+# For each value of prmt's two-bit selector, the four bytes that a mode picks.
+_PERMUTATIONS = {
+    "f4e": 0x6543_5432_4321_3210,
+    "b4e": 0x0123_7012_6701_5670,
+    "rc8": 0x3333_2222_1111_0000,
+    "ecl": 0x3333_3222_3211_3210,
+    "ecr": 0x3210_2210_1110_0000,
+    "rc16": 0x3232_1010_3232_1010,
+}
+
+
+@rule("mov", r"(?:\.v[24])?\.(pred|[bsu](?:16|32|64)|f32|f64|b128)")
+def _move(lower: Lowering, name: str, kind: str) -> None:
+    targets, sources = (flat([each]) for each in lower.operands)
+    if kind == "b128":
+        for side in (targets, sources):
+            side[:] = side if len(side) > 1 else lower.halves(side[0])
+        for half in range(2):
+            parts = [each[half * len(each) // 2 :][: len(each) // 2] for each in (targets, sources)]
+            lower.run("mov.b64", *(Group(tuple(each)) for each in parts))  # type: ignore[arg-type]
+        return
+    if len(targets) == len(sources):
+        for target, source in zip(targets, sources, strict=True):
+            lower.copy(target, lower.source(source, kind))
+        return
+    whole, count = kind_of(kind), max(len(targets), len(sources))
+    bits = int(whole[1:]) // count
+    parts_kinds = f"u{bits} " * count
+    if len(targets) > 1:
+        lower.apply(lambda a: [a >> bits * index for index in range(count)], parts_kinds, whole)
+    else:
+        lower.apply(
+            lambda *a: sum(each.to(whole) << bits * index for index, each in enumerate(a)), whole, parts_kinds
+        )
+
+
+@rule("and or xor not cnot", r"\.(pred|b16|b32|b64)")
+def _logic(lower: Lowering, name: str, kind: str) -> None:
+    if name in LOGIC:
+        lower.apply(LOGIC[name], kind, f"{kind} {kind}")
+    else:
+        lower.apply(lambda a: ~a if name == "not" else a == 0, kind, kind)
+
+
+def _left(value: Any, amount: Value) -> Value:
+    """Shifts here give what the arithmetic would, for any amount."""
+    return where(amount < value.bits, value << amount.to(value.kind), 0)
+
+
+def _right(value: Value, amount: Value) -> Value:
+    if value.kind[0] == "s":
+        return value >> minimum(amount, value.bits - 1).to(value.kind)
+    return where(amount < value.bits, value >> amount.to(value.kind), 0)
+
+
+def _ones(length: Value, like: Value) -> Value:
+    return ~_left(alike(like, -1)[1], length)
+
+
+@rule("shl shr", r"\.([bsu](?:16|32|64))")
+def _shift(lower: Lowering, name: str, kind: str) -> None:
+    amount = lower.operands[-1]
+    if isinstance(amount, Number) and 0 <= amount.value < int(kind[1:]):  # as most are, and it needs no guard
+        shift = operator.lshift if name == "shl" else operator.rshift
+        lower.apply(lambda a, b: shift(a, b.to(a.kind)), kind, f"{kind} u32", variant="in range")
+    else:
+        lower.apply(_left if name == "shl" else _right, kind, f"{kind} u32")
+
+
+@rule("shf", r"\.([lr])\.(clamp|wrap)\.b32")
+def _funnel(lower: Lowering, name: str, side: str, how: str) -> None:
+    def function(low: Value, high: Value, amount: Value) -> Value:
+        amount = minimum(amount, 32) if how == "clamp" else amount & 31
+        amount = 32 - amount if side == "l" else amount
+        return _right(low, amount) | _left(high, 32 - amount)
+
+    lower.apply(function, "u32", "u32 u32 u32")
+
+
+@rule("popc clz brev", r"\.(b32|b64)")
+def _count(lower: Lowering, name: str, kind: str) -> None:
+    function = functools.partial(intrinsic, {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}[name])
+    lower.apply(function, kind if name == "brev" else "u32", kind)
+
+
+@rule("bfind", r"(\.shiftamt)?\.([su](?:32|64))")
+def _find(lower: Lowering, name: str, as_shift: str, kind: str) -> None:
+    def function(a: Value) -> Value:
+        a = where(a < 0, ~a, a)
+        zeros = intrinsic("ctlz", a)
+        return where(a == 0, -1, zeros if as_shift else a.bits - 1 - zeros)
+
+    lower.apply(function, "u32", kind)
+
+
+@rule("fns", r"\.b32")
+def _nth(lower: Lowering, name: str) -> None:
+    def function(mask: Value, base: Value, offset: Value) -> Value:
+        down, base = offset < 0, base & 31
+        rest = where(down, intrinsic("bitreverse", mask) >> 31 - base, mask >> base)
+        rest, skipped = where(offset == 0, rest & 1, rest), where(down, -offset, offset).to("u32")
+        for index in range(1, 33):
+            rest = where(skipped > index, rest & rest - 1, rest)
+        distance = intrinsic("cttz", rest)
+        return where(rest == 0, -1, where(down, base - distance, base + distance))
+
+    lower.apply(function, "u32", "u32 u32 s32")
+
+
+@rule("bfe", r"\.([su](?:32|64))")
+def _extract(lower: Lowering, name: str, kind: str) -> None:
+    def function(a: Value, start: Value, length: Value) -> Value:
+        shifted, length = _right(a, start & 255), length & 255
+        spare = a.bits - minimum(length, a.bits)
+        return where(length == 0, 0, _right(_left(shifted, spare), spare))
+
+    lower.apply(function, kind, f"{kind} u32 u32")
+
+
+@rule("bfi", r"\.(b32|b64)")
+def _insert(lower: Lowering, name: str, kind: str) -> None:
+    def function(new: Value, old: Value, start: Value, length: Value) -> Value:
+        place = _left(_ones(length & 255, old), start & 255)
+        return old & ~place | _left(new, start & 255) & place
+
+    lower.apply(function, kind, f"{kind} {kind} u32 u32")
+
+
+@rule("szext", r"\.(clamp|wrap)\.([su]32)")
+def _extend(lower: Lowering, name: str, how: str, kind: str) -> None:
+    def function(a: Value, length: Value) -> Value:
+        spare = 32 - (minimum(length, 32) if how == "clamp" else length & 31)
+        return _right(_left(a, spare), spare)
+
+    lower.apply(function, kind, f"{kind} u32")
+
+
+@rule("bmsk", r"\.(clamp|wrap)\.b32")
+def _mask(lower: Lowering, name: str, how: str) -> None:
+    kept = 31 if how == "wrap" else -1
+    lower.apply(lambda start, length: _left(_ones(length & kept, start), start & kept), "u32", "u32 u32")
+
+
+@rule("prmt", rf"\.b32(?:\.({'|'.join(_PERMUTATIONS)}))?")
+def _permute(lower: Lowering, name: str, mode: str) -> None:
+    def function(a: Value, b: Value, selector: Value) -> Any:
+        if mode:
+            selector = (_PERMUTATIONS[mode] >> (selector & 3).to("u64") * 16).to("u32")
+
+        def byte(index: int) -> Value:
+            choice = selector >> 4 * index
+            found = where(choice & 4 == 0, a, b) >> (choice & 3) * 8 & 255
+            return where(choice & 8 == 0, found, (found >> 7) * 255) << 8 * index
+
+        return sum(map(byte, range(4)))
+
+    lower.apply(function, "u32", "u32 u32 u32")
+
+
+@rule("lop3", r"(?:\.(and|or))?\.b32")
+def _table(lower: Lowering, name: str, joint: str) -> None:
+    result, a, b, c, table, *test = lower.operands
+    if not isinstance(table, Number):
+        raise UnsupportedError
+
+    def function(a: Value, b: Value, c: Value, *test: Value) -> Any:
+        total = a & 0
+        for row in range(8):
+            if table.value >> row & 1:
+                total |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+        return [total, LOGIC[joint](total != 0, *test)] if joint else total
+
+    extra = " pred" * bool(joint)
+    lower.apply(function, f"u32{extra}", f"u32 u32 u32{extra}", [result, a, b, c, *test], variant=table.value)

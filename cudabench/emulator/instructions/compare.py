@@ -1,0 +1,90 @@
+"""Comparisons and selections."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from cudabench.emulator.instructions.bits import LOGIC
+from cudabench.emulator.instructions.formats import decode, flush, is_nan, magnitude
+from cudabench.emulator.jit.ir import Value, where
+from cudabench.emulator.lowering import Lowering, flat, kind_of, rule
+
+ORDERS: dict[str, Callable[[Any, Any], Value]] = {
+    **{name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")},
+    "lo": operator.lt,
+    "ls": operator.le,
+    "hi": operator.gt,
+    "hs": operator.ge,
+    "ne": lambda a, b: (a < b) | (a > b) if a.kind[0] == "f" else a != b,
+    "nan": lambda a, b: is_nan(a) | is_nan(b),
+    "num": lambda a, b: ~(is_nan(a) | is_nan(b)),
+}
+_TEST = rf"\.({'|'.join(ORDERS)})(u?)(?:\.(and|or|xor))?(\.ftz)?"
+_TYPE = r"\.([bsu](?:16|32|64)|f32|f64|b?f16(?:x2)?)"
+_ONE = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
+
+
+def _tests(order: str, unordered: str, ftz: str, kind: str, a: Value, b: Value) -> list[Value]:
+    """One result, or two for a packed type."""
+    if kind.endswith("x2"):
+        return [_tests(order, unordered, ftz, kind[:-2], a >> at, b >> at)[0] for at in (0, 16)]
+    if kind.endswith("f16"):
+        a, b = decode(a.to("u16"), kind), decode(b.to("u16"), kind)
+    if ftz:
+        a, b = flush(a, kind), flush(b, kind)
+    return [ORDERS[order](a, b) | ORDERS["nan"](a, b) if unordered else ORDERS[order](a, b)]
+
+
+@rule("setp", _TEST + _TYPE)
+def _set_predicate(
+    lower: Lowering, name: str, order: str, unordered: str, joint: str, ftz: str, kind: str
+) -> None:
+    count = len(flat(lower.operands[:1]))
+
+    def function(a: Value, b: Value, *other: Value) -> list[Value]:
+        tests = _tests(order, unordered, ftz, kind, a, b)
+        tests += [~tests[0]] * (count - len(tests))
+        return [LOGIC[joint](each, *other) if joint else each for each in tests[:count]]
+
+    lower.apply(function, "pred " * count, f"{kind} {kind} {'pred' * bool(joint)}")
+
+
+@rule("set", _TEST + _TYPE + _TYPE)
+def _set(
+    lower: Lowering, name: str, order: str, unordered: str, joint: str, ftz: str, result: str, kind: str
+) -> None:
+    def function(a: Value, b: Value, *other: Value) -> Any:
+        tests = _tests(order, unordered, ftz, kind, a, b)
+        true = _ONE.get(result.removesuffix("x2"), 2 ** (32 // len(tests)) - 1)
+        tests = [LOGIC[joint](each, *other) if joint else each for each in tests]
+        return sum(each.to("u32") * (true << 16 * index) for index, each in enumerate(tests))
+
+    lower.apply(function, f"u{kind_of(result)[1:]}", f"{kind} {kind} {'pred' * bool(joint)}")
+
+
+@rule("selp", _TYPE)
+def _select(lower: Lowering, name: str, kind: str) -> None:
+    lower.apply(lambda a, b, test: where(test, a, b), kind, f"{kind} {kind} pred")
+
+
+@rule("slct", rf"(\.ftz)?{_TYPE}\.([sf]32)")
+def _select_by_sign(lower: Lowering, name: str, ftz: str, kind: str, test: str) -> None:
+    lower.apply(lambda a, b, c: where((flush(c) if ftz else c) >= 0, a, b), kind, f"{kind} {kind} {test}")
+
+
+@rule("testp", r"\.(finite|infinite|number|notanumber|normal|subnormal)\.(f32|f64)")
+def _classify(lower: Lowering, name: str, test: str, kind: str) -> None:
+    def function(a: Value) -> Any:
+        size = magnitude(a)
+        subnormal = (flush(a, kind) != a) & ~is_nan(a)
+        return {
+            "finite": size < math.inf,
+            "infinite": size == math.inf,
+            "number": ~is_nan(a),
+            "notanumber": is_nan(a),
+            "normal": (size < math.inf) & ~subnormal,  # PTX counts zero as normal
+            "subnormal": subnormal,
+        }[test]
+
+    lower.apply(function, "pred", kind)

@@ -1,0 +1,295 @@
+"""Tensor-core instructions. Fragments are unpacked into matrices of f64, multiplied and packed again."""
+
+from collections.abc import Callable, Sequence
+
+from cudabench.emulator.instructions.formats import FORMATS, decode, encode
+from cudabench.emulator.instructions.warp import gather
+from cudabench.emulator.jit import ir
+from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum
+from cudabench.emulator.jit.state import MATRIX_CELLS, block_at
+from cudabench.emulator.jit.step import Step, handler
+from cudabench.emulator.lowering import Given, Lowering, flat, rule
+from cudabench.emulator.ops import Constant, UnsupportedError
+from cudabench.ptx.syntax import Address, Group, Register
+
+# From a lane and the index of an element in its fragment, to a row and a column.
+Placement = Callable[[int, int], tuple[int, int]]
+_A, _B, _C = (index * MATRIX_CELLS for index in range(3))
+_TYPE = r"\.(b?f16|tf32|f32|f64|e4m3|e5m2|[su][48]|s32|b1)"
+_SHAPE = r"\.m(\d+)n(\d+)k(\d+)"
+
+
+def _bits(kind: str) -> int:
+    return 8 if kind[0] == "e" else int(kind.lstrip("bftsu"))
+
+
+def _tiled(rows: int, columns: int, run: int) -> Placement:
+    """Tiles of 8 rows go down first. In a tile, four lanes share a row, each with `run` neighbours."""
+
+    def place(lane: int, index: int) -> tuple[int, int]:
+        tile, within = divmod(index % (rows * columns // 32), run)  # a long fragment repeats itself
+        across, down = divmod(tile, rows // 8)
+        return 8 * down + lane // 4, (4 * across + lane % 4) * run + within
+
+    return place
+
+
+def _placement(which: str, kind: str, m: int, n: int, k: int) -> Placement:
+    run = max(32 // _bits(kind), 1)
+    if which == "b":
+        return lambda lane, index: _tiled(n, k, run)(lane, index)[::-1]
+    return _tiled(m, k, run) if which == "a" else _tiled(m, n, 2)
+
+
+def _matrices(step: Step) -> Cells:
+    return Cells(block_at(step.warp.block).matrices, "f64")
+
+
+@handler
+def _unpack(step: Step, kind: str) -> None:
+    """Register, each lane's cell, shift."""
+    bits, values = _bits(kind), Cells(step.warp.scratch.address, "f64")
+    for part in count(4):
+        held = ir.load(f"u{max(bits, 32)}", step.slot(0) + part * max(bits, 32), 8)
+        held >>= step.word(2).to(held.kind)
+        if kind in ("f32", "tf32", "f64"):
+            value = (held & -(2**13) if kind == "tf32" else held).view(f"f{bits}").to("f64")
+        elif kind in FORMATS:
+            value = decode(held & 2**bits - 1, kind)
+        else:
+            value = (
+                ((held << 32 - bits).to("s32" if kind[0] == "s" else "u32") >> 32 - bits).to("s32").to("f64")
+            )
+        ir.store(values.address + part * 64, value)
+    matrices, cells = _matrices(step), step.cells(1)
+    for lane in count(32):
+        matrices[cells[lane].to("u64")] = values[lane]
+
+
+@handler
+def _pack(step: Step, kind: str, saturates: bool) -> None:
+    """Register, then each lane's cell for each element in it."""
+    bits, matrices = _bits(kind), _matrices(step)
+    for lane in ir.lanes_of(step.mask):
+        total = ir.constant(0, f"u{max(bits, 32)}")
+        for index in range(max(32 // bits, 1)):
+            value = matrices[step.cells(1 + index)[lane].to("u64")]
+            if kind == "f16":
+                value = encode(value, kind)
+            elif kind[0] != "f":
+                value = (minimum(maximum(value, -(2**31)), 2**31 - 1) if saturates else value).to("s64")
+            else:
+                value = value.to(kind).view(total.kind)
+            total |= value.to(total.kind) << bits * index
+        step.cells(0, total.bits)[lane] = total
+
+
+@handler
+def _multiply(step: Step, how: str) -> None:
+    """m, n, k: C += A B."""
+    start, (m, n, k) = _matrices(step).address, map(step.word, range(3))
+
+    def at(matrix: int, cell: Value) -> Value:
+        return start + 8 * (matrix + cell)
+
+    for row in count(m):
+        for part in count(n >> 3):
+            total = Variable(ir.load("f64", at(_C, row * n + part * 8), 8))
+            for inner in count(k):
+                a, b = (
+                    ir.load("f64", at(_A, row * k + inner)),
+                    ir.load("f64", at(_B, inner * n + part * 8), 8),
+                )
+                total.value = (
+                    total.value + (b - a) * (b - a)
+                    if how == "xor"
+                    else ir.intrinsic("fma", b, a, total.value)
+                )
+            ir.store(at(_C, row * n + part * 8), total.value)
+
+
+@handler
+def _clear(step: Step) -> None:
+    for cell in count(step.word(0)):
+        _matrices(step)[cell] = 0
+
+
+def _cells(place: Placement, index: int, start: int, columns: int) -> Constant:
+    places = (place(lane, index) for lane in range(32))
+    return Constant(tuple(start + row * columns + column for row, column in places), 32)
+
+
+def _put(
+    lower: Lowering, registers: Sequence[Given], kind: str, place: Placement, start: int, columns: int
+) -> None:
+    bits = _bits(kind)
+    run = max(32 // bits, 1)
+    for index in range(len(registers) * run):
+        source = lower.source(registers[index // run], kind if kind in ("f32", "f64") else "u32")
+        lower.emit(_unpack(kind), [], [source, _cells(place, index, start, columns)], [index % run * bits])
+
+
+def _get(
+    lower: Lowering,
+    registers: Sequence[Given],
+    kind: str,
+    place: Placement,
+    columns: int,
+    saturates: bool = False,
+) -> None:
+    run = max(32 // _bits(kind), 1)
+    for index, register in enumerate(registers):
+        cells = [_cells(place, index * run + each, _C, columns) for each in range(run)]
+        lower.emit(_pack(kind, saturates), [register], cells)
+
+
+def _quad_pairs(first: str, second: str, result: str, total: str) -> list[Placement]:
+    """mma.m8n8k4 on f16 is four products at once, placed here along the diagonal of one larger."""
+
+    def operand(along: bool) -> Placement:  # to the index that is not k, and k
+        def place(lane: int, index: int) -> tuple[int, int]:
+            outer, inner = (lane % 4, index) if along else (index, lane % 4)
+            return outer + lane // 16 * 4, inner + lane // 4 % 4 * 4
+
+        return place
+
+    def sums(kind: str) -> Placement:
+        def place(lane: int, index: int) -> tuple[int, int]:
+            row, column = (lane % 4, index) if kind == "f16" else (lane & 1 | index & 2, index & 5 | lane & 2)
+            return lane // 4 % 4 * 8 + lane // 16 * 4 + row, column
+
+        return place
+
+    def a(lane: int, index: int) -> tuple[int, int]:
+        row, inner = operand(first == "row")(lane, index)
+        return lane // 4 % 4 * 8 + row, inner
+
+    return [sums(result), a, lambda lane, index: operand(second == "col")(lane, index)[::-1], sums(total)]
+
+
+def _product(
+    lower: Lowering,
+    kinds: Sequence[str],
+    places: Sequence[Placement],
+    shape: Sequence[int],
+    how: str,
+    saturates: str,
+) -> None:
+    (_, n, k), fragments = shape, [flat([each]) for each in lower.operands]
+    for index, start, columns in ((1, _A, k), (2, _B, n), (3, _C, n)):
+        _put(lower, fragments[index], kinds[index], places[index], start, columns)
+    lower.emit(_multiply(how), data=shape)
+    _get(lower, fragments[0], kinds[0], places[0], n, bool(saturates))
+
+
+_TYPES = rf"(?:\.rn)?(\.satfinite)?{_TYPE}{_TYPE}(?:{_TYPE}{_TYPE})?"
+
+
+@rule("mma", rf"()\.sync\.aligned{_SHAPE}\.(row|col)\.(row|col){_TYPES}(?:\.(and|xor)\.popc)?")
+def _mma(
+    lower: Lowering, name: str, _: str, m: str, n: str, k: str, first: str, second: str, *rest: str
+) -> None:
+    saturates, *kinds, how = rest
+    shape = [int(m), int(n), int(k)]
+    gather(lower, -1, finish=False)
+    if shape == [8, 8, 4] and kinds[1] == "f16":
+        shape, places = [32, 8, 16], _quad_pairs(first, second, kinds[0], kinds[3])
+        lower.emit(_clear(), data=[32 * 16])
+    else:
+        places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
+    _product(lower, kinds, places, shape, how, saturates)
+
+
+@rule(
+    "wmma",
+    rf"\.mma(?:\.(and|xor)\.popc)?\.sync(?:\.aligned)?(?:\.row|\.col){{2}}{_SHAPE}{_TYPES}(\.satfinite)?",
+)
+def _wmma(lower: Lowering, name: str, how: str, m: str, n: str, k: str, *rest: str) -> None:
+    saturates, *kinds, saturates_too = rest
+    shape, kinds = [int(m), int(n), int(k)], kinds if kinds[2] else [kinds[0], "f16", "f16", kinds[1]]
+    gather(lower, -1, finish=False)
+    places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
+    _product(lower, kinds, places, shape, how, saturates + saturates_too)
+
+
+@rule(
+    "wmma",
+    rf"\.(load|store)\.([abcd])\.sync(?:\.aligned)?(?:\.(row|col))?{_SHAPE}(?:\.(row|col))?"
+    rf"(\.global|\.shared(?:::cta)?)?{_TYPE}",
+)
+def _fragment(lower: Lowering, name: str, action: str, which: str, order: str, *rest: str) -> None:
+    *sizes, order_after, space, kind = rest
+    m, n, k = map(int, sizes)
+    by_rows, bits, place = (order or order_after) == "row", _bits(kind), _placement(which, kind, m, n, k)
+    packed = {"a": (m, k), "b": (k, n)}.get(which, (m, n))[by_rows]
+    one, other, stride = (*lower.operands, packed)[:3]
+    registers, (base, offset) = (
+        flat([one if action == "load" else other]),
+        lower.address(other if action == "load" else one),
+    )
+    # Neighbours in a register are neighbours in memory only in one of the two orders.
+    run, size = max(32 // bits, 1), max(bits, 32) if by_rows != (which == "b") else bits
+    if size < 8:
+        raise UnsupportedError
+    gather(lower, -1, finish=False)
+    for index in range(0, len(registers) * run, size // bits):
+        major, minor = zip(*(place(lane, index)[:: 1 if by_rows else -1] for lane in range(32)), strict=True)
+        element = lower.value("mad.lo.u32", Constant(major, 32), stride, Constant(minor, 32))
+        distance = lower.value("shr.u64", lower.value("mul.wide.u32", element, bits, bits=64), 3, bits=64)
+        address = Address(lower.value("add.u64", distance, base, bits=64), offset)
+        register, shift = registers[index // run], index % run * bits
+        if action == "store":
+            lower.run(
+                f"st{space}.b{size}", address, lower.value("shr.u32", register, shift) if shift else register
+            )
+        elif shift:
+            lower.run("bfi.b32", register, lower.value(f"ld{space}.b{size}", address), register, shift, bits)
+        else:
+            lower.run(f"ld{space}.b{size}", register, address)
+
+
+def _rows(lane: int, index: int) -> tuple[int, int]:
+    return lane, index
+
+
+def _squares(transposed: str) -> Placement:
+    """Register r holds the r-th of the 8 × 8 matrices, which lie under each other."""
+
+    def place(lane: int, index: int) -> tuple[int, int]:
+        row, column = _tiled(8, 8, 2)(lane, index)[:: -1 if transposed else 1]
+        return index // 2 * 8 + row, column
+
+    return place
+
+
+@rule("ldmatrix stmatrix", r"\.sync\.aligned((?:\.m8n8|\.x[124]|\.trans|\.shared(?:::cta)?)+)\.b16")
+def _move_rows(lower: Lowering, name: str, qualifiers: str) -> None:
+    loads = name == "ldmatrix"
+    fragment, address = lower.operands if loads else lower.operands[::-1]
+    registers, row, place = (
+        flat([fragment]),
+        [Register("", 32) for _ in range(4)],
+        _squares("trans" * ("trans" in qualifiers)),
+    )
+    gather(lower, -1, finish=False)
+    if not loads:
+        _put(lower, registers, "u16", place, _C, 8)
+        _get(lower, row, "u16", _rows, 8)
+    with lower.only_if(Constant(2 ** (8 * len(registers)) - 1, 1)):  # eight lanes name each matrix's rows
+        lower.run(
+            *(
+                ("ld.shared.v4.b32", Group(tuple(row)), address)
+                if loads
+                else ("st.shared.v4.b32", address, Group(tuple(row)))
+            )
+        )
+    if loads:
+        _put(lower, row, "u16", _rows, _C, 8)
+        _get(lower, registers, "u16", place, 8)
+
+
+@rule("movmatrix", r"\.sync\.aligned\.m8n8\.trans\.b16")
+def _transpose(lower: Lowering, name: str) -> None:
+    gather(lower, -1, finish=False)
+    _put(lower, lower.operands[1:], "u16", _squares(""), _C, 8)
+    _get(lower, lower.operands[:1], "u16", _squares("trans"), 8)

@@ -1,0 +1,267 @@
+"""Loads, stores, atomics, fences, asynchronous copies and mbarriers."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from cudabench.emulator.instructions.bits import LOGIC
+from cudabench.emulator.instructions.formats import canonical, flush, on_halves
+from cudabench.emulator.jit import access, control
+from cudabench.emulator.jit.ir import Value, maximum, minimum, where
+from cudabench.emulator.jit.state import Space
+from cudabench.emulator.lowering import Given, Lowering, flat, kind_of, rule
+from cudabench.emulator.ops import Constant, Parameter, UnsupportedError, storage
+from cudabench.ptx.syntax import Address, Group, Name, Number, Register
+
+_SPACES = {
+    "": Space.GLOBAL | Space.SHARED | Space.LOCAL | Space.CONST | Space.PARAM,
+    "global": Space.GLOBAL | Space.CONST,
+    "shared": Space.SHARED,
+    "local": Space.LOCAL,
+    "const": Space.CONST,
+    "param": Space.PARAM | Space.LOCAL,  # a device function's parameters are on its stack
+}
+_SPACE = r"\.(global|shared|local|const|param)(?:::\w+)?"
+_ORDER = r"weak|volatile|relaxed|acquire|release|acq_rel|mmio|cta|cluster|gpu|sys"
+_QUALIFIERS = rf"((?:{_SPACE.replace('(', '(?:', 1)}|\.(?:{_ORDER}|nc|ca|cg|cs|lu|cv|wb|wt|L[12]::\w+))*)"
+_WRITABLE = Space.GLOBAL | Space.SHARED | Space.LOCAL
+
+
+def _spaces(qualifiers: str) -> Space:
+    match = re.search(_SPACE, qualifiers)
+    return _SPACES[match[1] if match else ""]
+
+
+def _ordered(lower: Lowering, qualifiers: str, word: str) -> None:
+    if word in qualifiers:
+        lower.emit(control.fence())
+
+
+def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], str]:
+    if kind == "b128":
+        return [*lower.halves(operand)], "u64"
+    return flat([operand]), kind
+
+
+@rule("ld ldu", rf"{_QUALIFIERS}(?:\.v[248])?\.([bsu](?:8|16|32|64)|f32|f64|b128)")
+def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
+    given, kind = _elements(lower, lower.operands[0], kind)
+    bits, signed = int(kind[1:]), kind[0] == "s"
+    targets = [lower.target(each, bits) for each in given]
+    base, offset = lower.address(lower.operands[1])
+    if (start := lower.layout.parameter_offset(base, offset, len(targets) * bits // 8)) is not None:
+        for index, target in enumerate(targets):
+            lower.copy(
+                target, Constant(Parameter(start + index * bits // 8, bits // 8, signed), storage(target))
+            )
+        return
+    extends = signed and any(storage(each) > bits for each in targets)
+    form = access.load(f"{'s' if extends else 'u'}{bits}", tuple(map(storage, targets)), storage(base))
+    polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
+    lower.emit(form, targets, [base], [offset, _spaces(qualifiers) | access.READING], polls=polls)
+    _ordered(lower, qualifiers, "acquire")
+
+
+@rule("st", rf"{_QUALIFIERS}(?:\.v[248])?\.([bsu](?:8|16|32|64)|f32|f64|b128)")
+def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
+    given, kind = _elements(lower, lower.operands[1], kind)
+    sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
+    _ordered(lower, qualifiers, "release")
+    form = access.store(f"u{kind[1:]}", tuple(map(storage, sources)), storage(base))
+    lower.emit(
+        form,
+        [],
+        [*sources, base],
+        [offset, _spaces(qualifiers) & _WRITABLE | access.PASSING * ("param" in qualifiers)],
+    )
+
+
+@functools.cache
+def _change(name: str, kind: str) -> Callable[..., Value]:
+    def change(old: Value, *rest: Any) -> Value:
+        *operands, shared = rest
+        if "f16" in kind:
+            join = {"add": lambda a, b: a + b, "min": minimum, "max": maximum}[name]
+            return on_halves(join, kind.removesuffix("x2"), kind.partition("16")[2])(old, operands[0]).to(
+                old.kind
+            )
+        old, value, *other = (each.view(kind_of(kind)) for each in (old, *operands))
+        if kind == "f32" and name == "add":  # only global memory's adder flushes subnormals
+            return canonical(where(shared, old + value, flush(flush(old) + flush(value))))
+        if name in LOGIC:
+            return LOGIC[name](old, value)  # type: ignore[no-any-return]
+        results: dict[str, Callable[[], Value]] = {
+            "add": lambda: old + value,
+            "min": lambda: minimum(old, value),
+            "max": lambda: maximum(old, value),
+            "exch": lambda: value,
+            "cas": lambda: where(old == value, other[0], old),
+            "inc": lambda: where(old >= value, 0, old + 1),
+            "dec": lambda: where((old > value) | (old == 0), value, old - 1),
+        }
+        return results[name]()
+
+    return change
+
+
+def _update(
+    lower: Lowering,
+    change: Callable[..., Value],
+    kind: str,
+    result: Given,
+    place: Given,
+    operands: list[Given],
+    spaces: Space,
+    polls: bool,
+) -> None:
+    bits = int(kind_of(kind)[1:])
+    registers = [lower.target(result, bits), *(lower.source(each, kind) for each in operands)]
+    base, offset = lower.address(place)
+    form = access.atomic(change, f"u{bits}", tuple(map(storage, registers)), storage(base))
+    lower.emit(
+        form,
+        registers[:1],
+        [*registers[1:], base],
+        [offset, spaces & (Space.GLOBAL | Space.SHARED)],
+        polls=polls,
+    )
+
+
+@rule(
+    "atom red",
+    rf"{_QUALIFIERS}\.(add|min|max|inc|dec|exch|cas|and|or|xor)(?:\.noftz)?{_QUALIFIERS}(?:\.noftz)?(?:\.v[248])?"
+    r"\.([bsu](?:16|32|64)|f32|f64|b?f16(?:x2)?)",
+)
+def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str, kind: str) -> None:
+    result, place, *rest = lower.operands if name == "atom" else [Name("_"), *lower.operands]
+    values, results = flat(rest[:1]), flat([result])
+    assert isinstance(place, Address)
+    for index, value in enumerate(values):  # a vector is atomic element by element
+        element = Address(place.base, place.offset + index * int(kind_of(kind)[1:]) // 8)
+        operands = [value, rest[1]] if operation == "cas" else [value]
+        target, spaces = results[index % len(results)], _spaces(before + after)
+        _update(lower, _change(operation, kind), kind, target, element, operands, spaces, name == "atom")
+
+
+@rule("membar", r"\.(?:cta|gl|sys|proxy\.\w+)")
+@rule(
+    "fence",
+    rf"(?:\.(?:sc|{_ORDER}|proxy|alias|async|global|shared::\w+|mbarrier_init|sync_restrict::[\w:]+))*",
+)
+def _fence(lower: Lowering, name: str) -> None:
+    lower.emit(control.fence())
+
+
+@rule("cvta", rf"(?:\.to)?{_SPACE}\.(u32|u64)")
+def _convert_address(lower: Lowering, name: str, space: str, kind: str) -> None:
+    lower.copy(lower.operands[0], lower.source(lower.operands[1], kind))
+
+
+@rule("isspacep", _SPACE)
+def _in_space(lower: Lowering, name: str, space: str) -> None:
+    address = lower.source(lower.operands[1], "u64")
+    lower.emit(access.in_space(storage(address)), lower.operands[:1], [address], [Space[space.upper()]])
+
+
+@rule("prefetch prefetchu applypriority discard", r"(?:\.(?:global|local|const|param|L[12](?:::\w+)?))*")
+@rule("cp", r"\.async\.(?:commit_group|wait_group|wait_all)")
+@rule("mbarrier", r"\.inval(?:\.shared(?:::cta)?)?\.b64")
+@rule("pmevent", r"(?:\.mask)?")
+@rule("griddepcontrol", r"\.(?:launch_dependents|wait)")
+def _no_effect(lower: Lowering, name: str) -> None:
+    """Hints about caches and overlap, and waits for copies that here are done at once."""
+
+
+@rule("createpolicy", r"[\w.:]+\.b64")
+def _policy(lower: Lowering, name: str) -> None:
+    lower.copy(lower.operands[0], Constant(0, 64))
+
+
+@rule("cp", r"\.async\.c[ag]\.shared(?:::cta)?\.global((?:\.L2::\w+)*)")
+def _copy_async(lower: Lowering, name: str, hints: str) -> None:
+    target, source, size, *rest = lower.operands[: -1 if "cache_hint" in hints else None]
+    if not isinstance(size, Number) or not isinstance(source, Address):
+        raise UnsupportedError
+    words = [Register("", 32) for _ in range(size.value // 4)]
+    vector, whole = f".v{len(words)}" * (len(words) > 1), Group(tuple(words))
+    if not rest or rest == [size]:
+        lower.run(f"ld.global{vector}.b32", whole, source)
+    else:  # only so many bytes are read, and zeros fill the rest
+        length = rest[0]
+        if isinstance(length, Register) and length.bits == 1:
+            length = lower.value("selp.u32", 0, size, length)
+        for word in words:
+            lower.run("mov.b32", word, 0)
+        with lower.only_if(lower.value("setp.ge.u32", length, size, bits=1)):
+            lower.run(f"ld.global{vector}.b32", whole, source)
+        with lower.only_if(
+            lower.value("setp.lt.u32", lower.value("sub.u32", length, 1), size.value - 1, bits=1)
+        ):
+            for index in range(size.value - 1):
+                with lower.only_if(lower.value("setp.gt.u32", length, index, bits=1)):
+                    byte = lower.value("ld.global.u8", Address(source.base, source.offset + index))
+                    lower.run("bfi.b32", words[index // 4], byte, words[index // 4], index % 4 * 8, 8)
+    lower.run(f"st.shared{vector}.b32", target, whole)
+
+
+# An mbarrier is opaque, so this layout is ours: 20 bits each of pending arrivals, expected arrivals and
+# pending bytes, and the phase in the top bit.
+_COUNT = 2**20 - 1
+
+
+@functools.cache
+def _advance(drops: bool) -> Callable[..., Value]:
+    def change(old: Value, arrivals: Value, bytes_due: Value, shared: Value) -> Value:
+        expected = (old >> 20) - arrivals * drops & _COUNT
+        pending, due = old - arrivals & _COUNT, (old >> 40) + bytes_due & _COUNT
+        phase = old & 2**63 | expected << 20
+        return where(pending | due == 0, phase ^ 2**63 | expected, phase | due << 40 | pending)
+
+    return change
+
+
+def _arrive(
+    lower: Lowering, result: Given, place: Given, arrivals: Given, bytes_due: Given, drops: bool = False
+) -> None:
+    counts: list[Given] = [lower.value("cvt.s64.s32", each, bits=64) for each in (arrivals, bytes_due)]
+    _update(lower, _advance(drops), "u64", result, place, counts, Space.SHARED, polls=False)
+
+
+@rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_QUALIFIERS}\.b64")
+def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> None:
+    place, amount = (*lower.operands, 0)[:2]
+    if action == "init":
+        lower.run("st.shared.b64", place, lower.value("mul.wide.u32", amount, 2**20 + 1, bits=64))
+    else:
+        _arrive(
+            lower, Name("_"), place, 0, amount if action == "expect_tx" else lower.value("neg.s32", amount)
+        )
+
+
+@rule("mbarrier", rf"\.arrive(_drop)?(?:\.noComplete)?(\.expect_tx)?{_QUALIFIERS}\.b64")
+def _arrive_at_mbarrier(lower: Lowering, name: str, drops: str, expects: str, qualifiers: str) -> None:
+    result, place, amount = (*lower.operands, 1)[:3]
+    _arrive(lower, result, place, 1 if expects else amount, amount if expects else 0, bool(drops))
+
+
+@rule("cp", r"\.async\.mbarrier\.arrive(\.noinc)?(?:\.shared(?:::cta)?)?\.b64")
+def _arrive_after_copies(lower: Lowering, name: str, counts: str) -> None:
+    if counts:  # otherwise it adds an arrival and makes it
+        _arrive(lower, Name("_"), lower.operands[0], 1, 0)
+
+
+@rule("mbarrier", rf"\.(?:test|try)_wait(\.parity)?{_QUALIFIERS}\.b64")
+def _test_mbarrier(lower: Lowering, name: str, parity: str, qualifiers: str) -> None:
+    result, place, token = lower.operands[:3]
+    now = lower.value("ld.volatile.shared.b64", place, bits=64)
+
+    def function(now: Value, token: Value) -> Any:
+        return now >> 63 != (token.to("u64") & 1 if parity else token >> 63)
+
+    lower.apply(function, "pred", "u64 u32" if parity else "u64 u64", [result, now, token])
+
+
+@rule("mbarrier", r"\.pending_count\.b64")
+def _pending(lower: Lowering, name: str) -> None:
+    lower.apply(lambda state: state & _COUNT, "u32", "u64")

@@ -1,0 +1,190 @@
+"""Handlers that touch memory. Every lane's address is checked against the region that it falls in.
+
+After a step's registers come the address's offset and the Spaces that it may name.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cudabench.emulator.jit import ir
+from cudabench.emulator.jit.ir import Native, Record, Value, Variable, forever, give, when, where
+from cudabench.emulator.jit.schedule import ALL
+from cudabench.emulator.jit.state import (
+    FAULTED,
+    FIRST_MEDIUM,
+    LARGE_WINDOW,
+    MEDIUM_WINDOW,
+    PROGRESS,
+    REGION,
+    SMALL_WINDOW,
+    SMALL_WINDOWS,
+    Fault,
+    Space,
+    block_at,
+    warp_at,
+)
+from cudabench.emulator.jit.step import Step, handler, record_fault
+
+# Among the Spaces: a read may run off the end of a shared array, as loads that the compiler widened do.
+READING = 128
+# Passing arguments is no sign that a polling loop is getting anywhere.
+PASSING = 256
+
+
+def window_of(address: Value) -> Value:
+    lower = where(address < 2**32, address >> SMALL_WINDOW, (address >> MEDIUM_WINDOW) + FIRST_MEDIUM)
+    return where(address < 2**LARGE_WINDOW, lower, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
+
+
+def region_of(warp: Any, address: Value) -> Any:
+    return Record(REGION, warp.regions + window_of(address) * REGION.itemsize)
+
+
+def permits(region: Any, address: Value, size: Value, spaces: Value) -> Value:
+    offset = address - region.start
+    lenient = (spaces & READING != 0) & (region.space == Space.SHARED.value)
+    inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
+    allowed: Value = inside & (address & size - 1 == 0) & (region.space & spaces != 0)
+    return allowed
+
+
+def host_of(warp: Any, region: Any) -> Value:
+    """Where the region starts for the warp's first lane."""
+    start: Value = region.host + (warp.memory & region.in_block) + warp.number * 32 * region.stride
+    return start
+
+
+@Native
+def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value) -> Value:
+    """The address's region, or zero after recording a fault."""
+    region = region_of(warp_at(warp), address)
+    with when(permits(region, address, size, spaces)):
+        give(region.address)
+    record_fault(warp, step, Fault.ADDRESS, lane, address)
+    block_at(warp_at(warp).block).fault_size = size
+    return ir.constant(0)
+
+
+def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[tuple[Value, Value, Any]]:
+    """A loop over the active lanes, with their host addresses and regions. `index` is the address's."""
+    addresses, offset = step.cells(index, bits), step.word(data).to(f"u{bits}")
+    rest, lane = Variable(step.mask), Variable(ir.intrinsic("cttz", step.mask))
+    with forever() as done_if:
+        address = Variable((addresses[lane.value] + offset).to("u64"))
+        found = _checked(
+            step.warp.address, step.address, lane.value, address.value, size, step.word(data + 1)
+        )
+        with when(found == 0):
+            give(FAULTED)
+        region = Record(REGION, found)
+        start, stride, room = region.start, region.stride, ir.maximum(region.size, size) - size
+        host = host_of(step.warp, region) - start
+        with forever() as look_again_if:  # while the lanes stay in one region
+            yield lane.value, host + address.value + lane.value * stride, region
+            rest.value &= rest.value - 1
+            done_if(rest.value == 0)
+            lane.value = ir.intrinsic("cttz", rest.value)
+            address.value = (addresses[lane.value] + offset).to("u64")
+            look_again_if((address.value - start > room) | (address.value & size - 1 != 0))
+
+
+def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) -> None:
+    """The common cases, without a check for each lane: all are active, in one region that threads share."""
+    size, word = int(kind[1:]) // 8, f"u{bits}"
+
+    def move(host: Value, first: Value | int, lanes: int, same: bool = False) -> None:
+        place = step.slot(0) + first * (register // 8)
+        if loads:
+            value = ir.load(kind, host, lanes * (not same)).to(f"u{register}")
+            ir.store(place, value.spread(lanes))
+        else:
+            ir.store(host, ir.load(f"u{register}", place, lanes).to(kind))
+
+    def scattered(host: Value, offsets: Value, length: Value) -> None:
+        # The sign shows an offset that is too large, and the low bits a misaligned one.
+        wrong = ir.reduce("or", offsets | ((length - size).to("u32") - offsets & 2**31))
+        with when(wrong & (2**31 | size - 1) == 0):
+            cells = ir.Cells(step.warp.scratch.address, "u32")
+            ir.store(cells.address, offsets)
+            # In a tile, each eight lanes tend to have one address or neighbouring ones.
+            within = offsets - offsets.pick([lane & ~7 for lane in range(32)])
+            for stride in (0, size)[not loads :]:
+                pattern = ir.constant([lane % 8 * stride for lane in range(32)], "u32")
+                with when(ir.reduce("or", within ^ pattern) == 0):
+                    for lane in range(0, 32, 8):
+                        move(host + cells[lane].to("u64"), lane, 8, same=not stride)
+                    step.go(step.next)
+            for each in ir.count(32):
+                move(host + cells[each].to("u64"), each, 0)
+            step.go(step.next)
+
+    with when(step.mask == ALL):
+        addresses, first = step.cells(1, bits).all(), step.cells(1, bits)[0]
+        address = (first + step.word(2).to(word)).to("u64")
+        region = region_of(step.warp, address)
+        offset, length, space = address - region.start, region.size, region.space
+        allowed = space & step.word(3) & ~Space.LOCAL.value != 0
+        with when(allowed & (offset < length) & (address & size - 1 == 0)):
+            if not loads:
+                step.warp.activity |= space
+            host, distances = region.host + (step.warp.memory & region.in_block), addresses - first
+            apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], word))
+            with when((apart == 0) & (offset + 32 * size <= length)):
+                move(host + offset, 0, 32)
+                if bits == 64:
+                    ir.prefetch(host + offset + 1024, 32 * size)
+                step.go(step.next)
+            offsets = distances + offset.to(word)
+            with when((ir.reduce("or", offsets).to("u64") | length < 2**31) & (length >= size)):
+                scattered(host, offsets.to("u32"), length)
+
+
+@handler
+def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
+    """`outs` has the bits of each output register."""
+    size = int(kind[1:]) // 8
+    if len(outs) == 1:
+        _whole_warp(step, kind, outs[0], bits, loads=True)
+    targets = [step.cells(index, each) for index, each in enumerate(outs)]
+    for lane, host, _ in places(step, len(outs), bits, size * len(outs), len(outs) + 1):
+        for index, target in enumerate(targets):
+            target[lane] = ir.load(kind, host + index * size)
+
+
+@handler
+def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
+    size = int(kind[1:]) // 8
+    if len(ins) == 1:
+        _whole_warp(step, kind, ins[0], bits, loads=False)
+    sources = [step.cells(index, each) for index, each in enumerate(ins)]
+    for lane, host, region in places(step, len(ins), bits, size * len(ins), len(ins) + 1):
+        step.warp.activity |= where(step.word(len(ins) + 2) & PASSING == 0, region.space, 0)
+        for index, source in enumerate(sources):
+            ir.store(host + index * size, source[lane].to(kind))
+
+
+@handler
+def atomic(
+    step: Step, change: Callable[..., Value], kind: str, registers: tuple[int, ...], bits: int
+) -> None:
+    """Output, operands, address. `change(old, *operands, shared)` gives the new value."""
+    result, *operands = (step.cells(index, each) for index, each in enumerate(registers))
+    for lane, host, region in places(step, len(registers), bits, int(kind[1:]) // 8, len(registers) + 1):
+        given, old = [each[lane].to(kind) for each in operands], Variable(ir.load(kind, host))
+        with forever() as leave_if:
+            seen = old.value
+            new = change(seen, *given, region.space == Space.SHARED.value).view(kind)
+            old.value = ir.compare_and_swap(host, seen, new)
+            leave_if(old.value == seen)
+        step.warp.activity |= where(new == seen, 0, PROGRESS)
+        result[lane] = seen
+
+
+@handler
+def in_space(step: Step, bits: int) -> None:
+    """Predicate, address, Spaces."""
+    found = Variable(step.predicate(0) & ~step.mask)
+    for lane in ir.lanes_of(step.mask):
+        space = region_of(step.warp, step.cells(1, bits)[lane].to("u64")).space
+        found.value |= where(space & step.word(2) != 0, 1 << lane, 0)
+    step.cells(0)[0] = found.value

@@ -1,0 +1,235 @@
+"""Handlers that move lanes: branches, calls, barriers and warp meetings."""
+
+from typing import Any
+
+from cudabench.emulator.jit import ir, schedule
+from cudabench.emulator.jit.ir import Cells, Value, Variable, forever, give, lanes_of, when, where
+from cudabench.emulator.jit.schedule import park
+from cudabench.emulator.jit.state import (
+    ARRIVING,
+    CHANGED,
+    DEFERRED,
+    FAULTED,
+    FINISH,
+    FUEL,
+    FUNCTION_BASE,
+    MEETING,
+    PARKED,
+    PAUSE,
+    POLL_COST,
+    PROGRESS,
+    Fault,
+    block_at,
+    launch_at,
+)
+from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge, truths
+
+
+@handler
+def guard(step: Step) -> Any:
+    """Predicate, and all ones to invert it: runs the next step for those lanes only."""
+    mask = (step.predicate(0) ^ step.word(1)) & step.mask
+    with when(mask == 0):
+        give(ir.load("u64", step.next + 8))
+    return schedule.run_step(step.next, step.warp.address, mask)
+
+
+@handler
+def branch(step: Step) -> Any:
+    """Predicate, inversion, target."""
+    taken = (step.predicate(0) ^ step.word(1)) & step.mask
+    with when(taken == step.mask):
+        step.go(step.word(2))
+    with when(taken == 0):
+        step.go(step.next)
+    park(step.warp.address, step.key(step.word(2)), taken)
+    park(step.warp.address, step.key(step.next), step.mask ^ taken)
+    return PARKED
+
+
+@handler
+def switch(step: Step) -> Any:
+    """Index, number of targets, targets."""
+    for lane in lanes_of(step.mask):
+        with when((index := step.cells(0)[lane].to("u64")) >= step.word(1)):
+            step.fail(Fault.CALL, lane)
+        park(step.warp.address, step.key(step.word(index + 2)), 1 << lane)
+    return PARKED
+
+
+@handler
+def turn(step: Step) -> Any:
+    """The way back to a loop's top, with its cost. Other warps, and lanes that it starves, get their turn."""
+    warp = step.warp
+    fuel = warp.fuel - step.word(0)
+    with when(fuel.to("s64") > 0):
+        warp.fuel = fuel
+        step.go(step.next)
+    polls = step.word(0) == POLL_COST
+    warp.fuel = FUEL
+    warp.activity |= where(polls, 0, PROGRESS)
+    # The same lanes waiting behind a poll twice running may hold the lock that it wants.
+    last = where(warp.ready_count == 0, 0, warp.ready_keys[0] + warp.ready_masks[0])
+    with when(polls & (last != 0) & (last == warp.starving)):
+        schedule.wait(warp.address, step.key(step.next), step.mask, DEFERRED)
+        warp.deferred = 1
+        give(PAUSE)
+    warp.starving = last
+    with when(warp.ready_count == 0):
+        schedule.release(warp.address, DEFERRED, schedule.ALL)
+    park(warp.address, step.key(step.next), step.mask)
+    return PAUSE
+
+
+@handler
+def leave(step: Step) -> Any:
+    schedule.retire(step.warp.address, step.mask)
+    return PARKED
+
+
+@handler
+def trap(step: Step) -> Any:
+    step.fail(Fault.TRAP)
+    return FAULTED
+
+
+def _returns(step: Step, depth: Value) -> Cells:
+    """For each lane, the call that it made from this depth."""
+    return Cells(step.warp.returns + depth * 256, "u64")
+
+
+@handler
+def call(step: Step, indirect: bool) -> Any:
+    """The function's first step, or a register that holds its address."""
+    warp, launch = step.warp, launch_at(step.warp.launch)
+    with when(warp.depth >= launch.depth_limit):
+        step.fail(Fault.STACK)
+    for lane in lanes_of(step.mask):
+        _returns(step, warp.depth)[lane] = step.address
+        if indirect:
+            pointer = step.cells(0, 64)[lane]
+            number = pointer - FUNCTION_BASE >> 4
+            known = (number < launch.function_count) & (pointer & 15 == 0)
+            target = Cells(launch.functions, "u64")[where(known, number, 0)]
+            with when(~known | (target == 0)):
+                step.fail(Fault.CALL, lane, pointer)
+            park(warp.address, step.key(target, 1), 1 << lane)
+    if not indirect:
+        park(warp.address, step.key(step.word(0), 1), step.mask)
+    return PARKED
+
+
+@handler
+def come_back(step: Step) -> Any:
+    calls, rest = _returns(step, step.warp.depth - 1), Variable(step.mask)
+    with forever() as leave_if:
+        site = calls[ir.intrinsic("cttz", rest.value)]
+        group = mask_of(calls.all() == site) & rest.value
+        park(step.warp.address, step.key(ir.load("u64", site + 8), -1), group)
+        rest.value ^= group
+        leave_if(rest.value == 0)
+    return PARKED
+
+
+@handler
+def spill(step: Step, bits: int, restore: bool) -> None:
+    """Register, bytes a depth, offset: keeps a register across a call that may come back to its function."""
+    place = step.warp.saved + step.warp.depth * step.word(1) + step.word(2)
+    merge(bits)(*((step.slot(0), place) if restore else (place, step.slot(0))), step.mask)
+
+
+@handler
+def frame(step: Step) -> None:
+    """Output, base, bytes a depth: the address of something that each depth of call has its own of."""
+    address = step.word(1) + step.warp.depth * step.word(2)
+    lanewise(step, lambda: address, (("u64", 64),), ())
+
+
+@handler
+def host(step: Step) -> Any:
+    """A call that Python answers."""
+    step.warp.activity |= PROGRESS
+    with when(
+        ir.call_address(launch_at(step.warp.launch).callback, step.warp.address, step.address, step.mask) != 0
+    ):
+        give(FAULTED)
+
+
+@handler
+def barrier(step: Step, how: str) -> Any:
+    """Number, thread count or zero, and for "red" a predicate."""
+    warp, block, number = step.warp, block_at(step.warp.block), step.first(0) & 15
+    block.expected[number] = step.first(1)
+    if how == "red":
+        block.votes[number] += ir.intrinsic("ctpop", step.predicate(2) & step.mask)
+        block.voters[number] += ir.intrinsic("ctpop", step.mask)
+    kind = number | {"sync": 0, "arrive": ARRIVING, "red": FINISH}[how]
+    if how != "arrive":
+        with when(step.mask == warp.alive):  # the usual case, in which nothing else can be waiting
+            warp.wait_keys[0], warp.wait_masks[0], warp.wait_kinds[0] = step.key(step.next), step.mask, kind
+            warp.wait_count = 1
+            schedule.count_in(warp, number, 1)
+            give(PARKED)
+    schedule.wait(warp.address, step.key(step.next), step.mask, kind)
+    warp.at_barrier[number] |= step.mask.to("u32")
+    schedule.arrive(warp.address, number)
+    return PARKED
+
+
+@handler
+def barrier_result(step: Step, how: str) -> None:
+    """Output, number."""
+    block, number = block_at(step.warp.block), step.first(1) & 15
+    votes = block.votes[number]
+    result = {"popc": votes.to("u32"), "and": votes == block.voters[number], "or": votes != 0}[how]
+    lanewise(step, lambda: result, ((result.kind, result.bits),), ())
+
+
+@handler
+def gather(step: Step, bits: int, finish: bool) -> Any:
+    """Member mask, a value if `bits`, and a number for the operation: waits for the members to come."""
+    warp = step.warp
+    if bits:
+        merge(bits)(getattr(warp, f"exchange{bits}").address, step.slot(1), step.mask)
+    named = ir.reduce("or", where(truths(step.mask), step.cells(0).all(), 0)).to("u64")
+    with when(named & warp.alive & ~step.mask == 0):
+        step.go(step.next)
+    merge(32)(warp.members.address, step.slot(0), step.mask)
+    kind = step.word(2 if bits else 1) << 8 | MEETING | FINISH * finish
+    schedule.wait(warp.address, step.key(step.next), step.mask, kind)
+    schedule.meet(warp.address)
+    return PARKED
+
+
+def _nanoseconds(step: Step) -> Value:
+    time = step.warp.scratch.address + 768
+    ir.call("timespec_get", "u32", 0, time, ir.constant(1, "u32"))
+    return ir.load("u64", time) * 10**9 + ir.load("u32", time + 8).to("u64")
+
+
+@handler
+def sleep(step: Step) -> None:
+    """On a GPU the warps' sleeps overlap, so each waits its share and has its clock put forward."""
+    length = ir.minimum(step.first(0), 10**6)
+    share = length / launch_at(step.warp.launch).sleepers
+    step.warp.slept += length - share
+    step.warp.fuel = ir.minimum(step.warp.fuel, POLL_COST)
+    start = _nanoseconds(step)
+    with forever() as leave_if:
+        leave_if(_nanoseconds(step) - start >= share)
+
+
+@handler
+def special(step: Step, name: str, bits: int) -> None:
+    """A value that the whole warp shares but that is not constant."""
+    if name == "clock":
+        value = _nanoseconds(step) + step.warp.slept
+        step.warp.activity |= CHANGED
+    else:
+        value = step.mask if name == "activemask" else getattr(block_at(step.warp.block), name)
+    lanewise(step, lambda: value, ((f"u{bits}", bits),), ())
+
+
+@handler
+def fence(step: Step) -> None:
+    ir.line("fence seq_cst")

@@ -1,0 +1,80 @@
+"""Compiling natives with llvmlite."""
+
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from cudabench.emulator.jit.ir import Native
+from cudabench.errors import UnavailableError
+
+_FROM_C = "memset fesetround timespec_get exp2 log2 sin cos tanh fma fmaf floor ceil trunc rint"
+_addresses: dict[Native, int] = {}
+_writing = threading.Lock()
+
+
+@functools.cache
+def _start() -> tuple[Any, Any, Any]:
+    try:
+        import llvmlite
+        from llvmlite import binding
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"llvmlite cannot be loaded ({error}). Run: pip install llvmlite") from None
+    if tuple(map(int, llvmlite.__version__.split(".")[:2])) < (0, 45):
+        binding.initialize()  # later versions do it themselves, and raise here
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else "libm.so.6")
+    for name in _FROM_C.split():
+        binding.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1, jit=True
+    )
+    return binding, machine, binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+
+
+def _tidy(binding: Any, machine: Any, module: Any) -> None:
+    """Variables into registers. The code is written to need nothing more, and more would delay a launch."""
+    if hasattr(binding, "create_module_pass_manager"):
+        passes, arguments = binding.create_module_pass_manager(), []
+    else:
+        passes = binding.create_new_module_pass_manager()
+        arguments = [binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())]
+    passes.add_sroa_pass()
+    passes.run(module, *arguments)
+
+
+def functions(*natives: Native) -> list[Any]:
+    """Natives for Python to call. They run without the GIL."""
+    found, word = addresses(natives), ctypes.c_uint64
+    return [ctypes.CFUNCTYPE(word, *[word] * each.arity)(found[each]) for each in natives]
+
+
+def addresses(natives: Iterable[Native]) -> dict[Native, int]:
+    """Compile whichever of these are new, and all that they call. Gives every address so far."""
+    with _writing:
+        _compile(natives)
+    return _addresses
+
+
+def _compile(natives: Iterable[Native]) -> None:
+    binding, machine, engine = _start()
+    pending, texts, declarations = list(natives), {}, set()
+    while pending:
+        native = pending.pop()
+        if native in _addresses:
+            declarations.add(f"declare i64 @{native.name}({', '.join(['i64'] * native.arity)})")
+        elif native not in texts:
+            texts[native], builder = native.write()
+            declarations |= builder.declarations
+            pending += builder.calls
+    if texts:
+        module = binding.parse_assembly("\n".join([*declarations, *texts.values()]))
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        _tidy(binding, machine, module)
+        engine.add_module(module)
+        engine.finalize_object()
+        _addresses.update({native: engine.get_function_address(native.name) for native in texts})

@@ -1,0 +1,187 @@
+"""Which functions a kernel needs, and where its parameters, shared variables and stack frames lie."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from cudabench.compiler import names
+from cudabench.emulator.jit.state import MAX_DEPTH, Space
+from cudabench.emulator.memory import Loaded, Region, small_start
+from cudabench.emulator.ops import Constant, Source, UnsupportedError
+from cudabench.emulator.order import components
+from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
+
+HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")
+_RECURSION_BYTES = 2**16  # for each thread
+
+
+def instructions(function: Function) -> Iterator[Instruction]:
+    return (each for each in function.body or () if isinstance(each, Instruction))
+
+
+def _names(operands: Iterable[Any]) -> Iterator[str]:
+    for each in operands:
+        inner = each.base if isinstance(each, Address) else each.of if isinstance(each, Byte) else each
+        if isinstance(inner, Name):
+            yield inner.text
+
+
+def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
+    offsets, end = {}, 0
+    for variable in variables:
+        if not isinstance(variable, Variable):
+            raise UnsupportedError("a call with arguments in registers")
+        offsets[variable] = end + -end % variable.align
+        end = offsets[variable] + (variable.size or 0)
+    return offsets, end
+
+
+class Layout:
+    def __init__(self, loaded: Loaded, kernel: Function) -> None:
+        self._loaded = loaded
+        self.regions: list[Region] = []
+        self._places: dict[Variable, tuple[int, int]] = {}
+        self.reserved_shared: Region | None = None
+        self._find_functions(kernel)
+        self.entries = {function.name: Label(function.name) for function in self.functions}
+        offsets, size = _packed(kernel.parameters)
+        parts = [
+            (f"parameter {index}", at, each.size or 0, 0) for index, (each, at) in enumerate(offsets.items())
+        ]
+        self.parameters = self._region(Space.PARAM, size, parts)
+        self._places |= {each: (self.parameters.start + at, 0) for each, at in offsets.items()}
+        self._place_shared()
+        self._place_stacks()
+
+    def address(self, symbol: Name | Variable) -> tuple[int, int]:
+        """An address, and what each depth of call adds to it."""
+        variable = self._loaded.module.variables.get(symbol.text) if isinstance(symbol, Name) else symbol
+        if variable in self._places:
+            assert variable
+            return self._places[variable]
+        return self._loaded.address(symbol) if isinstance(symbol, Name) else self._loaded.regions[
+            symbol
+        ].start, 0
+
+    def parameter_offset(self, base: Source, offset: int, size: int) -> int | None:
+        """Where in the kernel's parameters a read lies, if that is known before the launch."""
+        if not isinstance(base, Constant) or not isinstance(base.value, int):
+            return None
+        start = base.value + offset - self.parameters.start
+        return start if 0 <= start <= self.parameters.size - size else None
+
+    def _find_functions(self, kernel: Function) -> None:
+        module = self._loaded.module
+        defined = {name: each for name, each in module.functions.items() if each.body is not None}
+        callees: dict[Function, list[Function]] = {}
+        pending = [kernel]
+        while pending:
+            if (function := pending.pop()) not in callees:
+                calls = [
+                    list(_names(each.operands))[:1] if _is_direct(each) else _taken(self._loaded)
+                    for each in _calls(function)
+                ]
+                found = (defined.get(name) for each in calls for name in each)
+                callees[function] = list(dict.fromkeys(each for each in found if each and not each.is_kernel))
+                pending += callees[function]
+        self.functions = list(callees)
+        groups = components(self.functions, callees.__getitem__)
+        self.recursive = {
+            each for group in groups for each in group if len(group) > 1 or each in callees[each]
+        }
+
+    def _region(
+        self, space: Space, size: int, parts: list[tuple[str, int, int, int]], offset: int = 0
+    ) -> Region:
+        start = small_start(1 + len(self._loaded.constants) + len(self.regions), offset)
+        self.regions.append(Region(space, start, size, parts, offset, in_block=space != Space.PARAM))
+        return self.regions[-1]
+
+    def _place_shared(self) -> None:
+        module = self._loaded.module
+        used = {
+            name
+            for function in self.functions
+            for each in instructions(function)
+            for name in _names(each.operands)
+        }
+        found = [each for name, each in module.variables.items() if name in used]
+        found += [each for function in self.functions for each in function.variables]
+        found = [each for each in found if each.space == "shared"]
+        offsets, end = _packed(each for each in found if not each.extern)
+        for variable, offset in offsets.items():
+            size = variable.size or 0
+            region = self._region(Space.SHARED, size, [(names.variable(variable.name), 0, size, 0)], offset)
+            self._places[variable] = region.start, 0
+        if any(name.startswith("%reserved_smem_offset") for name in used):  # cooperative groups' scratch
+            end += -end % 128
+            self.reserved_shared = self._region(
+                Space.SHARED, 1024, [("reserved shared memory", 0, 1024, 0)], end
+            )
+            end += 1024
+        dynamic = [each for each in found if each.extern]
+        end += -end % max([16, *(each.align for each in dynamic)])
+        name = names.variable(dynamic[0].name) if dynamic else ""
+        self.dynamic_shared = self._region(Space.SHARED, 0, [(name, 0, 0, 0)], end)
+        self._places |= dict.fromkeys(dynamic, (self.dynamic_shared.start, 0))
+
+    def _place_stacks(self) -> None:
+        """Only recursion needs a stack. Other functions' locals have a fixed place, with its own bounds."""
+        frames = {f: _packed(each for each in f.variables if each.space == "local") for f in self.functions}
+        frame = max((frames[function][1] for function in self.recursive), default=0)
+        frame += -frame % 128
+        self.depth_limit = len(self.functions)
+        if self.recursive:
+            self.depth_limit = min(MAX_DEPTH, max(_RECURSION_BYTES // (frame or 1), 4))
+        stack = self._local(frame * (self.depth_limit + 1), "the stack")
+        for function, (offsets, size) in frames.items():
+            recursive = function in self.recursive
+            start = (
+                stack
+                if recursive or not offsets
+                else self._local(size, f"the local arrays of {names.scopes(function.name)[-1]}")
+            )
+            self._places |= {each: (start + at, frame * recursive) for each, at in offsets.items()}
+        # Results and arguments lie at the caller's depth, in an order that both sides work out alike.
+        outgoing = [
+            _packed(item for group in each.operands if isinstance(group, Group) for item in group.items)
+            for function in self.functions
+            for each in _calls(function)
+        ]
+        incoming = [_packed([*each.results, *each.parameters]) for each in self.functions[1:]]
+        width = max((size for _, size in (*outgoing, *incoming)), default=0)
+        width += -width % 32
+        self.depth_limit = min(self.depth_limit, 2**19 // (width or 1) - 1)
+        start = self._local(width * (self.depth_limit + 1), "the arguments of a call")
+        self.arguments = start, width
+        for lists, base in ((outgoing, start), (incoming, start - width)):
+            self._places |= {each: (base + at, width) for offsets, _ in lists for each, at in offsets.items()}
+
+    def _local(self, size: int, name: str) -> int:
+        region = self._region(Space.LOCAL, size, [(name, 0, size, 0)])
+        region.stride = size + -size % 16
+        return region.start
+
+
+def _taken(loaded: Loaded) -> list[str]:
+    """A pointer can lead to any function whose address is taken: another kernel may have stored it."""
+    if loaded.taken is None:
+        moves = (
+            each
+            for f in loaded.module.functions.values()
+            for each in instructions(f)
+            if each.opcode[:3] == "mov"
+        )
+        lists: list[Iterable[Any]] = [
+            *(variable.initial for variable in loaded.regions),
+            *(each.operands for each in moves),
+        ]
+        loaded.taken = list({name: None for each in lists for name in _names(each)})
+    return loaded.taken
+
+
+def _calls(function: Function) -> Iterator[Instruction]:
+    return (each for each in instructions(function) if each.opcode.startswith("call"))
+
+
+def _is_direct(call: Instruction) -> bool:
+    return isinstance(next((each for each in call.operands if not isinstance(each, Group)), None), Name)

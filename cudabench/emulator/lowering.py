@@ -1,0 +1,249 @@
+"""The tools with which a rule turns one PTX instruction into operations."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cudabench.emulator.jit import control, step
+from cudabench.emulator.jit.ir import Native
+from cudabench.emulator.layout import Layout
+from cudabench.emulator.ops import Constant, Op, Source, UnsupportedError, storage
+from cudabench.ptx.syntax import (
+    Address,
+    Function,
+    Group,
+    Instruction,
+    Label,
+    Modified,
+    Name,
+    Number,
+    Operand,
+    Register,
+    Variable,
+)
+
+Given = Operand | Constant | int
+_rules: dict[str, list[tuple[str, Callable[..., None]]]] = {}
+_handlers: dict[object, Native] = {}
+
+_LANES = range(32)
+_FIXED: dict[str, Any] = {
+    "%laneid": tuple(_LANES),
+    "%lanemask_eq": tuple(1 << lane for lane in _LANES),
+    "%lanemask_lt": tuple((1 << lane) - 1 for lane in _LANES),
+    "%lanemask_le": tuple((2 << lane) - 1 for lane in _LANES),
+    "%lanemask_ge": tuple(2**32 - (1 << lane) for lane in _LANES),
+    "%lanemask_gt": tuple(2**32 - (2 << lane) for lane in _LANES),
+    "%smid": 0,
+    "%gridid": 1,
+    # Without a cluster launch, each block is a cluster of one.
+    **dict.fromkeys(["%is_explicit_cluster", "%cluster_ctarank", *(f"%cluster_ctaid.{a}" for a in "xyz")], 0),
+    **dict.fromkeys(["%cluster_nctarank", *(f"%cluster_nctaid.{axis}" for axis in "xyz")], 1),
+}
+_AT_LAUNCH = re.compile(r"%((tid|ntid|nctaid)\.[xyz]|n?warpid|nsmid|envreg[12]|(dynamic|total)_smem_size)")
+
+
+def rule(names: str, pattern: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Lower the opcodes that are one of `names` followed by `pattern`.
+
+    The function gets the `Lowering`, the name and the pattern's groups. An opcode that no pattern matches
+    whole is refused, so a modifier is never ignored by accident.
+    """
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        for name in names.split():
+            _rules.setdefault(name, []).append((pattern, function))
+        return function
+
+    return register
+
+
+@functools.cache
+def _find(opcode: str) -> tuple[Callable[..., None], tuple[str, ...]]:
+    name = opcode.partition(".")[0]
+    for pattern, function in _rules.get(name, ()):
+        if match := re.fullmatch(pattern, opcode[len(name) :]):
+            return function, (name, *match.groups(""))
+    raise UnsupportedError
+
+
+def kind_of(name: str) -> str:
+    """The kind of Value that holds a PTX type. Narrow floats are handled as their bits."""
+    if name in ("pred", "f32", "f64") or (name[0] in "su" and name[1:].isdigit()):
+        return "u1" if name == "pred" else name
+    return "u32" if name.endswith("16x2") or name == "tf32" else "u" + name.lstrip("bf")
+
+
+def flat(operands: Sequence[Given]) -> list[Given]:
+    return [
+        each
+        for operand in operands
+        for each in (flat(operand.items) if isinstance(operand, Group) else [operand])
+    ]
+
+
+class Lowering:
+    """Collects the operations of one function. If it is `observed`, steps may be put between any two."""
+
+    def __init__(self, function: Function, layout: Layout, observed: bool) -> None:
+        self.function, self.layout, self._observed = function, layout, observed
+        self.ops: list[Op | Label] = []
+        self.opcode = ""
+        self.operands: Sequence[Given] = ()
+        self._hidden: dict[object, Register] = {}
+
+    def lower(self, instruction: Instruction) -> None:
+        start, guard = len(self.ops), instruction.guard
+        self.run(instruction.opcode, *instruction.operands)
+        if guard:
+            invert = -isinstance(guard, Modified) % 2**64
+            test = self.source(guard.of if isinstance(guard, Modified) else guard, "pred")
+            only = self.ops[start] if len(self.ops) == start + 1 else None
+            if isinstance(only, Op) and only.flow == "jump" and not only.handler:
+                self.ops[start] = Op(control.branch(), [], [test], [invert, *only.data], "fork")
+            elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self._observed):
+                only.guarded = True
+                self.ops.insert(start, Op(control.guard(), [], [test], [invert]))
+            else:
+                self.ops.insert(
+                    start, Op(control.branch(), [], [test], [invert ^ 2**64 - 1, end := Label("")], "fork")
+                )
+                self.ops.append(end)
+        for op in self.ops[start:]:
+            if isinstance(op, Op):
+                op.source = instruction
+
+    def run(self, opcode: str, *operands: Given) -> None:
+        """Lower an instruction, also one that a rule makes up."""
+        function, words = _find(opcode)
+        outer = self.opcode, self.operands
+        self.opcode, self.operands = opcode, operands
+        function(self, *words)
+        self.opcode, self.operands = outer
+
+    @contextlib.contextmanager
+    def only_if(self, test: Source) -> Iterator[None]:
+        self.emit(control.branch(), [], [test], [-1, end := Label("")], flow="fork")
+        yield
+        self.ops.append(end)
+
+    def value(self, opcode: str, *operands: Given, bits: int = 32) -> Register:
+        """Like `run`, into a new register."""
+        self.run(opcode, result := Register("", bits), *operands)
+        return result
+
+    def emit(
+        self,
+        handler: Native | None,
+        outs: Sequence[Given] = (),
+        ins: Sequence[Source] = (),
+        data: Sequence[int | Label] = (),
+        **traits: Any,
+    ) -> None:
+        targets = [self.target(each, 32) for each in outs]
+        self.ops.append(Op(handler, targets, list(ins), data, opcode=self.opcode, **traits))
+
+    def apply(
+        self,
+        function: Callable[..., Any],
+        outs: str,
+        ins: str,
+        operands: Sequence[Given] | None = None,
+        *,
+        rounding: str = "",
+        variant: object = None,
+        **traits: Any,
+    ) -> None:
+        """A function of each lane's values. `outs` and `ins` list PTX types, for the operands in order.
+
+        Handlers are shared by opcode, so whatever else the function depends on must be in `variant`.
+        """
+        given, results, kinds = (
+            flat(self.operands if operands is None else operands),
+            outs.split(),
+            ins.split(),
+        )
+        if len(given) != len(results) + len(kinds):
+            raise UnsupportedError(f"{self.opcode} with {len(given)} operands")
+        targets = [
+            self.target(each, int(kind_of(kind)[1:])) for each, kind in zip(given, results, strict=False)
+        ]
+        sources = [self.source(each, kind) for each, kind in zip(given[len(results) :], kinds, strict=True)]
+        out_slots = tuple(zip(map(kind_of, results), map(storage, targets), strict=True))
+        in_slots = tuple(zip(map(kind_of, kinds), map(storage, sources), strict=True))
+        key = ("copy" if traits.get("copies") else self.opcode, variant, out_slots, in_slots)
+        if key not in _handlers:
+            _handlers[key] = step.handler(step.lanewise)(function, out_slots, in_slots, rounding)
+        self.emit(_handlers[key], targets, sources, **traits)
+
+    def copy(self, target: Given, source: Source) -> None:
+        kind = "pred" if source.bits == 1 else f"u{storage(source)}"
+        self.apply(lambda value: value, kind, kind, [target, source], copies=True)
+
+    def hidden(self, name: object, bits: int) -> Register:
+        """A register that PTX implies, such as the carry."""
+        return self._hidden.setdefault(name, Register("", bits))
+
+    def halves(self, operand: Given) -> list[Register]:
+        """A 128-bit register as two."""
+        return [self.hidden((operand, half), 64) for half in range(2)]
+
+    def target(self, operand: Given, bits: int) -> Register:
+        if operand == Name("_"):
+            return Register("_", bits)
+        if not isinstance(operand, Register) or operand.bits > 64:
+            raise UnsupportedError(f"{self.opcode} with this kind of destination")
+        return operand
+
+    def source(self, operand: Given, kind: str) -> Source:
+        """An operand as a register, for reading as this PTX type."""
+        bits = int(kind_of(kind)[1:])
+        match operand:
+            case Register() | Constant():
+                return operand
+            case int():
+                return Constant(operand % 2**bits, bits)
+            case Number(value) if kind == "pred":
+                return Constant((2**32 - 1) * (value != 0), 1)
+            case Number(value):
+                return Constant((operand.bits_as(bits) if kind in ("f32", "f64") else value) % 2**bits, bits)
+            case Modified(inner, "!"):
+                return self.value("not.pred", inner, bits=1)
+            case Name(text) if text.startswith("%"):
+                return self._special(text, bits)
+            case Name() | Variable() | Address():
+                base, offset = self.address(operand)
+                if isinstance(base, Constant) and isinstance(base.value, int):
+                    return Constant((base.value + offset) % 2**bits, bits)
+                return self.value(f"add.u{base.bits}", base, offset, bits=base.bits) if offset else base
+        raise UnsupportedError(f"{self.opcode} with this kind of operand")
+
+    def address(self, operand: Given) -> tuple[Source, int]:
+        """A base and an offset. Every space lies in the one generic space."""
+        base, offset = (operand.base, operand.offset) if isinstance(operand, Address) else (operand, 0)
+        if not isinstance(base, Name | Variable):
+            return self.source(base, "u64"), offset
+        start, stride = self.layout.address(base)
+        if not stride:
+            return Constant(start, 32 if start < 2**32 else 64), offset
+        self.emit(control.frame(), [frame := Register("", 64)], data=[start, stride])
+        return frame, offset
+
+    def _special(self, name: str, bits: int) -> Source:
+        name = name.replace("clusterid", "ctaid")
+        if name in _FIXED or _AT_LAUNCH.fullmatch(name):
+            return Constant(_FIXED.get(name, name), bits)
+        if re.fullmatch(r"%reserved_smem_offset_(begin|[01])", name):
+            assert self.layout.reserved_shared
+            return Constant(self.layout.reserved_shared.start + 64 * name.endswith("1"), bits)
+        if re.fullmatch(r"%(clock|globaltimer)_hi", name):
+            return self.value("shr.u64", self._special("%clock", 64), 32, bits=64)
+        if not re.fullmatch(r"%(ctaid\.[xyz]|clock(64)?|globaltimer(_lo)?)", name):
+            raise UnsupportedError(f"the special register {name}")
+        result = Register(name, bits)
+        self.emit(
+            control.special(f"ctaid_{name[-1]}" if "ctaid" in name else "clock", storage(result)), [result]
+        )
+        return result

@@ -1,0 +1,177 @@
+"""The addresses that kernels see, and the host memory behind them."""
+
+import ctypes
+import mmap
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cudabench.compiler import names
+from cudabench.emulator.jit.state import (
+    FIRST_MEDIUM,
+    FUNCTION_BASE,
+    LARGE_WINDOW,
+    MEDIUM_WINDOW,
+    REGION,
+    SMALL_WINDOW,
+    SMALL_WINDOWS,
+    WINDOWS,
+    Space,
+)
+from cudabench.emulator.ops import UnsupportedError
+from cudabench.ptx import syntax
+from cudabench.ptx.syntax import Byte, Name, Number, Variable
+
+_LARGE_WINDOWS = 2**19
+
+
+def zeros(size: int) -> tuple[int, Any]:
+    """An aligned address, and what keeps it alive. Pages cost nothing until they are touched."""
+    # A little more, for loads that the compiler has widened.
+    memory = mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY) if size >= 2**14 else bytearray(size + 320)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return address + -address % 256, memory
+
+
+def view(dtype: Any, address: int, count: int = 1) -> Any:
+    """An array over memory that something else keeps alive."""
+    return np.frombuffer((ctypes.c_char * (np.dtype(dtype).itemsize * count)).from_address(address), dtype)
+
+
+@dataclass
+class Region:
+    """See `REGION`. `parts` names what lies in it: (name, offset, bytes, bytes an element or 0)."""
+
+    space: Space
+    start: int
+    size: int
+    parts: list[tuple[str, int, int, int]]
+    host: int = 0
+    in_block: bool = False
+    stride: int = 0
+    owner: Any = None
+    freed: bool = False
+    from_heap: bool = False
+
+
+def small_start(window: int, offset: int = 0) -> int:
+    """`offset` is the place on a GPU, which decides alignment and banks."""
+    if window >= SMALL_WINDOWS:
+        raise UnsupportedError(f"more than {SMALL_WINDOWS:,} shared, local and constant variables")
+    return (window << SMALL_WINDOW) + 2**18 + offset % 1024
+
+
+def window_of(address: int) -> int:
+    if address >= 2**LARGE_WINDOW:
+        return SMALL_WINDOWS + (address >> LARGE_WINDOW)
+    return address >> SMALL_WINDOW if address < 2**32 else FIRST_MEDIUM + (address >> MEDIUM_WINDOW)
+
+
+class AddressSpace:
+    """Large windows hold arrays, variables and the heap. The small ones are set anew for each kernel."""
+
+    def __init__(self) -> None:
+        self.address, self._owner = zeros(WINDOWS * REGION.itemsize)
+        self._table = np.frombuffer(self._owner, REGION, WINDOWS)
+        self._regions: dict[int, Region] = {}
+        self._small: list[Region] = []
+        self._used = 7  # a host's own addresses lie in the windows up to here
+        self._medium = deque(range(16, WINDOWS - FIRST_MEDIUM))
+        self._spare: deque[int] = deque()
+
+    def add(self, size: int, parts: list[tuple[str, int, int, int]], host: int | None = None) -> Region:
+        """Global memory at `host`, or new zeros. Raises MemoryError if no window is left."""
+        # A freed window rests for a while, so that a use after free is seen.
+        if len(self._spare) > 4096 or (self._spare and self._used == _LARGE_WINDOWS - 1):
+            window = self._spare.popleft()
+        elif self._used < _LARGE_WINDOWS - 1:
+            window = self._used = self._used + 1
+        else:
+            raise MemoryError
+        host, owner = zeros(size) if host is None else (host, None)
+        # Staggered, so that a jump by a power of two does not land in another array.
+        start = (window << LARGE_WINDOW) + 2**43 + (window % 509 << 33) + host % 256
+        return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
+
+    def add_shared(self, size: int, parts: list[tuple[str, int, int, int]], host: int) -> Region:
+        """Like `add`, at an address where another process can map it."""
+        if not self._medium or size > 3 * 2**30:
+            raise MemoryError
+        return self._set(
+            Region(Space.GLOBAL, (self._medium.popleft() << MEDIUM_WINDOW) + 2**29, size, parts, host)
+        )
+
+    def remove(self, region: Region) -> None:
+        self._table[window_of(region.start)] = 0
+        region.freed, region.owner = True, None
+        if (window := window_of(region.start)) >= FIRST_MEDIUM:
+            self._medium.append(window - FIRST_MEDIUM)
+        else:
+            self._spare.append(window - SMALL_WINDOWS)
+
+    def use_small(self, regions: list[Region]) -> None:
+        for old in self._small:
+            self._table[window_of(old.start)] = 0
+            del self._regions[window_of(old.start)]
+        self._small = [self._set(region) for region in regions]
+
+    def around(self, address: int) -> Region | None:
+        """The region in whose window an address lies."""
+        return self._regions.get(window_of(address))
+
+    def host(self, address: int, block_memory: int, thread: int) -> tuple[int, int]:
+        """The host address of a thread's address, and how many bytes are valid from there."""
+        region = self.around(address)
+        if not region or region.freed or not 0 <= address - region.start < region.size:
+            return 0, 0
+        start = region.host + block_memory * region.in_block + thread * region.stride
+        return start + address - region.start, region.start + region.size - address
+
+    def _set(self, region: Region) -> Region:
+        window, mask = window_of(region.start), 2**64 - 1 if region.in_block else 0
+        self._table[window] = region.start, region.size, region.host, mask, region.stride, region.space
+        self._regions[window] = region
+        return region
+
+
+class Loaded:
+    """A module with memory for its global and constant variables."""
+
+    def __init__(self, module: syntax.Module, space: AddressSpace) -> None:
+        self.module = module
+        self.numbers = {name: number for number, name in enumerate(module.functions)}
+        self.regions: dict[Variable, Region] = {}
+        self.constants: list[Region] = []
+        self.taken: list[str] | None = None  # see layout._taken
+        inner = [variable for function in module.functions.values() for variable in function.variables]
+        for variable in (*module.variables.values(), *inner):
+            size = variable.size or 0
+            parts = [(names.variable(variable.name), 0, size, 0)]
+            if variable.space == "global":
+                self.regions[variable] = space.add(size, parts)
+            elif variable.space == "const":
+                host, owner = zeros(size)
+                start = small_start(len(self.constants) + 1)
+                self.regions[variable] = Region(Space.CONST, start, size, parts, host, owner=owner)
+                self.constants.append(self.regions[variable])
+        for variable, region in self.regions.items():
+            data = b"".join(self._initial(each, variable) for each in variable.initial)
+            ctypes.memmove(region.host, data, min(len(data), region.size))
+
+    def address(self, name: Name) -> int:
+        if name.text in self.numbers:
+            return FUNCTION_BASE + 16 * self.numbers[name.text]
+        variable = self.module.variables.get(name.text)
+        if variable not in self.regions:
+            raise UnsupportedError(f"the symbol {name.text}")
+        assert variable
+        return self.regions[variable].start + name.offset
+
+    def _initial(self, value: Number | Name | Byte, variable: Variable) -> bytes:
+        if isinstance(value, Number):
+            number = value.bits_as(8 * variable.width) if variable.is_float else value.value
+        else:
+            number = self.address(value.of) >> value.shift if isinstance(value, Byte) else self.address(value)
+        return int(number % 256**variable.width).to_bytes(variable.width, "little")

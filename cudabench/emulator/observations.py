@@ -1,0 +1,54 @@
+"""What the CPU's observers hand back, as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cudabench.devices.protocol import Dim3, Place
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+# Lines are numbered from 1 as they are met. Zero is library code, which counts as the line that called it.
+LINE_BITS = 11
+# For global and shared memory: what a request costs, and the counter of what it wastes.
+UNITS = (("global", "sectors", "excess_sectors"), ("shared", "wavefronts", "bank_conflicts"))
+
+
+@dataclass(frozen=True)
+class Found:
+    """One bug, with its first example. Of two that are merged, the higher `rank` is shown."""
+
+    kind: str
+    places: tuple[Place, ...]
+    block: Dim3 | None
+    thread: Dim3 | None
+    what: str
+    fix: str
+    count: int
+    variable: str | None
+    rank: int = 0
+    group: str = ""  # keeps it apart from others of its kind and line
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[Found]
+    notes: list[str]
+    must_follow: bool = False  # the launch must be run again, following unwritten values
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """`worst` and `trace` are arrays of `counting.EVENT`, whose keys lead into the lists below them."""
+
+    counters: dict[Place, dict[str, int]] = field(default_factory=dict)
+    worst: Any = ()  # the most wasteful request of each instruction
+    trace: Any = ()  # the first steps of some blocks
+    places: Sequence[Place] = ()
+    runs: Sequence[list[Place]] = ()  # the lines of each straight run of code
+    accesses: Sequence[tuple[str, int, int]] = ()  # of each instruction: how, size, the bytes of an element
+    variables: Sequence[tuple[str, int, int, int]] = ()  # name, address, size, the bytes of an element or 0
+    # By array: one more than the number of the block that wrote, at evenly spaced elements; and its shape.
+    writers: dict[str, tuple[Array, tuple[int, ...]]] = field(default_factory=dict)

@@ -1,0 +1,130 @@
+"""What the observers have in common: how they join a launch, and how they name source lines."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cudabench.devices.protocol import Place, Watched
+from cudabench.emulator.jit import ir
+from cudabench.emulator.jit.ir import Value, where
+from cudabench.emulator.jit.step import Step, handler
+from cudabench.emulator.layout import Layout
+from cudabench.emulator.memory import Region, view, zeros
+from cudabench.emulator.observations import LINE_BITS, Checked, Profiled
+from cudabench.emulator.ops import Op, Piece, Source, storage
+from cudabench.ptx.syntax import Instruction, Label
+
+if TYPE_CHECKING:
+    from cudabench.emulator.contexts import Context
+    from cudabench.emulator.faults import Explainer
+    from cudabench.emulator.host import Caller
+
+
+class Observer:
+    """A warp's `watch` record starts with the line of its latest call. `files` are the user's own."""
+
+    explains = False  # whether its result tells of a fault, which then is no error
+
+    def __init__(self, files: dict[int, str]) -> None:
+        self._files = files
+        self._numbers: dict[Place, int] = {(None, None): 0}
+        self._owners: list[Any] = []
+        self.fields: dict[str, int] = {}  # for the LAUNCH record
+
+    @property
+    def places(self) -> list[Place]:
+        """By line number."""
+        return list(self._numbers)
+
+    def instrument(self, pieces: list[Piece]) -> list[Op | Label]:
+        """One function's operations, with the observer's among them."""
+        raise NotImplementedError
+
+    def begin(
+        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, Watched]]
+    ) -> None:
+        """Get ready for a launch. Each array comes with its region and its offset there."""
+        raise NotImplementedError
+
+    def admit(self, context: "Context") -> None:
+        """Give a new context its `watch` records."""
+        raise NotImplementedError
+
+    def result(self, explainer: "Explainer") -> Checked | Profiled:
+        raise NotImplementedError
+
+    def inspect(self, caller: "Caller", address: int, size: int, writes: bool) -> None:
+        """A host function touches a thread's memory."""
+
+    def forget(self, region: Region) -> None:
+        """It has been freed, and its window may be used again."""
+
+    def _zeros(self, size: int) -> int:
+        address, owner = zeros(size)
+        self._owners.append(owner)
+        return address
+
+    def _give_watches(self, context: "Context", dtype: np.dtype[Any]) -> Any:
+        start = self._zeros(len(context.warps) * dtype.itemsize)
+        context.warps["watch"] = start + dtype.itemsize * np.arange(len(context.warps))
+        return view(dtype, start, len(context.warps))
+
+    def _lines(self, pieces: list[Piece]) -> Iterator[tuple[Piece, Place]]:
+        """Each piece with its place. What the compiler gave no line belongs to the line before."""
+        place: Place = None, None
+        for piece in pieces:
+            own = (each for each in _location(piece.instruction) if each[0] in self._files)
+            if (found := next(own, None)) is None or found[1]:
+                place = (self._files[found[0]], found[1]) if found else (None, None)
+            yield piece, place
+
+    def _number(self, place: Place) -> int:
+        if len(self._numbers) < 2**LINE_BITS:
+            self._numbers.setdefault(place, len(self._numbers))
+        return self._numbers.get(place, 0)
+
+    def _calling(self, op: Op, place: Place) -> list[Op]:
+        """What must come before an operation, if it is a call."""
+        return [Op(_call_from(), data=[self._number(place)])] if op.callee is not None and place[1] else []
+
+
+def _location(instruction: Instruction | None) -> Any:
+    return instruction.location if instruction else ()
+
+
+@handler
+def _call_from(step: Step) -> None:
+    ir.store(step.warp.watch, step.word(0))
+
+
+def line_of(warp: Any, line: Value) -> Value:
+    return where(line == 0, ir.load("u64", warp.watch), line)
+
+
+class Access(NamedTuple):
+    """An operation on memory. `how` is load, store or atomic, and `width` the bytes of one element."""
+
+    how: str
+    width: int
+    elements: int
+    base: Source
+    offset: int
+    spaces: int
+
+    @property
+    def bits(self) -> int:
+        return storage(self.base)
+
+
+def access_of(op: Op) -> Access | None:
+    match op.form:
+        case ("load" | "store" as how, kind, registers, _):
+            count = len(registers)
+        case ("atomic" as how, _, kind, _, _):
+            count = 1
+        case _:
+            return None
+    offset, spaces = op.data
+    assert isinstance(offset, int) and isinstance(spaces, int)
+    return Access(how, int(kind[1:]) // 8, count, op.ins[-1], offset, spaces)

@@ -1,0 +1,188 @@
+"""The observer behind `profile`: it puts the counting steps into a kernel, and adds up what they counted."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cudabench.devices.protocol import Place, Watched
+from cudabench.emulator import observations
+from cudabench.emulator.contexts import Context
+from cudabench.emulator.faults import Explainer
+from cudabench.emulator.jit import engine
+from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS
+from cudabench.emulator.layout import Layout
+from cudabench.emulator.memory import Region, view, window_of
+from cudabench.emulator.observations import LINE_BITS, Profiled
+from cudabench.emulator.observers import counting
+from cudabench.emulator.observers.base import Observer, access_of
+from cudabench.emulator.observers.ledger import Ledger
+from cudabench.emulator.ops import Op, Piece
+from cudabench.ptx.syntax import Label
+
+_ARITHMETIC = re.compile(
+    r"(add|sub|mul|div|fma|mad|rcp|sqrt|rsqrt|sin|cos|ex2|lg2|tanh)\..*?b?f(?:16|32|64)(x2)?"
+)
+_PRODUCT = re.compile(r"(?:mma|wmma\.mma)\..*?m(\d+)n(\d+)k(\d+)\..*f(?:16|32|64).*")
+_PICTURE_SIDE = 512
+
+
+@dataclass
+class _Run:
+    """Code that a group of lanes runs from end to end. Each entry is a place and what one pass adds there."""
+
+    for_warp: Counter[tuple[Place, str]] = field(default_factory=Counter)
+    for_lane: Counter[tuple[Place, str]] = field(default_factory=Counter)
+    branch: Place = None, None
+
+
+def _flops(opcode: str) -> int:
+    """For each lane."""
+    if match := _ARITHMETIC.fullmatch(opcode):
+        return (2 if match[1] in ("fma", "mad") else 1) * (2 if match[2] else 1)
+    if match := _PRODUCT.fullmatch(opcode):
+        quads = 4 if "m8n8k4" in opcode and "f16" in opcode else 1
+        return 2 * quads * prod(map(int, match.groups())) // 32
+    return 0
+
+
+class Profiler(Observer):
+    """Of the `blocks` that will run, a few have their first steps traced one by one."""
+
+    def __init__(self, files: dict[int, str], blocks: Sequence[int]) -> None:
+        super().__init__(files)
+        last = counting.TRACED_BLOCKS - 1
+        self._traced = [blocks[(len(blocks) - 1) * index // last] for index in range(last + 1)]
+        self._runs: list[_Run] = []
+        self._accesses: list[tuple[str, int, int]] = []
+        self._foreign = 0
+
+    def instrument(self, pieces: list[Piece]) -> list[Op | Label]:
+        found: list[Op | Label] = []
+        data: list[int] = []
+
+        def start_run(place: Place) -> None:
+            data[:] = len(self._runs), self._number(place)
+            self._runs.append(_Run())
+            self._foreign += not place[1]
+            found.append(Op(counting.ran(), data=[*data]))
+
+        for (instruction, items), place in self._lines(pieces):
+            if instruction:
+                if not data:
+                    start_run(place)
+                run, opcode = self._runs[-1], instruction.opcode
+                run.for_warp[place, "instructions"] += 1
+                run.for_lane[place, "active_lanes"] += 1
+                if opcode.startswith("brx") or (opcode.startswith("bra") and instruction.guard):
+                    run.for_warp[place, "branches"], run.branch = 1, place
+                    tested = next(op for op in items if isinstance(op, Op) and op.flow != "on")
+                    items = [
+                        *items[: (at := items.index(tested))],
+                        Op(counting.branching(opcode[2] == "x"), [], tested.ins, [*data]),
+                        *items[at:],
+                    ]
+                if flops := _flops(opcode):
+                    if instruction.guard:  # the lanes that pass it are a run of their own
+                        found.append(items[0])
+                        items = items[1:]
+                        start_run(place)
+                    self._runs[-1].for_lane[place, "flops"] += flops
+            for op in items:
+                if isinstance(op, Op):
+                    found += [*self._calling(op, place), *self._requesting(op, place)]
+                found.append(op)
+                if isinstance(op, Label) or op.pauses or op.flow != "on":
+                    data.clear()
+        return found
+
+    def _requesting(self, op: Op, place: Place) -> list[Op]:
+        if not (touch := access_of(op)) or re.search(r"\.(param|local|const)\b", op.opcode):
+            return []
+        size, self._foreign = touch.width * touch.elements, self._foreign + (not place[1])
+        data = [touch.offset, len(self._accesses), self._number(place), size, touch.how == "load"]
+        self._accesses.append((touch.how, size, touch.width))
+        return [Op(counting.requested(touch.how != "load", touch.bits), [], [touch.base], data)]
+
+    def begin(
+        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, Watched]]
+    ) -> None:
+        more = self._foreign * len(self.places)
+        self._counted_runs = Ledger(counting.RUN, len(self._runs) + more)
+        self._requests = Ledger(counting.REQUESTS, 2 * (len(self._accesses) + more))
+        self._profile = view(counting.PROFILE, self._zeros(counting.PROFILE.itemsize))
+        self._profile["runs"], self._profile["requests"] = self._counted_runs.address, self._requests.address
+        self._profile["events"] = self._zeros((counting.EVENTS + 1) * counting.EVENT.itemsize)
+        self._profile["writers"] = table = self._zeros(WINDOWS * counting.WRITERS.itemsize)
+        self._profile["traced"] = self._traced
+        self._regions, self._writers = [*layout.regions, *(region for region, _, _ in arrays)], {}
+        for region, offset, array in arrays:
+            if array.position >= 0 and array.size and array.whole and not array.const:
+                at = table + (window_of(region.start) - SMALL_WINDOWS) * counting.WRITERS.itemsize
+                record, width = view(counting.WRITERS, at)[0], array.size // prod(array.shape)
+                if not record["cells"]:
+                    record["shift"] = (width & -width).bit_length() - 1
+                    record["cells"] = self._zeros(4 * (region.size + 32 >> int(record["shift"])))
+                self._writers[array] = offset, record
+        on_start = engine.addresses([counting.block_started])[counting.block_started]
+        self.fields = {"watch": self._profile.ctypes.data, "on_start": on_start}
+
+    def admit(self, context: Context) -> None:
+        self._give_watches(context, counting.WARP_WATCH)["profile"] = self._profile.ctypes.data
+
+    def result(self, explainer: Explainer) -> Profiled:
+        places, mask = self.places, 2**LINE_BITS - 1
+        counters: dict[Place, Counter[str]] = defaultdict(Counter)
+        for key, times, lanes, divergent in self._counted_runs.records().tolist():
+            run, caller = self._runs[key >> LINE_BITS + 1], places[key & mask]
+            for each, factor in ((run.for_warp, times), (run.for_lane, lanes)):
+                for (place, name), amount in each.items():
+                    counters[place if place[1] else caller][name] += amount * factor
+            if divergent:
+                counters[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
+        requests = self._requests.records()
+        for key, times, lanes, cost, least in requests[["key", "count", "lanes", "cost", "least"]].tolist():
+            how, found = self._accesses[key >> LINE_BITS + 1][0], counters[places[key & mask]]
+            space, unit, waste = observations.UNITS[key >> LINE_BITS & 1]
+            if how == "atomic":
+                found["atomics"] += lanes
+            else:
+                found.update({f"{space}_{how}_requests": times, f"{space}_{how}_{unit}": cost})
+                found.update({waste: cost - least, f"{space}_{how}_least": least})
+        events = view(counting.EVENT, int(self._profile["events"][0]), int(self._profile["event_count"][0]))
+        return Profiled(
+            counters={place: dict(each) for place, each in counters.items()},
+            worst=requests["worst"].copy(),
+            trace=events.copy(),
+            places=places,
+            runs=[list(dict.fromkeys(place for place, _ in run.for_warp)) for run in self._runs],
+            accesses=self._accesses,
+            variables=[
+                (name, each.start + at, size, width)
+                for each in self._regions
+                for name, at, size, width in each.parts
+            ],
+            writers={
+                array.name: picture
+                for array, each in self._writers.items()
+                if (picture := _picture(array, *each))
+            },
+        )
+
+
+def _picture(array: Watched, offset: int, record: Any) -> tuple[observations.Array, tuple[int, ...]] | None:
+    """The writers of evenly spaced elements, as rows and columns."""
+    shape = tuple(size for size in array.shape if size > 1) or (1,)
+    shape = shape if len(shape) == 1 else (prod(shape[:-1]), shape[-1])
+    sides = [_PICTURE_SIDE**2] if len(shape) == 1 else [_PICTURE_SIDE] * 2
+    picks = [
+        np.arange(min(size, side)) * size // min(size, side) for size, side in zip(shape, sides, strict=True)
+    ]
+    elements = picks[0] if len(shape) == 1 else picks[0][:, None] * shape[1] + picks[1]
+    cells = offset + elements * (array.size // prod(shape)) >> int(record["shift"])
+    found = view("u4", int(record["cells"]), int(cells.max()) + 1)[cells]
+    return (found, shape) if found.any() else None

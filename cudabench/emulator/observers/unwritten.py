@@ -1,0 +1,254 @@
+"""Following unwritten bits from the read that found them to wherever they matter.
+
+Each register gets two more: its marks, which are the unwritten bits, and their origin. Instructions that
+only move bits are run again on the marks, so padding and widened loads stay apart from real data.
+"""
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from cudabench.emulator.instructions.warp import shuffle_source
+from cudabench.emulator.jit import access, ir
+from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, give, lanes_of, when, where
+from cudabench.emulator.jit.state import warp_at
+from cudabench.emulator.jit.step import Slots, Step, handler, lanewise, mask_of, merge
+from cudabench.emulator.observers import records
+from cudabench.emulator.observers.accesses import marks_at, watch_of
+from cudabench.emulator.observers.base import Access
+from cudabench.emulator.observers.records import (
+    ORIGIN,
+    ORIGINS,
+    WATCH,
+    Kind,
+    Stop,
+    Use,
+    check_of,
+    line_in,
+    note,
+    stamp_of,
+    warp_watch,
+)
+from cudabench.emulator.ops import Constant, Op, Source, storage
+from cudabench.ptx.syntax import Register
+
+# Instructions that move bits, and how many of their operands are moved. The rest say where to.
+_MOVES = {"mov": 4, "selp": 2, "slct": 2, "prmt": 2, "shf": 2, "bfi": 2}
+_MOVES |= dict.fromkeys(["shl", "shr", "bfe", "brev", "szext"], 1)
+_WIDENS = re.compile(r"cvt(\.[su]\d+){2}")
+# In these, a bit can reach only higher ones.
+_CARRIES = re.compile(r"(add|sub|neg|(mul|mad)\.(lo|wide))\.[su]\d+")
+MATRIX = ("_unpack", "_multiply", "_pack", "_clear")
+
+
+@Native
+def _origin(address: Value, stamp: Value, place: Value, size: Value, region: Value) -> None:
+    """The number of a new origin. When they have run out, that of the line's last one."""
+    check = check_of(warp_at(address))
+    with when(check.origin_count < ORIGINS - 1):
+        check.origin_count += 1
+        check.last_origins[line_in(stamp)] = check.origin_count
+        origin = Record(ORIGIN, check.origins + check.origin_count * ORIGIN.itemsize)
+        origin.stamp, origin.place, origin.size, origin.region = stamp, place, size, region
+    give(check.last_origins[line_in(stamp)].to("u64"))
+
+
+@Native
+def used(address: Value, stamp: Value, number: Value, use: Value) -> None:
+    warp = warp_at(address)
+    origin: Any = Record(ORIGIN, check_of(warp).origins + number * ORIGIN.itemsize)
+    note(warp, Kind.UNWRITTEN, stamp, origin.stamp, use, origin.region, origin.place, origin.size)
+
+
+@handler
+def _use(step: Step, kind: str, bits: int) -> None:
+    """Marks, origin, line, Use."""
+    marked = step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
+    for lane in lanes_of(marked & step.mask):
+        stamp = stamp_of(step.warp, step.word(2), lane)
+        used(step.warp.address, stamp, step.cells(1)[lane].to("u64"), step.word(3))
+
+
+@handler
+def _transfer(step: Step, how: str, kind: str, register: int, bits: int) -> None:
+    """Marks, origin, address, offset, line. `how` is load or store, or for an atomic any or all."""
+    warp, size, plain = step.warp, int(kind[1:]) // 8, f"u{kind[1:]}"
+    marks, origins = step.cells(0, register), step.cells(1)
+    for lane in lanes_of(step.mask):
+        place = (step.cells(2, bits)[lane] + step.word(3).to(f"u{bits}")).to("u64")
+        region, found, origin = access.region_of(warp, place), Variable(ir.constant(0, plain)), Variable(0)
+        inside = (place - region.start < region.size) & (place & size - 1 == 0)
+        with when(inside & (marks[lane].to(plain) != 0) if how == "store" else inside):
+            # Asking with a grain of zero for a write gives marks to a region that had no need of any.
+            address = watch_of(warp.address, place, 0, int(how == "store"))
+            watch: Any = Record(WATCH, address)
+            with when(address != 0), when(watch.marks != 0):
+                index = marks_at(warp, watch, region, lane, place)
+                kept = Cells(watch.origins + 4 * index, "u32")
+                if how == "store":
+                    ir.store(watch.marks + index, marks[lane].to(plain))
+                    ir.store(kept.address, origins[lane].spread(size))
+                else:
+                    found.value = ir.load(plain, watch.marks + index)
+                    with when(found.value != 0):
+                        origin.value = kept[ir.intrinsic("cttz", found.value).to("u64") >> 3].to("u64")
+                        with when(origin.value == 0):
+                            stamp = stamp_of(warp, step.word(4), lane)
+                            origin.value = _origin(warp.address, stamp, place, size, watch.number)
+                        if how != "load":
+                            with when(found.value == -1 if how == "all" else found.value != 0):
+                                stamp = stamp_of(warp, step.word(4), lane)
+                                used(warp.address, stamp, origin.value, Use.ATOMIC.value)
+                                ir.store(watch.marks + index, ir.constant(0, plain))
+                                found.value = 0
+        if how != "store":
+            marks[lane], origins[lane] = found.value.to(kind).to(f"u{register}"), origin.value
+
+
+@handler
+def _offer(step: Step) -> None:
+    """The marks and the origin of a value to be shuffled."""
+    own = warp_watch(step.warp)
+    merge(32)(own.marks.address, step.slot(0), step.mask)
+    merge(32)(own.origins.address, step.slot(1), step.mask)
+
+
+@handler
+def shuffled(step: Step, mode: str) -> None:
+    """Marks, origin, the shuffle's two operands, members, line. What an absent lane gives is unwritten."""
+    warp, own, follows = step.warp, warp_watch(step.warp), check_of(step.warp).follows != 0
+    with when(follows | (ir.reduce("and", step.cells(4).all()).to("u64") & warp.alive != 2**32 - 1)):
+        for lane in lanes_of(step.mask):
+            source, _ = shuffle_source(step, mode, lane, 2)
+            step.cells(0)[lane], step.cells(1)[lane] = own.marks[source], own.origins[source]
+            with when((step.cells(4)[lane].to("u64") & warp.alive | step.mask) >> source & 1 == 0):
+                step.cells(0)[lane] = -1
+                step.cells(1)[lane] = _origin(warp.address, stamp_of(warp, step.word(5), lane), source, 0, 0)
+                with when(~follows):
+                    records.stop(warp, Stop.FOLLOW)
+
+
+@handler
+def _latest(step: Step) -> None:
+    """An origin for the result of a matrix instruction, which mixes those of all lanes."""
+    latest = check_of(step.warp).origin_count.to("u32")
+    lanewise(step, lambda: latest, (("u32", 32),), ())
+
+
+def _plain(slots: Slots) -> Slots:
+    return tuple((kind.replace("f", "u"), bits) for kind, bits in slots)
+
+
+@functools.cache
+def _rule(name: str, outs: Slots, ins: Slots) -> Native:
+    """The handler that gives marks from marks, and for "and" and "or" from the values too."""
+    kinds = [kind for kind, _ in outs]
+
+    def anywhere(*marks: Value) -> list[Value]:
+        found = functools.reduce(operator.or_, (each != 0 for each in marks))
+        return [where(found, ir.constant(-1, kind), 0) for kind in kinds]
+
+    def upwards(*marks: Value) -> Value:
+        total = functools.reduce(operator.or_, (each.to(kinds[0]) for each in marks))
+        return total | -total
+
+    rules: dict[str, Callable[..., Any]] = {
+        "anywhere": anywhere,
+        "upwards": upwards,
+        "spoil": lambda moved, *where_to: moved | anywhere(*where_to)[0],
+        "xor": lambda *marks: functools.reduce(operator.or_, marks),
+        "and": lambda one, other, a, b: one & other | one & b | other & a,
+        "or": lambda one, other, a, b: one & other | one & ~b | other & ~a,
+        "clean": lambda: [ir.constant(0, kind) for kind in kinds],
+        "origin": lambda *both: functools.reduce(
+            lambda rest, index: where(both[index] != 0, both[index + 1], rest),
+            range(len(both) - 4, -1, -2),
+            both[-1],
+        ),
+    }
+    return handler(lanewise)(rules[name], outs, ins)
+
+
+class Follower:
+    """Gives the operations that must come before one of a kernel's own."""
+
+    def __init__(self) -> None:
+        self._shadows: dict[Register, tuple[Register, Register]] = {}
+
+    def pair(self, operand: Source) -> Any:
+        """Its marks and its origin."""
+        if isinstance(operand, Constant):
+            return Constant(0, operand.bits), Constant(0, 32)
+        return self._shadows.setdefault(operand, (Register("", operand.bits), Register("", 32)))
+
+    def use(self, operand: Source, line: int, use: Use, kind: str = "") -> list[Op]:
+        form = _use(kind or f"u{operand.bits}", storage(operand))
+        return [Op(form, [], [*self.pair(operand)], [line, use])] if isinstance(operand, Register) else []
+
+    def memory(self, op: Op, touch: Access, line: int) -> tuple[list[Op], list[Op]]:
+        """What comes before an access, and what after."""
+        before, kind = self.use(touch.base, line, Use.ADDRESS), f"u{8 * touch.width}"
+        swaps = ".exch" in op.opcode
+
+        def transfer(how: str, kind: str, values: Any) -> Iterator[Op]:
+            for index, value in enumerate(values):
+                form, pair = _transfer(how, kind, storage(value), touch.bits), [*self.pair(value)]
+                data = [touch.offset + index * touch.width, line]
+                if how != "store":
+                    yield Op(form, pair, [touch.base], data)
+                elif isinstance(value, Register):
+                    yield Op(form, [], [*pair, touch.base], data)
+
+        if touch.how == "load":
+            return [*before, *transfer("load", op.form[1], op.outs)], []
+        if touch.how == "store":
+            return before, [*transfer("store", kind, op.ins[:-1])]
+        # A narrow atomic is a compare-and-swap of the word around it, whose other bytes may be unwritten.
+        narrow = re.search(r"\.(cas|and|or)\.", op.opcode) is not None
+        before += [
+            each for value in op.ins[:-1] if not narrow for each in self.use(value, line, Use.ATOMIC, kind)
+        ]
+        return [*before, *transfer("load" if swaps else "all" if narrow else "any", kind, op.outs)], []
+
+    def offer(self, value: Source) -> Op:
+        return Op(_offer(), [], [*self.pair(value)])
+
+    def matrix(self, ops: list[Op]) -> list[Op]:
+        """Marks that are all ones read as NaN, so they reach just the sums that the values do."""
+        found = []
+        for op in (op for op in ops if op.form[0] in MATRIX):
+            ins = [self.pair(op.ins[0])[0], *op.ins[1:]] if op.form[0] == "_unpack" else op.ins
+            found.append(replace(op, outs=[self.pair(each)[0] for each in op.outs], ins=ins))
+            found += [Op(_latest(), [self.pair(each)[1]]) for each in op.outs]
+        return found
+
+    def values(self, op: Op) -> list[Op]:
+        """For an operation that works on registers alone."""
+        marks = [self.pair(each)[0] for each in op.outs]
+        if not marks or op.form[0] in MATRIX:
+            return []
+        if op.form[0] != "lanewise" or not any(isinstance(each, Register) for each in op.ins):
+            return [Op(_rule("clean", ((f"u{storage(each)}", storage(each)),), ()), [each]) for each in marks]
+        outs, ins, given = _plain(op.form[2]), _plain(op.form[3]), [self.pair(each)[0] for each in op.ins]
+        live = [index for index, each in enumerate(op.ins) if isinstance(each, Register)]
+        pairs = [each for index in live for each in self.pair(op.ins[index])]
+        slots = tuple(each for index in live for each in (ins[index], ("u32", 32)))
+        origins = [self.pair(each)[1] for each in op.outs]
+        found = [Op(_rule("origin", (("u32", 32),), slots), [each], pairs) for each in origins]
+        name = op.opcode.partition(".")[0]
+        moved = 1 if op.copies or _WIDENS.fullmatch(op.opcode) else _MOVES.get(name, 0)
+        if moved:
+            if not (where_to := [index for index in live if index >= moved]):
+                return [*found, Op(op.handler, marks, [*given[:moved], *op.ins[moved:]])]
+            kept = Register("", op.outs[0].bits)
+            form = _rule("spoil", outs, (outs[0], *(ins[index] for index in where_to)))
+            found.append(Op(op.handler, [kept], [*given[:moved], *op.ins[moved:]]))
+            return [*found, Op(form, marks, [kept, *(given[index] for index in where_to)])]
+        if name in ("and", "or"):
+            return [*found, Op(_rule(name, outs, ins + ins), marks, [*given, *op.ins])]
+        bitwise = name in ("xor", "not", "lop3") and len(marks) == 1
+        rule = "xor" if bitwise else "upwards" if _CARRIES.fullmatch(op.opcode) else "anywhere"
+        return [*found, Op(_rule(rule, outs, tuple(ins[i] for i in live)), marks, [given[i] for i in live])]

@@ -1,0 +1,131 @@
+"""Putting a function's code in the order that makes diverged lanes meet again.
+
+Lanes at the earliest step run first. So each block must come after all that lead to it, and a loop must be
+contiguous, with one way back at its end: a weak topological order.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from cudabench.emulator.jit import control
+from cudabench.emulator.jit.state import POLL_COST
+from cudabench.emulator.ops import Op
+from cudabench.ptx.syntax import Label
+
+_T = TypeVar("_T")
+# A run of operations that ends in a jump.
+Blocks = dict[Label, list[Op]]
+
+
+def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) -> list[list[_T]]:
+    """The strongly connected components in topological order, and otherwise in the order of `nodes`."""
+    rank = {node: index for index, node in enumerate(nodes)}
+    after = [[rank[each] for each in successors(node) if each in rank] for node in nodes]
+    before: list[list[int]] = [[] for _ in nodes]
+    for node, targets in enumerate(after):
+        for target in targets:
+            before[target].append(node)
+    finished, seen = [], set()
+    for root in range(len(nodes)):  # Kosaraju's two searches, without recursion
+        stack = [] if root in seen else [(root, iter(after[root]))]
+        seen.add(root)
+        while stack:
+            child = next((each for each in stack[-1][1] if each not in seen), None)
+            if child is None:
+                finished.append(stack.pop()[0])
+            else:
+                seen.add(child)
+                stack.append((child, iter(after[child])))
+    leader: dict[int, int] = {}
+    groups: dict[int, list[int]] = {}
+    for root in reversed(finished):
+        group = [] if root in leader else [root]
+        leader.setdefault(root, root)
+        for node in group:
+            fresh = [each for each in dict.fromkeys(before[node]) if each not in leader]
+            leader |= dict.fromkeys(fresh, root)
+            group += fresh
+        if group:
+            groups[root] = sorted(group)
+    blockers = {
+        root: sum(leader[each] != root for node in group for each in before[node])
+        for root, group in groups.items()
+    }
+    free = sorted((group[0], root) for root, group in groups.items() if not blockers[root])
+    ordered = []
+    while free:
+        _, root = heapq.heappop(free)
+        ordered.append([nodes[node] for node in groups[root]])
+        for target in (leader[each] for node in groups[root] for each in after[node] if leader[each] != root):
+            blockers[target] -= 1
+            if not blockers[target]:
+                heapq.heappush(free, (groups[target][0], target))
+    return ordered
+
+
+def _jump(label: Label) -> Op:
+    return Op(None, data=[label], flow="jump")
+
+
+def split(entry: Label, items: Sequence[Op | Label]) -> Blocks:
+    """`items` must end in a jump."""
+    blocks: Blocks = {entry: []}
+    current: list[Op] | None = blocks[entry]
+    for item in items:
+        if isinstance(item, Label):
+            if current is not None:
+                current.append(_jump(item))
+            current = blocks[item] = []
+        elif current is not None:  # or nothing can reach it
+            current.append(item)
+            if item.flow == "fork":
+                current.append(_jump(rest := Label("")))
+                current = blocks[rest] = []
+            elif item.flow == "jump":
+                current = None
+    return blocks
+
+
+def arrange(blocks: Blocks, polling_calls: bool) -> Blocks:
+    """The reachable blocks in order. Each loop gains a last block, through which it goes round."""
+
+    def targets(label: Label) -> list[Label]:
+        return [
+            each
+            for op in blocks[label][-2:]
+            if op.flow != "on"
+            for each in op.data
+            if isinstance(each, Label)
+        ]
+
+    def order(labels: list[Label]) -> list[Label]:
+        found = []
+        for group in components(labels, targets):
+            if len(group) == 1 and group[0] not in targets(group[0]):
+                found += group
+                continue
+            entered = (
+                {each for label in set(labels) - set(group) for each in targets(label)}
+                if len(group) > 1
+                else ()
+            )
+            head, latch = next((each for each in group if each in entered), group[0]), Label("")
+            ops = [op for label in group for op in blocks[label]]
+            for op in (op for op in ops if op.flow != "on"):
+                op.data = [latch if each is head else each for each in op.data]
+            polls = any(op.polls or (polling_calls and op.callee is not None) for op in ops)
+            turn = Op(control.turn(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
+            turn.source = next((op.source for op in ops if op.polls), None) or next(
+                (op.source for op in ops if op.source), None
+            )
+            blocks[latch] = [turn, _jump(head)]
+            found += [*order([head, *(each for each in group if each is not head)]), latch]
+        return found
+
+    reached = [next(iter(blocks))]
+    seen = set(reached)
+    for label in reached:
+        reached += (fresh := [each for each in dict.fromkeys(targets(label)) if each not in seen])
+        seen.update(fresh)
+    return {label: blocks[label] for label in order([each for each in blocks if each in seen])}

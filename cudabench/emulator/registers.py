@@ -1,0 +1,125 @@
+"""Giving each register and constant its place in a warp's register file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cudabench.emulator.jit import control
+from cudabench.emulator.ops import Constant, Op, Source, storage
+from cudabench.emulator.order import Blocks
+from cudabench.ptx.syntax import Register
+
+_BYTES = {1: 32, 32: 128, 64: 256}
+
+
+@dataclass
+class RegisterFile:
+    """Constants come first, then the `state` that outlives a straight run of code, then scratch registers."""
+
+    offsets: dict[Source, int] = field(default_factory=dict)
+    constants: list[Constant] = field(default_factory=list)
+    lasting: set[Register] = field(default_factory=set)
+    state: range = range(0)
+    size: int = 0
+
+    def add(self, operand: Source) -> int:
+        self.offsets[operand] = self.size
+        self.size += _BYTES[storage(operand)]
+        return self.offsets[operand]
+
+
+def _ops(blocks: Blocks) -> Iterator[Op]:
+    return (op for ops in blocks.values() for op in ops)
+
+
+def fold_constants(blocks: Blocks) -> None:
+    """Use a constant in place of a register that is only ever a copy of it, such as a parameter."""
+    writes = Counter(each for op in _ops(blocks) for each in op.outs)
+    known: dict[Source, Source] = {}
+    for ops in blocks.values():
+        kept = []
+        for op in ops:
+            op.ins = [known.get(each, each) for each in op.ins]
+            folds = (
+                op.copies and not op.guarded and isinstance(op.ins[0], Constant) and writes[op.outs[0]] == 1
+            )
+            if folds and storage(op.ins[0]) == storage(op.outs[0]):
+                known[op.outs[0]] = op.ins[0]
+            else:
+                kept.append(op)
+        ops[:] = kept
+    for op in _ops(blocks):  # a loop can use one above where it is set
+        op.ins = [known.get(each, each) for each in op.ins]
+
+
+def _runs(blocks: Blocks) -> Iterator[list[Op]]:
+    """Stretches of code that one group of lanes runs with no other lanes in between."""
+    for ops in blocks.values():
+        start = 0
+        for end, op in enumerate(ops, 1):
+            if op.pauses or end == len(ops):
+                yield ops[start:end]
+                start = end
+
+
+def lasting(blocks: Blocks) -> dict[Register, None]:
+    """The registers whose inactive lanes matter: all but those set, used and done with in one run."""
+    home: dict[Register, int] = {}
+    found: dict[Register, None] = {}
+    for number, run in enumerate(_runs(blocks)):
+        for op in run:
+            for each in op.ins:
+                if isinstance(each, Register) and home.get(each) != number:
+                    found[each] = None
+            for each in op.outs:
+                if (op.guarded and each not in home) or home.setdefault(each, number) != number:
+                    found[each] = None
+    return found
+
+
+def keep_across_calls(blocks: Blocks, registers: list[Register], stride: int) -> None:
+    """All depths of a function share its registers, so a recursive one sets them aside while it calls."""
+
+    def spills(call: Op, restore: bool) -> Iterator[Op]:
+        for index, each in enumerate(registers):
+            yield Op(
+                control.spill(storage(each), restore), [], [each], [stride, 256 * index], source=call.source
+            )
+
+    for ops in blocks.values():
+        ops[:] = [
+            each
+            for op in ops
+            for each in ([op] if op.callee is None else [*spills(op, False), op, *spills(op, True)])
+        ]
+
+
+def allocate(blocks: Blocks, kept: dict[Register, None]) -> RegisterFile:
+    file = RegisterFile(lasting=set(kept))
+    file.constants = list(
+        dict.fromkeys(each for op in _ops(blocks) for each in op.ins if isinstance(each, Constant))
+    )
+    for constant in file.constants:
+        file.add(constant)
+    start = file.size
+    for register in kept:
+        file.add(register)
+    file.state = range(start, file.size)
+    # Reusing the scratch registers keeps a block's warps in the processor's cache.
+    spare: dict[int, list[int]] = defaultdict(list)
+    for run in _runs(blocks):
+        last = {
+            each: op
+            for op in run
+            for each in (*op.ins, *op.outs)
+            if isinstance(each, Register) and each not in kept
+        }
+        for op in run:
+            for each in op.outs:
+                if each not in file.offsets:
+                    free = spare[storage(each)]
+                    file.offsets[each] = free.pop() if free else file.add(each)
+            for done in dict.fromkeys((*op.ins, *op.outs)):
+                if isinstance(done, Register) and last.get(done) is op:
+                    spare[storage(done)].append(file.offsets[done])
+    return file

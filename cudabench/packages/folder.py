@@ -1,0 +1,90 @@
+"""A generated package's folder: which files are ours, and replacing them all at once."""
+
+import ctypes
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cudabench.devices.process.shared_memory import LIBC
+from cudabench.errors import CudabenchError
+
+MANIFEST, FORMAT = "cudabench.json", 1
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, indent=1, sort_keys=True).encode() + b"\n"
+
+
+def manifest(folder: Path) -> dict[str, Any]:
+    """An empty one where there is no package."""
+    if not (folder / MANIFEST).exists():
+        return {"format": FORMAT, "files": {}, "units": {}}
+    try:
+        found: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        newer = found["format"] > FORMAT
+    except (OSError, ValueError, TypeError, KeyError):
+        raise CudabenchError(
+            f"{folder / MANIFEST} is damaged, or not cudabench's. Build into a new folder."
+        ) from None
+    if newer:
+        raise CudabenchError(
+            f"{folder} has format {found['format']}, which needs a newer cudabench. Upgrade it."
+        )
+    return found
+
+
+def intact(folder: Path, name: str, old: Mapping[str, Any]) -> bytes | None:
+    """A file that is still as we wrote it."""
+    file = folder / name
+    return data if file.is_file() and digest(data := file.read_bytes()) == old["files"].get(name) else None
+
+
+def replace(folder: Path, files: Mapping[str, bytes], old: Mapping[str, Any]) -> None:
+    """Other files in the folder are kept."""
+    for name in {*files, *old["files"]} - {MANIFEST}:
+        if os.path.lexists(folder / name) and intact(folder, name, old) is None:
+            raise CudabenchError(
+                f"{folder / name} is not as cudabench wrote it, so nothing was changed. Move or delete it."
+            )
+    folder = folder.resolve()
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
+            fresh, ours = Path(scratch, "new"), {*old["files"], MANIFEST, "__pycache__"}
+            if folder.exists():
+                shutil.copytree(
+                    folder, fresh, symlinks=True, ignore=lambda at, _: ours if Path(at) == folder else ()
+                )
+            fresh.mkdir(exist_ok=True)
+            for name, data in files.items():
+                (fresh / name).write_bytes(data)
+            _swap(fresh, folder, Path(scratch, "old"))
+    except OSError as error:
+        raise CudabenchError(
+            f"The package cannot be written to {folder}: {error}. Name another folder."
+        ) from None
+
+
+def _swap(fresh: Path, folder: Path, aside: Path) -> None:
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    if not folder.exists():
+        fresh.rename(folder)
+    elif not (sys.platform == "linux" and hasattr(LIBC, "renameat2")) or LIBC.renameat2(
+        here, os.fsencode(fresh), here, os.fsencode(folder), ctypes.c_uint(exchange)
+    ):
+        folder.rename(aside)
+        try:
+            fresh.rename(folder)
+        except BaseException:
+            aside.rename(folder)
+            raise

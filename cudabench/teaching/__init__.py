@@ -1,0 +1,1 @@
+"""The course, the demo and graded exercises."""

@@ -1,0 +1,1 @@
+"""`cudabench.tune`: sweeping a kernel's block shapes, defines and template arguments."""

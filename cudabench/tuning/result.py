@@ -1,0 +1,135 @@
+"""The result of a sweep."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cudabench.api.launch import Launch
+from cudabench.api.recipe import Recipe
+from cudabench.devices import selection
+from cudabench.display import view
+from cudabench.display.view import Block, Result, Table, Text, Title
+from cudabench.errors import LaunchError
+from cudabench.tuning.trials import Variant, arch_of
+
+if TYPE_CHECKING:
+    from cudabench.display.figure import Figure
+
+_SHOWN = 8
+
+
+def label(variant: Variant) -> str:
+    return ", ".join(f"{name}={spelled(value)}" for name, value in variant.parameters.items())
+
+
+def spelled(value: Any) -> str:
+    return str(getattr(value, "__name__", value))
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Result):
+    """What `cudabench.tune` found. `results` has every variant, in the order of the sweep."""
+
+    results: list[Variant]
+    interrupted: bool
+    _kernel: str
+    _recipe: Recipe
+
+    @cached_property
+    def ranked(self) -> dict[str, list[Variant]]:
+        """The variants that were right, fastest first, for each kind of device apart."""
+        found: dict[str, list[Variant]] = {}
+        for each in sorted(self.results, key=lambda each: each.median_us or 0):
+            if each.timing:
+                found.setdefault(each.timing.device, []).append(each)
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def best(self) -> Launch:
+        """The fastest right variant. With several kinds of device, use `best_on`."""
+        if len(self.ranked) > 1:
+            raise LaunchError(
+                f"The times of {' and '.join(self.ranked)} cannot be ranked together. Use .best_on(name)."
+            )
+        return self.best_on(next(iter(self.ranked), ""))
+
+    def best_on(self, device: str) -> Launch:
+        """The fastest of the variants that ran on devices of this name."""
+        if not self.ranked:
+            first = self.results[0]
+            raise LaunchError(
+                f"No variant was right, so there is no best. The first: {first.status}. {first.reason}"
+            )
+        if device not in self.ranked:
+            raise LaunchError(f"Nothing was timed on {device!r}. The devices are: {', '.join(self.ranked)}.")
+        chosen = self.ranked[device][0]._candidate
+        assert chosen
+        here = next((arch_of(each) for each in selection.inventory().devices if each.name == device), None)
+        return Launch(self._recipe.kernel(chosen.name, chosen.defines, here), chosen.geometry)
+
+    def plot(self) -> "Figure":
+        """A map of the times over the two parameters that matter most, for each kind of device."""
+        from cudabench.tuning.plot import draw
+
+        return draw(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The sweep as JSON-ready data."""
+
+        def plain(variant: Variant) -> dict[str, Any]:
+            values = {name: _json(value) for name, value in variant.parameters.items()}
+            facts = {name: getattr(variant, name) for name in ("status", "reason", "device", "median_us")}
+            return {"parameters": values, **facts}
+
+        best = {device: plain(each[0]) for device, each in self.ranked.items()}
+        return {
+            "kernel": self._kernel,
+            "interrupted": self.interrupted,
+            "best": best,
+            "results": list(map(plain, self.results)),
+        }
+
+    def _view(self) -> list[Block]:
+        tally = ", ".join(
+            f"{number} {status}" for status, number in Counter(each.status for each in self.results).items()
+        )
+        scope = f"{self._kernel}, {view.count(len(self.results), 'variant')}: {tally}."
+        blocks: list[Block] = [
+            Title("Tuned", "good", scope) if self.ranked else Title("No variant was right:", "bad", scope)
+        ]
+        if self.interrupted:
+            blocks = [Title("Interrupted:", "warn", scope)]
+        for device, ranked in self.ranked.items():
+            least = max(ranked[0].median_us or 0, 1e-3)
+            rows: list[list[str | Text]] = [
+                [
+                    Text(label(each), mono=True),
+                    each.timing._summary(),
+                    f"{each.timing.median_us / least:.2f}×",
+                ]
+                for each in ranked[:_SHOWN]
+                if each.timing
+            ]
+            blocks.append(
+                Table(
+                    [f"fastest on {'the CPU' if device == 'CPU' else device}", "time", "against the best"],
+                    rows,
+                )
+            )
+            if device == "CPU":
+                blocks.append(
+                    Text("These are not GPU times, and their order says nothing about a GPU's.", "warn")
+                )
+        examples = {each.status: each for each in reversed(self.results) if each.status != "ok"}
+        for status, each in examples.items():
+            reason = " ".join((each.reason or "").split("\n")[:3])[:300]
+            blocks.append(Text(f"{status.capitalize()}, for example {label(each)}: {reason}", "dim"))
+        return blocks
+
+
+def _json(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return list(map(_json, value))
+    value = value.item() if hasattr(value, "item") and not isinstance(value, type) else value
+    return value if isinstance(value, int | float | str | None) else spelled(value)

@@ -1,0 +1,196 @@
+"""Sweeping a kernel's block shapes, defines and template arguments."""
+
+import itertools
+import re
+import uuid
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Executor, as_completed
+from typing import Any
+
+from cudabench.analysis.bench.result import amount
+from cudabench.analysis.compare import difference
+from cudabench.api.callbacks import with_named
+from cudabench.api.kernel import instance_name
+from cudabench.api.program import Program
+from cudabench.api.recipe import Recipe
+from cudabench.compiler import names, text
+from cudabench.display.status import Status
+from cudabench.display.view import duration
+from cudabench.errors import ArgumentError
+from cudabench.launching import geometry, memory
+from cudabench.launching.arrays import Out
+from cudabench.tuning import trials
+from cudabench.tuning.result import Tuning
+from cudabench.tuning.trials import Candidate, Job, Variant
+
+_TASKS = 16  # each carries the arguments to its worker
+
+
+def tune(
+    kernel: Any,
+    *args: object,
+    expected: Mapping[str, Any],
+    block: Any,
+    grid: Any = None,
+    size: Any = None,
+    shared: int | Callable[..., int] = 0,
+    defines: Mapping[str, Iterable[Any]] | None = None,
+    template: Mapping[str, Iterable[Any]] | None = None,
+    where: Callable[..., bool] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    bytes: float | None = None,
+    flops: float | None = None,
+    cold: bool = True,
+    executor: Executor | None = None,
+    path: str | None = None,
+    device: int | None = None,
+    timeout: float = 10,
+    cooperative: bool = False,
+) -> Tuning:
+    """Try every combination, check each against `expected`, and time those that are right.
+
+    `defines` and `template` map names to the values to try, and `block` may be a list of shapes. `block`,
+    `grid`, `size`, `shared` and `where` may be functions, which take by name whichever of those they need.
+    Give the `grid`, or the `size` in threads that it must cover. An interrupt gives what there is so far.
+    """
+    program, name = _subject(kernel, bool(template))
+    defines, template = _axes(defines, "defines"), _axes(template, "template")
+    if (grid is None) == (size is None):
+        raise ArgumentError("Give either grid=, or size= for the threads that the grid must cover.")
+    if not (isinstance(expected, Mapping) and expected):
+        raise ArgumentError("A fast variant is no use if it is wrong. Give expected={name: array}.")
+    axes = defines | template | ({"block": block} if isinstance(block, list | range) else {})
+    if len(axes) < len(defines) + len(template) or "block" in defines | template:
+        raise ArgumentError("Each name may stand once in defines and template, and none may be block.")
+    candidates = []
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        known = point if "block" in axes else point | {"block": _value(block, "block", point)}
+        if where is None or _value(where, "where", known):
+            across = (
+                _value(grid, "grid", known)
+                if size is None
+                else _covering(_value(size, "size", known), known["block"])
+            )
+            shape = geometry.parse(name, (across, known["block"], _value(shared, "shared", known)))
+            spelled = instance_name(name, [point[each] for each in template]) if template else name
+            candidates.append(
+                Candidate(point, spelled, tuple((each, point[each]) for each in defines), shape)
+            )
+    if not candidates:
+        raise ArgumentError("There is nothing to try: a list is empty, or where= rejects every combination.")
+    measure = {"bytes": amount("bytes", bytes), "flops": amount("flops", flops), "cold": cold}
+    hosted = tuple(
+        Out(memory.on_host(each._array)) if isinstance(each, Out) else memory.on_host(each) for each in args
+    )
+    wanted = {label: memory.on_host(value) for label, value in expected.items()}
+    options = (
+        difference.tolerances(rtol, atol),
+        path,
+        device,
+        amount("timeout", timeout) or 10,
+        cooperative,
+    )
+    job = Job(_recipe(program, defines), hosted, wanted, *options, measure)
+    return _sweep(job, candidates, executor, names.last(name))
+
+
+def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, name: str) -> Tuning:
+    results = [Variant(each.parameters, "not run", "The sweep was interrupted.") for each in candidates]
+    status, interrupted = Status(), False
+    coming = _spread(job, candidates, executor) if executor else trials.run(job, candidates)
+    try:
+        status.show(f"Tuning {name}: 0 of {len(results)}")
+        for index, result in coming:
+            results[index] = result
+            times = [each.median_us for each in results if each.median_us and each.device == result.device]
+            best = f", the best at {duration(min(times))}" if times else ""
+            status.show(
+                f"Tuning {name}: {sum(each.status != 'not run' for each in results)} of {len(results)}{best}"
+            )
+    except KeyboardInterrupt:
+        interrupted = True
+    finally:
+        coming.close()
+        status.show("")
+    return Tuning(results, interrupted, name, job.recipe)
+
+
+def _spread(
+    job: Job, candidates: list[Candidate], executor: Executor
+) -> Generator[tuple[int, Variant], None, None]:
+    parts = [range(start, len(candidates), _TASKS) for start in range(min(_TASKS, len(candidates)))]
+    futures = {
+        executor.submit(
+            trials.run_remotely, job, [candidates[index] for index in part], uuid.uuid4().hex
+        ): part
+        for part in parts
+    }
+    try:
+        for future in as_completed(futures):
+            try:
+                yield from zip(futures[future], future.result(), strict=True)
+            except ArgumentError:
+                raise
+            except Exception as error:  # a worker that died, or that lacks a GPU or cudabench
+                for index in futures[future]:
+                    yield (
+                        index,
+                        Variant(candidates[index].parameters, "not run", f"Its worker failed: {error!r}"),
+                    )
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _subject(kernel: Any, templated: bool) -> tuple[Program, str]:
+    """The program, and the kernel's name there."""
+    program = kernel if isinstance(kernel, Program) else getattr(kernel, "program", None)
+    if not isinstance(program, Program):
+        raise ArgumentError(
+            f"tune got {kernel!r}. Give a kernel, without brackets, or a program with just one."
+        )
+    program._before_launch()
+    if hasattr(kernel, "lowered_name"):
+        keys = (key for key, each in program.kernels.items() if each is kernel)
+        return program, names.base(kernel.name) if templated else next(keys, kernel.name)
+    known = (
+        kernel._templates
+        if kernel is not program
+        else program._template_names
+        if templated
+        else [*program.kernels]
+    )
+    if len(known) != 1 or (kernel is not program and not templated):
+        raise ArgumentError(
+            "Choose one kernel to tune. For a template, give template={name: values}, in order."
+        )
+    return program, known[0]
+
+
+def _axes(given: Any, role: str) -> dict[str, list[Any]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ArgumentError(f"{role} is a {type(given).__name__}. Give a dict of lists of values, by name.")
+    return {
+        name: list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+        for name, values in (given or {}).items()
+    }
+
+
+def _value(given: Any, role: str, known: dict[str, Any]) -> Any:
+    return with_named(given, role, known) if callable(given) else given
+
+
+def _covering(size: Any, block: Any) -> tuple[int, ...]:
+    pairs = zip(geometry.dim3(size, "size"), geometry.dim3(block, "block"), strict=True)
+    return tuple(-(-total // max(each, 1)) for total, each in pairs)
+
+
+def _recipe(program: Program, swept: Iterable[str]) -> Recipe:
+    wanted = program._request
+    code = text.code_only("\n".join(wanted.sources.own.values()))
+    for name in map(re.escape, swept):
+        if not re.search(rf"\b{name}\b", "\n".join([code, *wanted.defines])):
+            raise ArgumentError(f"The source never uses {name}, so sweeping it would change nothing.")
+    return Recipe.of(program)

@@ -1,1 +1,0 @@
-"""What builds on whole programs."""
