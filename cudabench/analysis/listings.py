@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cudabench.compiler import sass
 from cudabench.compiler.build import Module
-from cudabench.devices.protocol import Place
+from cudabench.ptx.outline import Place
 from cudabench.ptx.parser import parse
 from cudabench.ptx.syntax import Instruction, PtxError
 

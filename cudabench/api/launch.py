@@ -14,7 +14,6 @@ from cudabench.devices import selection
 from cudabench.devices.process import mailbox
 from cudabench.devices.process.client import Outcome, Session
 from cudabench.devices.process.mailbox import Replay
-from cudabench.devices.protocol import Dim3
 from cudabench.display.view import Block, Result, Text, Title
 from cudabench.errors import ArgumentError, KernelError, LaunchError
 from cudabench.launching import geometry, invocation, ordering, resident
@@ -22,6 +21,7 @@ from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation
 from cudabench.launching.shortcut import Shortcut
 from cudabench.launching.streams import Stream
+from cudabench.ptx.indices import Dim3
 
 if TYPE_CHECKING:
     from cudabench.analysis.bench.result import Timing

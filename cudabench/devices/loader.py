@@ -7,7 +7,8 @@ from typing import Any
 
 from cudabench.devices.cuda import failures
 from cudabench.devices.cuda.jitlink import assemble
-from cudabench.devices.protocol import Attributes, Backend, CallError, Device, Dim3, GpuBackend, Image
+from cudabench.devices.protocol import Attributes, Backend, CallError, Device, GpuBackend, Image
+from cudabench.ptx.indices import Dim3
 from cudabench.ptx.outline import Entry
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-Dim3 = tuple[int, int, int]
-Place = tuple[str | None, int | None]  # a file and a line of the user's own
+from cudabench.emulator.options import Extent, Options
+from cudabench.ptx.indices import Dim3
 
 # The shared memory starts with the arrays' staging area. What the two sides signal with lies after it,
 # because a child may still be signalling when the next launch is staged.
@@ -47,16 +47,6 @@ Order = tuple[
 ]
 
 
-def unravel(index: int, sizes: Dim3) -> Dim3:
-    return index % sizes[0], index // sizes[0] % sizes[1], index // (sizes[0] * sizes[1])
-
-
-def block_name(index: int, grid: Dim3) -> str:
-    """Its blockIdx, without the axes that the grid does not use."""
-    used = max((axis + 1 for axis in range(3) if grid[axis] > 1), default=1)
-    return str(unravel(index, grid)[:used]) if used > 1 else str(index)
-
-
 @dataclass(frozen=True)
 class Image:
     """Code to load. PTX ends in a NUL, and `suffix` is the "a" of a target such as compute_90a."""
@@ -69,30 +59,12 @@ class Image:
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of the arrays that those files declare
 
 
-class Watched(NamedTuple):
-    """An array or a variable of an observed launch."""
-
-    name: str
-    position: int  # of its pointer; -1 for a variable, whose name is its symbol
-    size: int
-    shape: tuple[int, ...]
-    const: bool
-    unwritten: bool
-    data_bytes: bytes  # for each byte of one element, whether it is data and not padding
-    whole: bool = True  # whether it is one typed array, which the kernel should fill if it is unwritten
-
-
 class Bounds(NamedTuple):
     """What the CPU needs in order to check a launch as no GPU can."""
 
-    arrays: list[tuple[str, int, int, int, int]]  # name, position of the pointer, offset, size, element size
+    arrays: list[Extent]
     resident_blocks: int  # on the whole of a GPU of the target
-    threads: int  # how many of the machine's to use
-    observer: str = ""  # check, follow or profile
-    watched: tuple[Watched, ...] = ()
-    blocks: tuple[int, ...] = ()  # run only these
-    first_block: int = 0
-    lasting: bool = False  # whether an observed launch is a real one, whose heap lives on
+    options: Options
 
 
 class Timed(NamedTuple):

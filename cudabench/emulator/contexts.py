@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.devices.protocol import Dim3
 from cudabench.emulator.jit.state import BLOCK, LAUNCH, MATRIX_CELLS, WARP, Space
 from cudabench.emulator.memory import view, zeros
 from cudabench.emulator.ops import Parameter, storage
 from cudabench.emulator.translate import Plan
+from cudabench.ptx.indices import Dim3
 
 
 class Shape:

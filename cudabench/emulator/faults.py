@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cudabench.devices.protocol import Place
 from cudabench.display.view import count
 from cudabench.emulator.contexts import Context
 from cudabench.emulator.grid import Grid
@@ -12,6 +11,7 @@ from cudabench.emulator.memory import view
 from cudabench.emulator.naming import Names
 from cudabench.emulator.translate import Plan
 from cudabench.errors import KernelError
+from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Instruction
 
 

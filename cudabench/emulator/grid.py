@@ -9,7 +9,6 @@ from math import prod
 
 import numpy as np
 
-from cudabench.devices.protocol import Bounds, Dim3
 from cudabench.emulator.contexts import Context, Shape
 from cudabench.emulator.host import Caller, HostError, Library
 from cudabench.emulator.jit import engine, schedule
@@ -18,7 +17,9 @@ from cudabench.emulator.jit.step import HEADER
 from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.memory import AddressSpace, view
 from cudabench.emulator.observers.base import Observer
+from cudabench.emulator.options import Options
 from cudabench.emulator.translate import Plan
+from cudabench.ptx.indices import Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 
@@ -42,14 +43,15 @@ class Grid:
         grid: Dim3,
         space: AddressSpace,
         library: Library,
-        bounds: Bounds,
+        options: Options,
+        resident_blocks: int,
         counter: int,
         observer: Observer | None,
     ) -> None:
         self._plan, self._shape, self._space, self._library = plan, shape, space, library
-        self._observer, self._chosen = observer, np.array(bounds.blocks, np.uint64)
-        self.blocks = len(bounds.blocks) or prod(grid)
-        self.resident = min(bounds.resident_blocks, self.blocks)
+        self._observer, self._chosen = observer, np.array(options.blocks, np.uint64)
+        self.blocks = len(options.blocks) or prod(grid)
+        self.resident = min(resident_blocks, self.blocks)
         self.contexts: dict[int, Context] = {}
         self.host_errors: dict[int, HostError] = {}
         self.frozen = False
@@ -75,8 +77,8 @@ class Grid:
             "sleepers": self.resident * shape.warps,
             "functions": plan.functions.ctypes.data,
             "function_count": len(plan.functions),
-            "first": bounds.first_block,
-            "chosen": self._chosen.ctypes.data if bounds.blocks else 0,
+            "first": options.first_block,
+            "chosen": self._chosen.ctypes.data if options.blocks else 0,
             **(observer.fields if observer else {}),
         }
         for name, value in fields.items():

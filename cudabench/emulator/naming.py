@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from math import prod
 
-from cudabench.devices.protocol import Dim3, unravel
 from cudabench.display.view import count
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import AddressSpace, Region
 from cudabench.emulator.translate import Plan
+from cudabench.ptx.indices import Dim3, unravel
 
 
 @dataclass

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.devices.protocol import Dim3, Place
+from cudabench.ptx.indices import Dim3
+from cudabench.ptx.outline import Place
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -36,7 +37,7 @@ class Found:
 class Checked:
     findings: list[Found]
     notes: list[str]
-    must_follow: bool = False  # the launch must be run again, following unwritten values
+    needs_taint: bool = False  # the launch must be run again, following unwritten values
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A program's kernels and variables, run by the cpu path."""
 
-import ctypes
 import functools
 import re
 import struct
@@ -9,15 +8,16 @@ import tempfile
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from cudabench import settings
 from cudabench.compiler import build, names, shapes, text
 from cudabench.compiler.build import Function, Resources
 from cudabench.compiler.targets import Target
-from cudabench.devices.protocol import Bounds, Image, Watched
-from cudabench.emulator.executor import Cpu
+from cudabench.emulator.executor import Emulator, Module
 from cudabench.emulator.memory import view
+from cudabench.emulator.options import ObservedArray, ObserverName, Options
 from cudabench.executables.allocations import DEVICE, UNNAMED, Allocations
 from cudabench.executables.build import SOURCES
 from cudabench.launching import geometry
@@ -32,7 +32,7 @@ class Unit:
     """One source file's device code. It is loaded when first used."""
 
     ptx: str
-    cpu: Cpu
+    cpu: Emulator
     sources: dict[str, str]
     ptxas: str
 
@@ -42,9 +42,9 @@ class Unit:
         return Target(int(found[1]) if found else 75)
 
     @functools.cached_property
-    def module(self) -> Any:
+    def module(self) -> Module:
         found = shapes.declared(self.sources.values())
-        return self.cpu.load(Image(self.ptx.encode(), "PTX", True, "", tuple(self.sources), found))
+        return self.cpu.load(self.ptx, self.sources, found)
 
     @functools.cached_property
     def assembler_log(self) -> str:
@@ -84,7 +84,7 @@ class Kernel:
     @functools.cached_property
     def sizes(self) -> list[int]:
         """Of its parameters."""
-        return [each.size or 0 for each in self.unit.module.loaded.module.functions[self.symbol].parameters]
+        return self.unit.module.parameter_sizes(self.symbol)
 
     @functools.cached_property
     def resources(self) -> Resources:
@@ -118,19 +118,22 @@ class Kernel:
         resident: int,
         parameters: bytearray,
         memory: Allocations,
-        observer: str,
+        observer: ObserverName | None,
     ) -> Any:
         """Gives what the observer saw."""
         cpu = self.unit.cpu
         watched = self._name_arrays(parameters, memory, observer)
-        cpu.bound(Bounds([], resident, settings.cpu_threads(), observer, watched, lasting=True), 0)
-        function, _ = cpu.function(self.unit.module, self.symbol)
-        block = ctypes.create_string_buffer(bytes(parameters))
-        pointer = ctypes.c_uint64(ctypes.addressof(block))
-        cpu.launch(function, *shape, ctypes.addressof(pointer), cooperative)
-        return cpu.take_observations()
+        return cpu.launch(
+            cpu.kernel(self.unit.module, self.symbol),
+            SimpleNamespace(**shape._asdict(), cooperative=cooperative),
+            bytes(parameters),
+            resident_blocks=resident,
+            options=Options(settings.cpu_threads(), observer, watched, keeps_heap=True),
+        )
 
-    def _name_arrays(self, parameters: bytearray, memory: Allocations, observer: str) -> tuple[Watched, ...]:
+    def _name_arrays(
+        self, parameters: bytearray, memory: Allocations, observer: ObserverName | None
+    ) -> tuple[ObservedArray, ...]:
         watched = []
         for offset, size, declaration in zip(self.entry.offsets, self.sizes, self.declarations, strict=True):
             address = int.from_bytes(parameters[offset : offset + 8], "little")
@@ -142,6 +145,8 @@ class Kernel:
                 unwritten = bool(observer) and found.fresh and found.kind == DEVICE
                 unwritten = unwritten and not view("u1", region.host, region.size).any()
                 is_data, length = bytes([_NUMBER.search(declaration) is not None]), region.size - skipped
-                watched.append(Watched(name[0], offset, length, (length,), False, unwritten, is_data, False))
+                watched.append(
+                    ObservedArray(name[0], offset, length, (length,), False, unwritten, is_data, False)
+                )
                 found.fresh = False
         return tuple(watched)

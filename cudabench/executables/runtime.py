@@ -15,7 +15,8 @@ from typing import Any
 
 from cudabench.compiler.targets import MAX_THREADS, Target
 from cudabench.devices.cuda.runtime import Library
-from cudabench.emulator.executor import Cpu
+from cudabench.emulator.executor import Emulator
+from cudabench.emulator.options import ObserverName
 from cudabench.errors import CudabenchError, KernelError, LaunchError, UnavailableError
 from cudabench.executables import device, kernels
 from cudabench.executables.allocations import (
@@ -65,7 +66,7 @@ class Runtime:
     def __init__(self) -> None:
         self._counter = ctypes.c_uint64()
         self._printed: list[bytes] = []
-        self._cpu = Cpu(ctypes.addressof(self._counter), self._printed.append)
+        self._cpu = Emulator(ctypes.addressof(self._counter), self._printed.append)
         self._cpu.warm_up()
         self._units: list[Unit] = []
         self._kernels: dict[int, Kernel] = {}
@@ -198,7 +199,9 @@ class Runtime:
         for region, copy in self._managed:
             ctypes.memmove(region.host, copy, region.size)
         check, counters = self._observers
-        observer = "profile" if counters and shape not in kernel.profiled else "follow" * check
+        observer: ObserverName | None = (
+            "profile" if counters and shape not in kernel.profiled else "taint" if check else None
+        )
         kernel.profiled.add(shape)
         try:
             if seen := kernel.launch(shape, cooperative, resident, parameters, self._memory, observer):
@@ -307,8 +310,7 @@ class Runtime:
         self._channel.put("i", result, found.kind if (found := self._memory.around(address)) else HOST)
 
     def _region(self, unit: Unit, symbol: str) -> Any:
-        loaded = unit.module.loaded
-        return loaded.regions[loaded.module.variables[symbol]]
+        return unit.module.variable(symbol)
 
     def _symbol(self, variable: int) -> tuple[int, int]:
         """Its address and size."""

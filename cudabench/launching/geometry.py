@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from cudabench.compiler.build import Function
 from cudabench.compiler.targets import MAX_THREADS, Target
 from cudabench.devices.cuda import failures
-from cudabench.devices.protocol import Dim3
 from cudabench.errors import LaunchError
+from cudabench.ptx.indices import Dim3
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)

@@ -13,6 +13,9 @@ _VARIABLE = re.compile(
 _FILE = re.compile(r'^(\s*\.file\s+(\d+)\s+")((?:[^"\\]|\\.)*)"', re.M)
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
 
+# A file and a line of the user's own source.
+Place = tuple[str | None, int | None]
+
 
 @dataclass(frozen=True)
 class Entry:

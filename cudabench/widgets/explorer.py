@@ -8,9 +8,9 @@ from cudabench.analysis.profile import plot
 from cudabench.analysis.profile.advice import where
 from cudabench.analysis.profile.result import Profile
 from cudabench.compiler import diagnostics
-from cudabench.devices.protocol import block_name
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError
+from cudabench.ptx.indices import block_name
 from cudabench.widgets.live import Live
 
 

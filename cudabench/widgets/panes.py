@@ -10,8 +10,8 @@ from pygments.lexers import CudaLexer
 from pygments.token import Comment, Keyword, Name, Number, String
 
 from cudabench.analysis.listings import Line
-from cudabench.devices.protocol import Place
 from cudabench.ptx import glossary
+from cudabench.ptx.outline import Place
 
 _TOKENS = (
     (Comment.Preproc, "m"),

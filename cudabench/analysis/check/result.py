@@ -7,11 +7,11 @@ from typing import Any
 
 from cudabench.analysis.observing import observe
 from cudabench.compiler import diagnostics
-from cudabench.devices.protocol import Dim3
 from cudabench.display.view import Block, Code, Result, Text, Title, count
 from cudabench.emulator.observations import Checked, Found
 from cudabench.launching.geometry import Geometry
 from cudabench.launching.invocation import Invocation
+from cudabench.ptx.indices import Dim3
 
 _SHOWN = 10
 
@@ -95,9 +95,9 @@ def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
     if not threads:
         return Report([], ["The grid has no blocks, so nothing ran."], "", name, 0), call
     outcome, copy = observe(call, "check", timeout)
-    if outcome.observations.must_follow:
+    if outcome.observations.needs_taint:
         del copy
-        outcome, copy = observe(call, "follow", timeout)
+        outcome, copy = observe(call, "taint", timeout)
     return report(name, call.geometry, outcome.observations, call.module.sources, outcome.stdout), copy
 
 

@@ -4,9 +4,9 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from cudabench.analysis.profile.trace import Request
-from cudabench.devices.protocol import Place
 from cudabench.display.view import count
 from cudabench.emulator.observations import UNITS
+from cudabench.ptx.outline import Place
 
 if TYPE_CHECKING:
     from cudabench.analysis.profile.result import Profile

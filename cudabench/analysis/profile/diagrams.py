@@ -14,9 +14,10 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from cudabench.analysis.profile.trace import Pass, Request
-from cudabench.devices.protocol import Dim3, Place, block_name
 from cudabench.display.view import count
 from cudabench.emulator.observations import Array
+from cudabench.ptx.indices import Dim3, block_name
+from cudabench.ptx.outline import Place
 
 _USED, _WASTED, _IDLE, _INK = "#2f6fb3", "#f5b97a", "#e9edf2", "#24292f"
 _COLUMNS = 36

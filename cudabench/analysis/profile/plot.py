@@ -7,10 +7,10 @@ from cudabench.analysis.profile import diagrams
 from cudabench.analysis.profile.advice import where
 from cudabench.analysis.profile.diagrams import Panel
 from cudabench.analysis.profile.trace import Request
-from cudabench.devices.protocol import block_name, unravel
 from cudabench.display.figure import Figure
 from cudabench.errors import ArgumentError
 from cudabench.launching import geometry
+from cudabench.ptx.indices import block_name, unravel
 
 if TYPE_CHECKING:
     from cudabench.analysis.profile.result import Profile

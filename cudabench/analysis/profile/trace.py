@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.devices.protocol import Place
 from cudabench.emulator.observations import LINE_BITS, Profiled
+from cudabench.ptx.outline import Place
 
 
 @dataclass(frozen=True)

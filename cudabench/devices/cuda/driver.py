@@ -7,7 +7,8 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from cudabench.devices.protocol import Attributes, CallError, Device, Dim3, Image
+from cudabench.devices.protocol import Attributes, CallError, Device, Image
+from cudabench.ptx.indices import Dim3
 
 _STREAM = cu.CUstream(0)
 # The bindings take a microsecond to convert an int, and launches use the same few addresses.

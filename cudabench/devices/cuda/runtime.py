@@ -10,8 +10,9 @@ from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from cudabench import toolkit
-from cudabench.devices.protocol import Attributes, CallError, Dim3, Image
+from cudabench.devices.protocol import Attributes, CallError, Image
 from cudabench.errors import UnavailableError
+from cudabench.ptx.indices import Dim3
 
 _MEMCPY_DEFAULT = 4
 _MAX_DYNAMIC_SHARED = 8

@@ -12,6 +12,7 @@ from cudabench import settings
 from cudabench.compiler.build import Function, Module
 from cudabench.devices.process import shared_memory, staging, watch
 from cudabench.devices.protocol import BUSY, SHARED_BYTES, SMALL_BYTES, Bounds, Device, Order, Timed
+from cudabench.emulator.options import Extent, Options
 from cudabench.errors import ArgumentError, KernelError, LaunchError, UnavailableError
 from cudabench.launching import arrays, geometry, images, reports
 from cudabench.launching.arrays import Buffer
@@ -84,14 +85,14 @@ class Session:
         `on_cpu` are further fields of the `Bounds`.
         """
         layout = arrays.place(invocation.buffers)
-        bounds = _bounds(invocation)._replace(**on_cpu) if self.is_cpu else None
+        bounds = _bounds(invocation, **on_cpu) if self.is_cpu else None
         with self.lock:
             try:
                 loaded = self._ready(invocation, path, trial, outcome)
                 self._execute(
                     invocation, loaded.key, layout, _order(invocation, trial, bounds), timeout, outcome
                 )
-                if bounds and bounds.observer:
+                if bounds and bounds.options.observer:
                     outcome.observations = self.worker.call("observations")
             except BaseException as error:
                 raise self.recover(error, invocation, outcome) from None
@@ -276,13 +277,11 @@ def _segments(buffers: list[Buffer]) -> list[staging.Segment]:
     return [(each.offset, staging.raw(each.data)) for each in distinct.values()]
 
 
-def _bounds(invocation: Invocation) -> Bounds:
+def _bounds(invocation: Invocation, **options: Any) -> Bounds:
     target, pointers = invocation.module.target, [each for each in invocation.buffers if each.position >= 0]
     resident = geometry.check_target(invocation.function, invocation.geometry, invocation.cooperative, target)
-    found = [
-        (each.name, each.position, each.offset, each.data.nbytes, each.data.itemsize) for each in pointers
-    ]
-    return Bounds(found, resident, settings.cpu_threads())
+    found = [Extent(each.name, each.position, each.data.nbytes, each.data.itemsize) for each in pointers]
+    return Bounds(found, resident, Options(settings.cpu_threads(), **options))
 
 
 def _order(invocation: Invocation, timed: bool, bounds: Bounds | None) -> Order:

@@ -39,7 +39,7 @@ from cudabench.errors import KernelError
 from cudabench.ptx.outline import Entry
 
 if TYPE_CHECKING:
-    from cudabench.emulator.executor import Cpu
+    from cudabench.devices.emulated import Cpu
 
 # The shared memory is pinned as it comes into use, and no copy may cross from one step into the next.
 _PIN_STEP = 2**23
@@ -258,12 +258,12 @@ class Service:
         for position, offset in pointers:
             _store_pointer(function.parameters, position, arena + offset)
         if bounds:
-            cast("Cpu", module.backend).bound(bounds, arena)
+            cast("Cpu", module.backend).bound(bounds)
         return function
 
     def observations(self) -> Any:
         """What the observer of the CPU's last launch saw."""
-        return cast("Cpu", self._backends["cpu"]).take_observations()
+        return cast("Cpu", self._backends["cpu"]).observations
 
     def idle(self) -> None:
         """Leave the device's memory to others between bursts of launches."""
@@ -291,10 +291,9 @@ class Service:
 
     def _backend(self, path: str) -> Backend:
         if path == "cpu" and not self._backends:
-            from cudabench.emulator.executor import Cpu
+            from cudabench.devices.emulated import Cpu
 
-            self._backends[path] = cpu = Cpu(self._staging + PROGRESS_START)
-            cpu.warm_up()
+            self._backends[path] = Cpu(self._staging + PROGRESS_START)
         elif path not in self._backends:
             self._backends[path] = loader.start(path, self._device)
         return self._backends[path]

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cudabench.devices.protocol import Place, Watched
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Value, where
 from cudabench.emulator.jit.step import Step, handler
@@ -13,6 +12,8 @@ from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Region, view, zeros
 from cudabench.emulator.observations import LINE_BITS, Checked, Profiled
 from cudabench.emulator.ops import Op, Piece, Source, storage
+from cudabench.emulator.options import ObservedArray
+from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Instruction, Label
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Observer:
         raise NotImplementedError
 
     def begin(
-        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, Watched]]
+        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
     ) -> None:
         """Get ready for a launch. Each array comes with its region and its offset there."""
         raise NotImplementedError

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.devices.protocol import Place, Watched
 from cudabench.emulator.contexts import Context
 from cudabench.emulator.faults import Explainer
 from cudabench.emulator.host import Caller
@@ -21,6 +20,8 @@ from cudabench.emulator.observers.base import Access, Observer, access_of
 from cudabench.emulator.observers.ledger import Ledger
 from cudabench.emulator.observers.records import Question, Stop, Use
 from cudabench.emulator.ops import Constant, Op, Piece, storage
+from cudabench.emulator.options import ObservedArray
+from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label, Register
 
 _Ask = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 6)
@@ -62,7 +63,7 @@ class Checker(Observer):
         self.crash: BaseException | None = None
 
     def begin(
-        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, Watched]]
+        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
     ) -> None:
         self._layout, self._threads, self.arrays = layout, threads, arrays
         self._ask, self.findings = _Ask(self._answer), Ledger(records.FINDING, 2**14)
@@ -89,12 +90,12 @@ class Checker(Observer):
             "on_start": found[meetings.block_started],
             "on_open": found[meetings.barrier_opened],
         }
-        for region, offset, array in sorted(arrays, key=lambda each: not each[2].unwritten):
+        for region, offset, array in sorted(arrays, key=lambda each: not each[2].uninitialised):
             history = self._history(region, None)
             # Nothing races with a read until there is a write, so an input's cells wait for one.
             history.record["shift"] |= _WANTS_CELLS * (array.position < 0 or array.position in self._written)
-            if array.unwritten or "marks" in history.arrays:
-                self._marks(history)[offset : offset + array.size] = 255 * array.unwritten
+            if array.uninitialised or "marks" in history.arrays:
+                self._marks(history)[offset : offset + array.size] = 255 * array.uninitialised
 
     def admit(self, context: Context) -> None:
         self._contexts[context.address] = context

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cudabench.devices.protocol import Dim3, Place, Watched
 from cudabench.display.view import count
 from cudabench.emulator.faults import Explainer
 from cudabench.emulator.jit.state import Space
@@ -14,6 +13,9 @@ from cudabench.emulator.naming import Names
 from cudabench.emulator.observations import Checked, Found
 from cudabench.emulator.observers import ordering, races, records
 from cudabench.emulator.observers.records import Kind, Stop, Use
+from cudabench.emulator.options import ObservedArray
+from cudabench.ptx.indices import Dim3
+from cudabench.ptx.outline import Place
 
 if TYPE_CHECKING:
     from cudabench.emulator.observers.checker import Checker, History
@@ -136,7 +138,7 @@ class _Writer:
             fix = "New memory holds garbage: write to it before reading"
         return _found("uninitialized", reader, what, fix, times, place, self._variable(address))
 
-    def outputs(self, region: Region, offset: int, array: Watched, whole_run: bool) -> list[Found]:
+    def outputs(self, region: Region, offset: int, array: ObservedArray, whole_run: bool) -> list[Found]:
         history = self.checker.histories[0, region.start]
         if array.const or "marks" not in history.arrays:
             return []
@@ -220,7 +222,7 @@ def report(checker: "Checker", explainer: Explainer) -> Checked:
     if checker.crash:
         raise checker.crash
     if check["stop"] == Stop.FOLLOW:
-        return Checked([], [], must_follow=True)
+        return Checked([], [], needs_taint=True)
     found = [writer.describe(each) for each in checker.findings.records()]
     if not check["muted"]:
         found += [

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.devices.protocol import Place, Watched
 from cudabench.emulator import observations
 from cudabench.emulator.contexts import Context
 from cudabench.emulator.faults import Explainer
@@ -22,6 +21,8 @@ from cudabench.emulator.observers import counting
 from cudabench.emulator.observers.base import Observer, access_of
 from cudabench.emulator.observers.ledger import Ledger
 from cudabench.emulator.ops import Op, Piece
+from cudabench.emulator.options import ObservedArray
+from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label
 
 _ARITHMETIC = re.compile(
@@ -109,7 +110,7 @@ class Profiler(Observer):
         return [Op(counting.requested(touch.how != "load", touch.bits), [], [touch.base], data)]
 
     def begin(
-        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, Watched]]
+        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
     ) -> None:
         more = self._foreign * len(self.places)
         self._counted_runs = Ledger(counting.RUN, len(self._runs) + more)
@@ -174,7 +175,9 @@ class Profiler(Observer):
         )
 
 
-def _picture(array: Watched, offset: int, record: Any) -> tuple[observations.Array, tuple[int, ...]] | None:
+def _picture(
+    array: ObservedArray, offset: int, record: Any
+) -> tuple[observations.Array, tuple[int, ...]] | None:
     """The writers of evenly spaced elements, as rows and columns."""
     shape = tuple(size for size in array.shape if size > 1) or (1,)
     shape = shape if len(shape) == 1 else (prod(shape[:-1]), shape[-1])

@@ -1,0 +1,57 @@
+"""What a launch on the emulator is given, as plain data. Importing it does not load LLVM."""
+
+from typing import Literal, NamedTuple, Protocol
+
+from cudabench.ptx.indices import Dim3
+
+# "taint" is a check that also tracks uninitialised values through the registers, which is slower.
+ObserverName = Literal["check", "taint", "profile"]
+
+
+class Geometry(Protocol):
+    """The part of a launch configuration that the emulator reads."""
+
+    @property
+    def grid(self) -> Dim3: ...
+
+    @property
+    def block(self) -> Dim3: ...
+
+    @property
+    def shared(self) -> int: ...
+
+    @property
+    def cooperative(self) -> bool: ...
+
+
+class Extent(NamedTuple):
+    """An array argument in host memory. The emulator checks every access against its bounds."""
+
+    name: str
+    position: int  # of its pointer in the parameter block
+    size: int
+    itemsize: int
+
+
+class ObservedArray(NamedTuple):
+    """What an observer knows of an array argument or a global variable."""
+
+    name: str
+    position: int  # of its pointer in the parameter block; -1 for a variable, whose name is its symbol
+    size: int
+    shape: tuple[int, ...]
+    const: bool
+    uninitialised: bool
+    data_bytes: bytes  # for each byte of one element, whether it is data and not padding
+    whole: bool = True  # whether it is one typed array, which the kernel should fill if it is uninitialised
+
+
+class Options(NamedTuple):
+    """How to run a launch. The defaults run the whole grid, unobserved."""
+
+    threads: int = 1  # how many of the machine's threads to use
+    observer: ObserverName | None = None
+    observed: tuple[ObservedArray, ...] = ()
+    blocks: tuple[int, ...] = ()  # run only these blocks
+    first_block: int = 0
+    keeps_heap: bool = False  # whether what an observed kernel mallocs outlives the launch
