@@ -77,7 +77,7 @@ class AddressSpace:
         self._table = np.frombuffer(self._owner, REGION, WINDOWS)
         self._regions: dict[int, Region] = {}
         self._small: list[Region] = []
-        self._used = 7  # a host's own addresses lie in the windows up to here
+        self._used = 15  # the host's own addresses lie in the windows up to here: Arm has 48 bits
         self._medium = deque(range(16, WINDOWS - FIRST_MEDIUM))
         self._spare: deque[int] = deque()
 

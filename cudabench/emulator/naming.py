@@ -66,7 +66,7 @@ class Names:
         verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
         if address < 2**18:
             return "out-of-bounds", f"{verb} through a null pointer", "Pass an array for it, or test it first"
-        if not region and 2**46 <= address < 2**47:
+        if not region and 2**46 <= address < 2**48:
             what = f"{verb} through a host pointer, {address:#x}"
             return "out-of-bounds", what, "A kernel needs device memory, as from cudaMalloc and cudaMemcpy"
         if not region:

@@ -1,11 +1,13 @@
 """Device printf."""
 
+import ctypes
 import re
 import struct
 from collections.abc import Callable
 
 _CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
-_SIZES = {b"hh": 1, b"h": 2, b"": 4}
+# Device code has the host's long, which is 4 bytes on Windows. The other length modifiers mean 8.
+_SIZES = {b"hh": 1, b"h": 2, b"": 4, b"l": ctypes.sizeof(ctypes.c_long)}
 
 
 def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[[int], bytes]) -> bytes:

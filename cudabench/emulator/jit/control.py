@@ -204,6 +204,7 @@ def gather(step: Step, bits: int, finish: bool) -> Any:
 def _nanoseconds(step: Step) -> Value:
     time = step.warp.scratch.address + 768
     ir.call("timespec_get", "u32", 0, time, ir.constant(1, "u32"))
+    # tv_nsec is a C long, which has 4 bytes on Windows. Its value fits in the low 4 everywhere.
     return ir.load("u64", time) * 10**9 + ir.load("u32", time + 8).to("u64")
 
 

@@ -10,9 +10,39 @@ from typing import Any
 from cudabench.emulator.jit.ir import Native
 from cudabench.errors import UnavailableError
 
-_FROM_C = "memset fesetround timespec_get exp2 log2 sin cos tanh fma fmaf floor ceil trunc rint"
+# What the generated code calls, and what LLVM turns intrinsics into where the processor lacks them.
+_C_FUNCTIONS = [
+    "memset",
+    "fesetround",
+    "exp2",
+    "log2",
+    "sin",
+    "cos",
+    "fma",
+    "fmaf",
+    "floor",
+    "floorf",
+    "ceil",
+    "ceilf",
+    "trunc",
+    "truncf",
+    "rint",
+    "rintf",
+]
 _addresses: dict[Native, int] = {}
 _writing = threading.Lock()
+
+
+def _c_functions() -> dict[str, Any]:
+    """The C library's functions, by the names that the generated code uses."""
+    if sys.platform == "win32":
+        library = ctypes.CDLL("ucrtbase")
+        # LLVM calls __chkstk to touch each page of a large stack frame.
+        special = {"timespec_get": library["_timespec64_get"], "__chkstk": ctypes.CDLL("ntdll")["__chkstk"]}
+    else:
+        library = ctypes.CDLL("libm.so.6")
+        special = {"timespec_get": library["timespec_get"]}
+    return {name: library[name] for name in _C_FUNCTIONS} | special
 
 
 @functools.cache
@@ -26,9 +56,8 @@ def _start() -> tuple[Any, Any, Any]:
         binding.initialize()  # later versions do it themselves, and raise here
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else "libm.so.6")
-    for name in _FROM_C.split():
-        binding.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
+    for name, function in _c_functions().items():
+        binding.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1, jit=True
     )

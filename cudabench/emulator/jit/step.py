@@ -13,10 +13,12 @@ from cudabench.emulator.jit.state import DEPTH_SHIFT, FAULTED, MAX_DEPTH, Fault,
 
 HEADER = 3
 # The arguments of C's fesetround.
-_MODES = (0x400, 0x800, 0xC00) if platform.machine() == "x86_64" else (0x800000, 0x400000, 0xC00000)
-_ROUNDING = dict(
-    zip(("rm", "rp", "rz"), (0x100, 0x200, 0x300) if sys.platform == "win32" else _MODES, strict=True)
-)
+if sys.platform == "win32":
+    _ROUNDING = {"rm": 0x100, "rp": 0x200, "rz": 0x300}
+elif platform.machine() == "x86_64":
+    _ROUNDING = {"rm": 0x400, "rp": 0x800, "rz": 0xC00}
+else:  # aarch64
+    _ROUNDING = {"rm": 0x800000, "rp": 0x400000, "rz": 0xC00000}
 
 
 class Step:
