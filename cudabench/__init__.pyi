@@ -1,0 +1,65 @@
+# The public names and their homes. Type checkers read this file, and so does lazy_loader at run time.
+
+from .analysis.bench.result import Timing, timings
+from .analysis.check.result import Report
+from .analysis.compare.result import Comparison
+from .analysis.diff import diff
+from .analysis.probe import probe
+from .analysis.profile.result import Profile
+from .api.kernel import Kernel
+from .api.launch import Launch, Run
+from .api.program import Program, compile
+from .errors import ArgumentError, CompileError, CudabenchError, KernelError, LaunchError, UnavailableError
+from .launching.arrays import out
+from .launching.memory import DeviceArray, empty, pinned, to_device
+from .launching.streams import Event, Graph, Stream, synchronize
+from .magics.defaults import Profiler, set_defaults
+from .packages.build import build
+from .teaching.exercise import Exercise
+from .tuning.result import Tuning
+from .tuning.sweep import tune
+from .widgets.explorer import explore
+from .widgets.inspector import inspect
+from .widgets.panel import panel
+
+__version__: str
+__all__ = [
+    "ArgumentError",
+    "Comparison",
+    "CompileError",
+    "CudabenchError",
+    "DeviceArray",
+    "Event",
+    "Exercise",
+    "Graph",
+    "Kernel",
+    "KernelError",
+    "Launch",
+    "LaunchError",
+    "Profile",
+    "Profiler",
+    "Program",
+    "Report",
+    "Run",
+    "Stream",
+    "Timing",
+    "Tuning",
+    "UnavailableError",
+    "build",
+    "compile",
+    "diff",
+    "empty",
+    "explore",
+    "inspect",
+    "out",
+    "panel",
+    "pinned",
+    "probe",
+    "set_defaults",
+    "synchronize",
+    "timings",
+    "to_device",
+    "tune",
+]
+
+def load_ipython_extension(shell: object) -> None: ...
