@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from cudabench.errors import CudabenchError
 
 _PATH_KEY = os.environ.encodekey("CUDABENCH_PATH")
@@ -38,8 +40,7 @@ def cache_bytes() -> int:
 def cache_folder() -> Path:
     if chosen := os.environ.get("CUDABENCH_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache")) / "cudabench"
+    return platformdirs.user_cache_path("cudabench", appauthor=False, opinion=False)
 
 
 def nvrtc_file() -> str:
