@@ -109,7 +109,8 @@ _STYLE = (
     ".cudabench.cudabench .bad{color:color-mix(in srgb,#f33 80%,currentColor)}"
     ".cudabench.cudabench .warn{color:color-mix(in srgb,#d80 75%,currentColor)}"
     ".cudabench.cudabench .dim{opacity:.68}"
-    # A widget after one of our outputs hides its still. Without a kernel it is only an error, and is hidden.
+    # A running widget hides the static output before it. Without a kernel the widget is only an error
+    # message, so then it is the one that is hidden.
     ".jp-OutputArea-child:has(.cudabench.still):has(+* .cudabench-live),"
     ".jp-OutputArea-child:has(.cudabench)+.jp-OutputArea-child>.jupyter-widgets:not(:has(*))"
     "{display:none!important}"
@@ -141,6 +142,11 @@ class Static(Result):
 
     def _repr_html_(self) -> str:
         return to_html(self.blocks, self.role)
+
+
+def blocks_of(result: Result) -> list[Block]:
+    """Return the blocks that a result displays, to show them as part of something else."""
+    return result._view()
 
 
 def to_html(blocks: Sequence[Block], role: str = "") -> str:
