@@ -65,13 +65,20 @@ class Module:
     cached: bool
 
 
-def build(request: Request, templates: Sequence[str]) -> Module:
-    return with_types(request, templates)[0]
+def build(request: Request, templates: Sequence[str], *, subject: str | None = None) -> Module:
+    """Compile the request's source with these template instances, or fetch the result from the cache.
+
+    `subject` is what an error says was being compiled, such as "scan<float> in kernel.cu". By default it
+    is the source's name.
+    """
+    return with_types(request, templates, subject=subject)[0]
 
 
-def with_types(request: Request, templates: Sequence[str]) -> tuple[Module, dict[str, Any]]:
+def with_types(
+    request: Request, templates: Sequence[str], *, subject: str | None = None
+) -> tuple[Module, dict[str, Any]]:
     """The module, and its signatures as plain data."""
-    (code, types), cached = _answers(request, templates, ["code", "signatures"])
+    (code, types), cached = _answers(request, templates, ["code", "signatures"], subject)
     made = code["ptx"], base64.b64decode(code["cubin"]), code["log"], code["lowered"]
     return module_of(request.target, *made, types, request.sources.own, cached), types
 
@@ -106,14 +113,17 @@ def build_ltoir(request: Request, templates: Sequence[str]) -> bytes:
     return base64.b64decode(answer["ltoir"])
 
 
-def _answers(request: Request, templates: Sequence[str], methods: list[str]) -> tuple[list[Any], bool]:
+def _answers(
+    request: Request, templates: Sequence[str], methods: list[str], subject: str | None = None
+) -> tuple[list[Any], bool]:
+    subject = subject or request.sources.name
     while True:
         job = _job(request, templates)
         key = cache.key(methods, vars(job), vars(request.installation))
         stored = cache.load(key) if request.cache else None
         if stored and all(stamp(file) == tuple(old) for file, old in stored[0]["stamps"].items()):
             return stored, True
-        answers = pool.run(methods, job, request.nvrtc)
+        answers = pool.run(methods, job, request.nvrtc, subject)
         failed = next((answer for answer in answers if not answer["ok"]), None)
         if not failed:
             if request.cache:
@@ -121,7 +131,9 @@ def _answers(request: Request, templates: Sequence[str], methods: list[str]) -> 
             return answers, False
         header = diagnostics.missing_header(failed["log"])
         if not (header and request.sources.add_computed(header)):
-            raise diagnostics.failure(job.name, failed["log"], request.sources.own, failed.get("ptx", ""))
+            raise diagnostics.failure(
+                job.name, failed["log"], request.sources.own, failed.get("ptx", ""), subject=subject
+            )
 
 
 def _job(request: Request, templates: Sequence[str]) -> Job:

@@ -119,10 +119,10 @@ def missing_header(log: str) -> str | None:
     return match[1] if match else None
 
 
-def failure(name: str, log: str, own: Mapping[str, str], ptx: str = "") -> CompileError:
+def failure(name: str, log: str, own: Mapping[str, str], ptx: str, *, subject: str) -> CompileError:
     found = parse(log, own, ptx)
     errors = [each for each in found if each.severity == "error"]
-    parts = [f"{name} did not compile."]
+    parts = [f"{subject} did not compile."]
     if _HOST_CODE.search(text.code_only(own[name])):
         parts.append(_HOST_ADVICE)
     shown: Sequence[object] = [*errors, *(each for each in found if each.severity != "error")]

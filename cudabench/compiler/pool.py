@@ -105,7 +105,7 @@ def installation() -> Installation:
     return _pool.installations[nvrtc]
 
 
-def run(methods: Sequence[str], job: Job, nvrtc: str) -> list[dict[str, Any]]:
+def run(methods: Sequence[str], job: Job, nvrtc: str, subject: str) -> list[dict[str, Any]]:
     """Call each method of the compiler service on the job, all at once."""
     seconds, limit = settings.compile_seconds(), settings.compile_bytes()
     runaway = "Look for a template or macro that expands without end, or raise"
@@ -113,12 +113,12 @@ def run(methods: Sequence[str], job: Job, nvrtc: str) -> list[dict[str, Any]]:
     def tick() -> None:
         if time.monotonic() - start > seconds:
             raise CompileError(
-                f"Compiling {job.name} was stopped at the time limit of {seconds:g} s. "
+                f"Compiling {subject} was stopped at the time limit of {seconds:g} s. "
                 f"{runaway} CUDABENCH_COMPILE_SECONDS."
             )
         if any(child.worker.memory() > limit for child in children):
             raise CompileError(
-                f"Compiling {job.name} was stopped at the memory limit of {limit / 2**30:.3g} GiB. "
+                f"Compiling {subject} was stopped at the memory limit of {limit / 2**30:.3g} GiB. "
                 f"{runaway} CUDABENCH_COMPILE_GIB."
             )
 
@@ -131,7 +131,7 @@ def run(methods: Sequence[str], job: Job, nvrtc: str) -> list[dict[str, Any]]:
             answers = [child.worker.receive(tick) for child in children]
         except WorkerDiedError as error:
             raise CompileError(
-                f"The compiler crashed on {job.name}. Very deep nesting or too little memory can cause "
+                f"The compiler crashed on {subject}. Very deep nesting or too little memory can cause "
                 f"this; simplify the code and try again. It ended with {error}",
                 str(error),
             ) from None
