@@ -223,8 +223,8 @@ def _pointer_at(parameters: bytearray, position: int) -> int:
 
 
 def _refusal(error: UnsupportedError, name: str, files: dict[int, str]) -> KernelError:
-    place = faults.own_place(error.args[1:], files)
+    place = faults.own_place([error.instruction], files)
     message = (
-        f"{faults.prefix(place)}the cpu path lacks {error.args[0]}, so {name} was not run. It needs a GPU."
+        f"{faults.prefix(place)}the cpu path lacks {error.feature}, so {name} was not run. It needs a GPU."
     )
     return KernelError(message, "unsupported", *place)

@@ -8,8 +8,9 @@ from typing import Any
 
 from cudabench.emulator.jit import control, step
 from cudabench.emulator.jit.ir import Native
+from cudabench.emulator.kinds import Lanewise, OpKind, Simple
 from cudabench.emulator.layout import Layout
-from cudabench.emulator.ops import Constant, Op, Source, UnsupportedError, storage
+from cudabench.emulator.ops import Constant, Op, Source, UnsupportedError, internal, storage
 from cudabench.ptx.syntax import (
     Address,
     Function,
@@ -28,6 +29,7 @@ Given = Operand | Constant | int
 _rules: dict[str, list[tuple[str, Callable[..., None]]]] = {}
 _handlers: dict[object, Native] = {}
 
+_ALL_ONES = 2**64 - 1
 _LANES = range(32)
 _FIXED: dict[str, Any] = {
     "%laneid": tuple(_LANES),
@@ -95,25 +97,30 @@ class Lowering:
         self._hidden: dict[object, Register] = {}
 
     def lower(self, instruction: Instruction) -> None:
-        start, guard = len(self.ops), instruction.guard
+        """Append the operations of one instruction of the function."""
+        start = len(self.ops)
         self.run(instruction.opcode, *instruction.operands)
-        if guard:
-            invert = -isinstance(guard, Modified) % 2**64
-            test = self.source(guard.of if isinstance(guard, Modified) else guard, "pred")
-            only = self.ops[start] if len(self.ops) == start + 1 else None
-            if isinstance(only, Op) and only.flow == "jump" and not only.handler:
-                self.ops[start] = Op(control.branch(), [], [test], [invert, *only.data], "fork")
-            elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self._observed):
-                only.guarded = True
-                self.ops.insert(start, Op(control.guard(), [], [test], [invert]))
-            else:
-                self.ops.insert(
-                    start, Op(control.branch(), [], [test], [invert ^ 2**64 - 1, end := Label("")], "fork")
-                )
-                self.ops.append(end)
+        if instruction.guard:
+            self._apply_guard(start, instruction.guard)
         for op in self.ops[start:]:
             if isinstance(op, Op):
                 op.source = instruction
+
+    def _apply_guard(self, start: int, guard: Operand) -> None:
+        """Make the operations from `start` on run only for the lanes that pass `@p` or `@!p`."""
+        invert = _ALL_ONES if isinstance(guard, Modified) else 0
+        test = self.source(guard.of if isinstance(guard, Modified) else guard, "pred")
+        only = self.ops[start] if len(self.ops) == start + 1 else None
+        if isinstance(only, Op) and only.kind is Simple.JUMP:
+            self.ops[start] = Op(Simple.BRANCH, control.branch(), [], [test], [invert, *only.data], "fork")
+        elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self._observed):
+            only.guarded = True
+            self.ops.insert(start, internal(control.guard(), ins=[test], data=[invert]))
+        else:
+            end = Label("")
+            skip = Op(Simple.BRANCH, control.branch(), [], [test], [invert ^ _ALL_ONES, end], "fork")
+            self.ops.insert(start, skip)
+            self.ops.append(end)
 
     def run(self, opcode: str, *operands: Given) -> None:
         """Lower an instruction, also one that a rule makes up."""
@@ -125,7 +132,7 @@ class Lowering:
 
     @contextlib.contextmanager
     def only_if(self, test: Source) -> Iterator[None]:
-        self.emit(control.branch(), [], [test], [-1, end := Label("")], flow="fork")
+        self.emit(Simple.BRANCH, control.branch(), [], [test], [-1, end := Label("")], flow="fork")
         yield
         self.ops.append(end)
 
@@ -136,6 +143,7 @@ class Lowering:
 
     def emit(
         self,
+        kind: OpKind,
         handler: Native | None,
         outs: Sequence[Given] = (),
         ins: Sequence[Source] = (),
@@ -143,7 +151,7 @@ class Lowering:
         **traits: Any,
     ) -> None:
         targets = [self.target(each, 32) for each in outs]
-        self.ops.append(Op(handler, targets, list(ins), data, opcode=self.opcode, **traits))
+        self.ops.append(Op(kind, handler, targets, list(ins), data, opcode=self.opcode, **traits))
 
     def apply(
         self,
@@ -154,7 +162,7 @@ class Lowering:
         *,
         rounding: str = "",
         variant: object = None,
-        **traits: Any,
+        is_copy: bool = False,
     ) -> None:
         """A function of each lane's values. `outs` and `ins` list PTX types, for the operands in order.
 
@@ -173,14 +181,14 @@ class Lowering:
         sources = [self.source(each, kind) for each, kind in zip(given[len(results) :], kinds, strict=True)]
         out_slots = tuple(zip(map(kind_of, results), map(storage, targets), strict=True))
         in_slots = tuple(zip(map(kind_of, kinds), map(storage, sources), strict=True))
-        key = ("copy" if traits.get("copies") else self.opcode, variant, out_slots, in_slots)
+        key = ("copy" if is_copy else self.opcode, variant, out_slots, in_slots)
         if key not in _handlers:
             _handlers[key] = step.handler(step.lanewise)(function, out_slots, in_slots, rounding)
-        self.emit(_handlers[key], targets, sources, **traits)
+        self.emit(Lanewise(out_slots, in_slots, is_copy), _handlers[key], targets, sources)
 
     def copy(self, target: Given, source: Source) -> None:
         kind = "pred" if source.bits == 1 else f"u{storage(source)}"
-        self.apply(lambda value: value, kind, kind, [target, source], copies=True)
+        self.apply(lambda value: value, kind, kind, [target, source], is_copy=True)
 
     def hidden(self, name: object, bits: int) -> Register:
         """A register that PTX implies, such as the carry."""
@@ -228,7 +236,7 @@ class Lowering:
         start, stride = self.layout.address(base)
         if not stride:
             return Constant(start, 32 if start < 2**32 else 64), offset
-        self.emit(control.frame(), [frame := Register("", 64)], data=[start, stride])
+        self.emit(Simple.FRAME_ADDRESS, control.frame(), [frame := Register("", 64)], data=[start, stride])
         return frame, offset
 
     def _special(self, name: str, bits: int) -> Source:
@@ -243,7 +251,6 @@ class Lowering:
         if not re.fullmatch(r"%(ctaid\.[xyz]|clock(64)?|globaltimer(_lo)?)", name):
             raise UnsupportedError(f"the special register {name}")
         result = Register(name, bits)
-        self.emit(
-            control.special(f"ctaid_{name[-1]}" if "ctaid" in name else "clock", storage(result)), [result]
-        )
+        field = f"ctaid_{name[-1]}" if "ctaid" in name else "clock"
+        self.emit(Simple.SPECIAL_REGISTER, control.special(field, storage(result)), [result])
         return result

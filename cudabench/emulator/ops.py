@@ -1,15 +1,21 @@
-"""What a PTX instruction is lowered to: operations, each of which becomes one step."""
+"""What a PTX instruction is lowered to: operations, each of which becomes one step of a kernel's table."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from cudabench.emulator.jit.ir import Native
+from cudabench.emulator.kinds import OpKind, Simple
 from cudabench.ptx.syntax import Instruction, Label, Register
 
 
 class UnsupportedError(Exception):
-    """Valid PTX that the executor lacks. The message, if any, says what."""
+    """Valid PTX that the emulator lacks. `feature` names it, and is empty if it is the whole instruction."""
+
+    def __init__(self, feature: str = "", instruction: Instruction | None = None) -> None:
+        super().__init__(feature)
+        self.feature = feature
+        self.instruction = instruction
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Constant:
 
 @dataclass(frozen=True)
 class Parameter:
+    """An integer or a float's bits, read from the kernel's parameter block."""
+
     offset: int
     size: int
     signed: bool
@@ -34,37 +42,45 @@ Source = Register | Constant
 
 
 def storage(operand: Source) -> int:
-    """The bits that each lane has for it. Above a narrower register's own bits they hold anything."""
+    """The bits that each lane has for an operand: 1, 32 or 64. Bits above the operand's own are garbage."""
     return operand.bits if operand.bits in (1, 64) else 32
 
 
 @dataclass(eq=False)
 class Op:
-    """`flow` says where lanes go: "on" to the next, "fork" also to a label in `data`, "jump" only there.
+    """One operation. Its handler's operands are `outs`, `ins` and `data`, numbered in that order.
 
-    Other lanes of the warp may run during an operation that `pauses`.
+    `flow` says where its lanes go: "on" to the next operation, "fork" also to a label in `data`, and "jump"
+    never to the next.
     """
 
+    kind: OpKind
     handler: Native | None  # None for a jump, which needs no step
     outs: list[Register] = field(default_factory=list)
     ins: list[Source] = field(default_factory=list)
     data: Sequence[int | Label] = ()
     flow: Literal["on", "fork", "jump"] = "on"
-    pauses: bool = False
-    polls: bool = False  # it may read what another thread writes
-    copies: bool = False  # its output is its input
-    guarded: bool = False
-    callee: str | None = None  # "" for a call through a pointer
+    pauses: bool = False  # other lanes of the warp may run during it
+    polls: bool = False  # it may read what another thread writes, so a loop around it may be a spin
+    guarded: bool = False  # it runs only for the lanes that the operation before it lets through
     source: Instruction | None = None
-    opcode: str = ""  # the source's, or that of a simpler instruction that its rule made up
-
-    @property
-    def form(self) -> tuple[Any, ...]:
-        return self.handler.form if self.handler else ("jump",)
+    opcode: str = ""  # the source's, or that of a simpler instruction that the source was expanded to
 
 
-class Piece(NamedTuple):
-    """What one instruction was lowered to."""
+def internal(
+    handler: Native,
+    *,
+    outs: Sequence[Register] = (),
+    ins: Sequence[Source] = (),
+    data: Sequence[int | Label] = (),
+    source: Instruction | None = None,
+) -> Op:
+    """An operation that the emulator or an observer adds for its own ends."""
+    return Op(Simple.INTERNAL, handler, list(outs), list(ins), data, source=source)
+
+
+class Lowered(NamedTuple):
+    """What one instruction was lowered to. A label, and the return at the end, have no instruction."""
 
     instruction: Instruction | None
     items: list[Op | Label]

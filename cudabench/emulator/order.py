@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from cudabench.emulator.jit import control
 from cudabench.emulator.jit.state import POLL_COST
-from cudabench.emulator.ops import Op
+from cudabench.emulator.kinds import Simple
+from cudabench.emulator.ops import Op, internal
 from cudabench.ptx.syntax import Label
 
 _T = TypeVar("_T")
@@ -65,7 +66,7 @@ def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) ->
 
 
 def _jump(label: Label) -> Op:
-    return Op(None, data=[label], flow="jump")
+    return Op(Simple.JUMP, None, data=[label], flow="jump")
 
 
 def split(entry: Label, items: Sequence[Op | Label]) -> Blocks:
@@ -114,8 +115,8 @@ def arrange(blocks: Blocks, polling_calls: bool) -> Blocks:
             ops = [op for label in group for op in blocks[label]]
             for op in (op for op in ops if op.flow != "on"):
                 op.data = [latch if each is head else each for each in op.data]
-            polls = any(op.polls or (polling_calls and op.callee is not None) for op in ops)
-            turn = Op(control.turn(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
+            polls = any(op.polls or (polling_calls and op.kind is Simple.CALL) for op in ops)
+            turn = internal(control.turn(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
             turn.source = next((op.source for op in ops if op.polls), None) or next(
                 (op.source for op in ops if op.source), None
             )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cudabench.emulator.jit import control
-from cudabench.emulator.ops import Constant, Op, Source, storage
+from cudabench.emulator.kinds import Lanewise, Simple
+from cudabench.emulator.ops import Constant, Op, Source, internal, storage
 from cudabench.emulator.order import Blocks
 from cudabench.ptx.syntax import Register
 
@@ -40,9 +41,8 @@ def fold_constants(blocks: Blocks) -> None:
         kept = []
         for op in ops:
             op.ins = [known.get(each, each) for each in op.ins]
-            folds = (
-                op.copies and not op.guarded and isinstance(op.ins[0], Constant) and writes[op.outs[0]] == 1
-            )
+            copies = isinstance(op.kind, Lanewise) and op.kind.is_copy and not op.guarded
+            folds = copies and isinstance(op.ins[0], Constant) and writes[op.outs[0]] == 1
             if folds and storage(op.ins[0]) == storage(op.outs[0]):
                 known[op.outs[0]] = op.ins[0]
             else:
@@ -82,15 +82,14 @@ def keep_across_calls(blocks: Blocks, registers: list[Register], stride: int) ->
 
     def spills(call: Op, restore: bool) -> Iterator[Op]:
         for index, each in enumerate(registers):
-            yield Op(
-                control.spill(storage(each), restore), [], [each], [stride, 256 * index], source=call.source
-            )
+            spill = control.spill(storage(each), restore)
+            yield internal(spill, ins=[each], data=[stride, 256 * index], source=call.source)
 
     for ops in blocks.values():
         ops[:] = [
             each
             for op in ops
-            for each in ([op] if op.callee is None else [*spills(op, False), op, *spills(op, True)])
+            for each in ([op] if op.kind is not Simple.CALL else [*spills(op, False), op, *spills(op, True)])
         ]
 
 

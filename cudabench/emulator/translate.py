@@ -12,7 +12,7 @@ from cudabench.emulator.layout import Layout
 from cudabench.emulator.lowering import Lowering
 from cudabench.emulator.memory import Loaded
 from cudabench.emulator.observers.base import Observer
-from cudabench.emulator.ops import Op, Piece, UnsupportedError
+from cudabench.emulator.ops import Lowered, Op, UnsupportedError
 from cudabench.emulator.order import Blocks
 from cudabench.emulator.registers import RegisterFile
 from cudabench.ptx.syntax import Function, Instruction, Label, PtxError
@@ -35,7 +35,7 @@ class Plan:
 
 
 def translate(loaded: Loaded, kernel: Function, observer: Observer | None = None) -> Plan:
-    """Raises UnsupportedError, with the instruction as its second argument where there is one."""
+    """Translate a kernel and the functions that it calls. Raises UnsupportedError."""
     if _CLUSTERS & set(kernel.directives):
         raise UnsupportedError("thread block clusters")
     layout = Layout(loaded, kernel)
@@ -66,19 +66,19 @@ def _lower(function: Function, layout: Layout, observer: Observer | None) -> lis
     for item in function.body or ():
         if isinstance(item, Label):
             lower.ops.append(item)
-            pieces.append(Piece(None, [item]))
+            pieces.append(Lowered(None, [item]))
             continue
         start = len(lower.ops)
         try:
             lower.lower(item)
         except UnsupportedError as error:
-            raise UnsupportedError(str(error) or f"the instruction {item.opcode}", item) from None
+            raise UnsupportedError(error.feature or f"the instruction {item.opcode}", item) from None
         except PtxError as error:
             raise PtxError(f"PTX line {item.line}: {error}.") from None
-        pieces.append(Piece(item, lower.ops[start:]))
+        pieces.append(Lowered(item, lower.ops[start:]))
     start = len(lower.ops)
     lower.run("ret")
-    return observer.instrument([*pieces, Piece(None, lower.ops[start:])]) if observer else lower.ops
+    return observer.instrument([*pieces, Lowered(None, lower.ops[start:])]) if observer else lower.ops
 
 
 def _encode(blocks: Blocks, file: RegisterFile) -> tuple[Any, dict[Label, int], dict[Op, int]]:

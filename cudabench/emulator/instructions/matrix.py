@@ -8,6 +8,7 @@ from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum
 from cudabench.emulator.jit.state import MATRIX_CELLS, block_at
 from cudabench.emulator.jit.step import Step, handler
+from cudabench.emulator.kinds import Matrix
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import Constant, UnsupportedError
 from cudabench.ptx.syntax import Address, Group, Register
@@ -126,7 +127,8 @@ def _put(
     run = max(32 // bits, 1)
     for index in range(len(registers) * run):
         source = lower.source(registers[index // run], kind if kind in ("f32", "f64") else "u32")
-        lower.emit(_unpack(kind), [], [source, _cells(place, index, start, columns)], [index % run * bits])
+        cells = _cells(place, index, start, columns)
+        lower.emit(Matrix("unpack"), _unpack(kind), [], [source, cells], [index % run * bits])
 
 
 def _get(
@@ -140,7 +142,7 @@ def _get(
     run = max(32 // _bits(kind), 1)
     for index, register in enumerate(registers):
         cells = [_cells(place, index * run + each, _C, columns) for each in range(run)]
-        lower.emit(_pack(kind, saturates), [register], cells)
+        lower.emit(Matrix("pack"), _pack(kind, saturates), [register], cells)
 
 
 def _quad_pairs(first: str, second: str, result: str, total: str) -> list[Placement]:
@@ -178,7 +180,7 @@ def _product(
     (_, n, k), fragments = shape, [flat([each]) for each in lower.operands]
     for index, start, columns in ((1, _A, k), (2, _B, n), (3, _C, n)):
         _put(lower, fragments[index], kinds[index], places[index], start, columns)
-    lower.emit(_multiply(how), data=shape)
+    lower.emit(Matrix("multiply"), _multiply(how), data=shape)
     _get(lower, fragments[0], kinds[0], places[0], n, bool(saturates))
 
 
@@ -194,7 +196,7 @@ def _mma(
     gather(lower, -1, finish=False)
     if shape == [8, 8, 4] and kinds[1] == "f16":
         shape, places = [32, 8, 16], _quad_pairs(first, second, kinds[0], kinds[3])
-        lower.emit(_clear(), data=[32 * 16])
+        lower.emit(Matrix("clear"), _clear(), data=[32 * 16])
     else:
         places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
     _product(lower, kinds, places, shape, how, saturates)

@@ -10,6 +10,7 @@ from cudabench.emulator.instructions.formats import canonical, flush, on_halves
 from cudabench.emulator.jit import access, control
 from cudabench.emulator.jit.ir import Value, maximum, minimum, where
 from cudabench.emulator.jit.state import Space
+from cudabench.emulator.kinds import Access, Simple
 from cudabench.emulator.lowering import Given, Lowering, flat, kind_of, rule
 from cudabench.emulator.ops import Constant, Parameter, UnsupportedError, storage
 from cudabench.ptx.syntax import Address, Group, Name, Number, Register
@@ -35,7 +36,7 @@ def _spaces(qualifiers: str) -> Space:
 
 def _ordered(lower: Lowering, qualifiers: str, word: str) -> None:
     if word in qualifiers:
-        lower.emit(control.fence())
+        lower.emit(Simple.FENCE, control.fence())
 
 
 def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], str]:
@@ -57,9 +58,11 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
             )
         return
     extends = signed and any(storage(each) > bits for each in targets)
-    form = access.load(f"{'s' if extends else 'u'}{bits}", tuple(map(storage, targets)), storage(base))
+    element_type = f"s{bits}" if extends else f"u{bits}"
+    load = Access("load", element_type, len(targets), offset, _spaces(qualifiers) | access.READING)
+    handler = access.load(element_type, tuple(map(storage, targets)), storage(base))
     polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
-    lower.emit(form, targets, [base], [offset, _spaces(qualifiers) | access.READING], polls=polls)
+    lower.emit(load, handler, targets, [base], [offset, load.spaces], polls=polls)
     _ordered(lower, qualifiers, "acquire")
 
 
@@ -68,13 +71,10 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[1], kind)
     sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
     _ordered(lower, qualifiers, "release")
-    form = access.store(f"u{kind[1:]}", tuple(map(storage, sources)), storage(base))
-    lower.emit(
-        form,
-        [],
-        [*sources, base],
-        [offset, _spaces(qualifiers) & _WRITABLE | access.PASSING * ("param" in qualifiers)],
-    )
+    spaces = _spaces(qualifiers) & _WRITABLE | (access.PASSING if "param" in qualifiers else 0)
+    store = Access("store", f"u{kind[1:]}", len(sources), offset, spaces)
+    handler = access.store(store.element_type, tuple(map(storage, sources)), storage(base))
+    lower.emit(store, handler, [], [*sources, base], [offset, spaces])
 
 
 @functools.cache
@@ -112,20 +112,17 @@ def _update(
     result: Given,
     place: Given,
     operands: list[Given],
+    *,
     spaces: Space,
+    operation: str,
     polls: bool,
 ) -> None:
     bits = int(kind_of(kind)[1:])
     registers = [lower.target(result, bits), *(lower.source(each, kind) for each in operands)]
     base, offset = lower.address(place)
-    form = access.atomic(change, f"u{bits}", tuple(map(storage, registers)), storage(base))
-    lower.emit(
-        form,
-        registers[:1],
-        [*registers[1:], base],
-        [offset, spaces & (Space.GLOBAL | Space.SHARED)],
-        polls=polls,
-    )
+    atomic = Access("atomic", f"u{bits}", 1, offset, spaces & (Space.GLOBAL | Space.SHARED), operation)
+    handler = access.atomic(change, atomic.element_type, tuple(map(storage, registers)), storage(base))
+    lower.emit(atomic, handler, registers[:1], [*registers[1:], base], [offset, atomic.spaces], polls=polls)
 
 
 @rule(
@@ -141,7 +138,18 @@ def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str,
         element = Address(place.base, place.offset + index * int(kind_of(kind)[1:]) // 8)
         operands = [value, rest[1]] if operation == "cas" else [value]
         target, spaces = results[index % len(results)], _spaces(before + after)
-        _update(lower, _change(operation, kind), kind, target, element, operands, spaces, name == "atom")
+        change = _change(operation, kind)
+        _update(
+            lower,
+            change,
+            kind,
+            target,
+            element,
+            operands,
+            spaces=spaces,
+            operation=operation,
+            polls=name == "atom",
+        )
 
 
 @rule("membar", r"\.(?:cta|gl|sys|proxy\.\w+)")
@@ -150,7 +158,7 @@ def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str,
     rf"(?:\.(?:sc|{_ORDER}|proxy|alias|async|global|shared::\w+|mbarrier_init|sync_restrict::[\w:]+))*",
 )
 def _fence(lower: Lowering, name: str) -> None:
-    lower.emit(control.fence())
+    lower.emit(Simple.FENCE, control.fence())
 
 
 @rule("cvta", rf"(?:\.to)?{_SPACE}\.(u32|u64)")
@@ -161,7 +169,13 @@ def _convert_address(lower: Lowering, name: str, space: str, kind: str) -> None:
 @rule("isspacep", _SPACE)
 def _in_space(lower: Lowering, name: str, space: str) -> None:
     address = lower.source(lower.operands[1], "u64")
-    lower.emit(access.in_space(storage(address)), lower.operands[:1], [address], [Space[space.upper()]])
+    lower.emit(
+        Simple.SPACE_TEST,
+        access.in_space(storage(address)),
+        lower.operands[:1],
+        [address],
+        [Space[space.upper()]],
+    )
 
 
 @rule("prefetch prefetchu applypriority discard", r"(?:\.(?:global|local|const|param|L[12](?:::\w+)?))*")
@@ -225,7 +239,17 @@ def _arrive(
     lower: Lowering, result: Given, place: Given, arrivals: Given, bytes_due: Given, drops: bool = False
 ) -> None:
     counts: list[Given] = [lower.value("cvt.s64.s32", each, bits=64) for each in (arrivals, bytes_due)]
-    _update(lower, _advance(drops), "u64", result, place, counts, Space.SHARED, polls=False)
+    _update(
+        lower,
+        _advance(drops),
+        "u64",
+        result,
+        place,
+        counts,
+        spaces=Space.SHARED,
+        operation="arrive",
+        polls=False,
+    )
 
 
 @rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_QUALIFIERS}\.b64")

@@ -7,6 +7,7 @@ from typing import Any
 from cudabench.emulator.jit import control, ir
 from cudabench.emulator.jit.ir import Value, Variable, lanes_of, when, where
 from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, truths
+from cudabench.emulator.kinds import Shuffle, Simple, WarpSync
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import Source
 from cudabench.ptx.syntax import Name, Register
@@ -22,7 +23,9 @@ def gather(
     mask = lower.source(members, "u32")
     values = [] if value is None else [lower.source(value, f"u{bits}")]
     operation = zlib.crc32(lower.opcode.encode())  # only the same operation meets
-    lower.emit(control.gather(bits, finish), [], [mask, *values], [operation], pauses=True)
+    lower.emit(
+        WarpSync(bits, finish), control.gather(bits, finish), [], [mask, *values], [operation], pauses=True
+    )
     return mask
 
 
@@ -69,7 +72,7 @@ def _shuffled(step: Step, mode: str) -> None:
 def _shuffle(lower: Lowering, name: str, sync: str, mode: str) -> None:
     sources = [lower.source(each, "u32") for each in lower.operands[2:4]]
     gather(lower, lower.operands[4] if sync else lower.value("activemask.b32"), lower.operands[1], 32)
-    lower.emit(_shuffled(mode), _results(lower), sources, pauses=True)
+    lower.emit(Shuffle(mode), _shuffled(mode), _results(lower), sources, pauses=True)
 
 
 @handler
@@ -93,9 +96,8 @@ def _voted(step: Step, mode: str) -> None:
 def _vote(lower: Lowering, name: str, sync: str, mode: str) -> None:
     members = lower.operands[2] if sync else lower.value("activemask.b32")
     mask = gather(lower, members, lower.value("selp.u32", 1, 0, lower.operands[1]), 32)
-    lower.emit(
-        _voted(mode), [lower.target(lower.operands[0], 32 if mode == "ballot" else 1)], [mask], pauses=True
-    )
+    result = lower.target(lower.operands[0], 32 if mode == "ballot" else 1)
+    lower.emit(Simple.WARP_RESULT, _voted(mode), [result], [mask], pauses=True)
 
 
 @handler
@@ -115,13 +117,13 @@ def _matched(step: Step, mode: str, bits: int) -> None:
 @rule("match", r"\.(any|all)\.sync\.b(32|64)")
 def _match(lower: Lowering, name: str, mode: str, bits: str) -> None:
     mask = gather(lower, lower.operands[2], lower.operands[1], int(bits))
-    lower.emit(_matched(mode, int(bits)), _results(lower), [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _matched(mode, int(bits)), _results(lower), [mask], pauses=True)
 
 
 @rule("elect", r"\.sync")
 def _elect(lower: Lowering, name: str) -> None:
     mask = gather(lower, lower.operands[1])
-    lower.emit(_matched("elect", 0), _results(lower), [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _matched("elect", 0), _results(lower), [mask], pauses=True)
 
 
 @handler
@@ -138,9 +140,8 @@ def _reduced(step: Step, name: str) -> None:
 @rule("redux", r"\.sync\.(add|min|max|and|or|xor)\.([bsu])32")
 def _reduce(lower: Lowering, name: str, operation: str, sign: str) -> None:
     mask = gather(lower, lower.operands[2], lower.operands[1], 32)
-    lower.emit(
-        _reduced(sign * (operation in ("min", "max")) + operation), lower.operands[:1], [mask], pauses=True
-    )
+    reduction = sign + operation if operation in ("min", "max") else operation
+    lower.emit(Simple.WARP_RESULT, _reduced(reduction), lower.operands[:1], [mask], pauses=True)
 
 
 @rule("bar", r"\.warp\.sync")
@@ -150,4 +151,4 @@ def _synchronize(lower: Lowering, name: str) -> None:
 
 @rule("activemask", r"\.b32")
 def _active(lower: Lowering, name: str) -> None:
-    lower.emit(control.special("activemask", 32), lower.operands)
+    lower.emit(Simple.SPECIAL_REGISTER, control.special("activemask", 32), lower.operands)

@@ -331,7 +331,6 @@ class Native:
     """A machine function of 64-bit integers. Calling it emits a call; it is compiled when first needed."""
 
     _made = 0
-    form: tuple[Any, ...] = ()  # of a handler: its family's name, then its parameters
 
     def __init__(self, body: Callable[..., Any], arity: int | None = None) -> None:
         Native._made += 1

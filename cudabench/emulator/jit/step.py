@@ -10,6 +10,7 @@ from typing import Any
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Native, Value, when, where
 from cudabench.emulator.jit.state import DEPTH_SHIFT, FAULTED, MAX_DEPTH, Fault, block_at, launch_at, warp_at
+from cudabench.emulator.kinds import OperandTypes
 
 HEADER = 3
 # The arguments of C's fesetround.
@@ -86,9 +87,7 @@ def handler(body: Callable[..., Any]) -> Callable[..., Native]:
                 step.go(step.next)
             return result
 
-        native = Native(run)
-        native.form = body.__name__, *parameters
-        return native
+        return Native(run)
 
     return make
 
@@ -119,12 +118,9 @@ def merge(bits: int) -> Native:
     return Native(merge)
 
 
-Slots = tuple[
-    tuple[str, int], ...
-]  # of each operand: the kind that the function sees, and its register's bits
-
-
-def lanewise(step: Step, function: Callable[..., Any], outs: Slots, ins: Slots, rounding: str = "") -> None:
+def lanewise(
+    step: Step, function: Callable[..., Any], outs: OperandTypes, ins: OperandTypes, rounding: str = ""
+) -> None:
     """Apply a function of vectors to all lanes. It runs for inactive ones too, so it must not trap."""
     # Unrolling pays for simple forms, and makes long ones slow to compile.
     with ir.building() as trial:

@@ -1,7 +1,7 @@
 """What the observers have in common: how they join a launch, and how they name source lines."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cudabench.emulator.jit.step import Step, handler
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Region, view, zeros
 from cudabench.emulator.observations import LINE_BITS, Checked, Profiled
-from cudabench.emulator.ops import Op, Piece, Source, storage
+from cudabench.emulator.ops import Lowered, Op, internal
 from cudabench.emulator.options import ObservedArray
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Instruction, Label
@@ -38,7 +38,7 @@ class Observer:
         """By line number."""
         return list(self._numbers)
 
-    def instrument(self, pieces: list[Piece]) -> list[Op | Label]:
+    def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
         """One function's operations, with the observer's among them."""
         raise NotImplementedError
 
@@ -71,7 +71,7 @@ class Observer:
         context.warps["watch"] = start + dtype.itemsize * np.arange(len(context.warps))
         return view(dtype, start, len(context.warps))
 
-    def _lines(self, pieces: list[Piece]) -> Iterator[tuple[Piece, Place]]:
+    def _lines(self, pieces: list[Lowered]) -> Iterator[tuple[Lowered, Place]]:
         """Each piece with its place. What the compiler gave no line belongs to the line before."""
         place: Place = None, None
         for piece in pieces:
@@ -85,9 +85,9 @@ class Observer:
             self._numbers.setdefault(place, len(self._numbers))
         return self._numbers.get(place, 0)
 
-    def _calling(self, op: Op, place: Place) -> list[Op]:
-        """What must come before an operation, if it is a call."""
-        return [Op(_call_from(), data=[self._number(place)])] if op.callee is not None and place[1] else []
+    def _before_call(self, place: Place) -> list[Op]:
+        """Remember the line of a call, which library code that has no line of its own is charged to."""
+        return [internal(_call_from(), data=[self._number(place)])] if place[1] else []
 
 
 def _location(instruction: Instruction | None) -> Any:
@@ -101,31 +101,3 @@ def _call_from(step: Step) -> None:
 
 def line_of(warp: Any, line: Value) -> Value:
     return where(line == 0, ir.load("u64", warp.watch), line)
-
-
-class Access(NamedTuple):
-    """An operation on memory. `how` is load, store or atomic, and `width` the bytes of one element."""
-
-    how: str
-    width: int
-    elements: int
-    base: Source
-    offset: int
-    spaces: int
-
-    @property
-    def bits(self) -> int:
-        return storage(self.base)
-
-
-def access_of(op: Op) -> Access | None:
-    match op.form:
-        case ("load" | "store" as how, kind, registers, _):
-            count = len(registers)
-        case ("atomic" as how, _, kind, _, _):
-            count = 1
-        case _:
-            return None
-    offset, spaces = op.data
-    assert isinstance(offset, int) and isinstance(spaces, int)
-    return Access(how, int(kind[1:]) // 8, count, op.ins[-1], offset, spaces)

@@ -3,7 +3,7 @@
 import ctypes
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from cudabench.emulator.faults import Explainer
 from cudabench.emulator.host import Caller
 from cudabench.emulator.jit import control, engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WARP, WINDOWS, Space
-from cudabench.emulator.layout import HOST_FUNCTIONS, Layout
+from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
+from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region, view, window_of, zeros
 from cudabench.emulator.observations import Checked
 from cudabench.emulator.observers import accesses, dataflow, findings, meetings, ordering, records, unwritten
-from cudabench.emulator.observers.base import Access, Observer, access_of
+from cudabench.emulator.observers.base import Observer
 from cudabench.emulator.observers.ledger import Ledger
 from cudabench.emulator.observers.records import Question, Stop, Use
-from cudabench.emulator.ops import Constant, Op, Piece, storage
+from cudabench.emulator.ops import Constant, Lowered, Op, internal, storage
 from cudabench.emulator.options import ObservedArray
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label, Register
@@ -30,6 +31,13 @@ _SYNCTHREADS = re.compile(r"bar(\.cta)?\.(sync|red).*|barrier.*\.aligned.*")
 _TOGETHER = ("wmma.load", "wmma.store", "ldmatrix", "stmatrix")
 _WANTS_CELLS = 5  # as the shift of a history that has none yet
 _SLACK = 64  # for a widened load
+
+
+def _take(items: list[Op | Label]) -> Op:
+    """Remove the first item, which is known to be an operation."""
+    op = items.pop(0)
+    assert isinstance(op, Op)
+    return op
 
 
 @dataclass
@@ -127,7 +135,7 @@ class Checker(Observer):
             (used,) = engine.functions(unwritten.used)
             used(warp.ctypes.data, stamp | int(own["line"]) << records.LINE_SHIFT, origin, Use.CALL)
 
-    def instrument(self, pieces: list[Piece]) -> list[Op | Label]:
+    def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
         ops = [op for piece in pieces for op in piece.items if isinstance(op, Op)]
         self._read, self._guesses = {each for op in ops for each in op.ins}, dataflow.guesses(ops)
         if self._is_kernel:
@@ -140,103 +148,133 @@ class Checker(Observer):
             found += items
         return found
 
-    def _instruction(self, piece: Piece, place: Place) -> list[Op | Label]:
+    def _instruction(self, lowered: Lowered, place: Place) -> list[Op | Label]:
+        """One instruction's operations, with the checks among them."""
+        together = bool(lowered.instruction and lowered.instruction.opcode.startswith(_TOGETHER))
         found: list[Op | Label] = []
-        follower, items = self._follower, list(piece.items)
-        together = bool(piece.instruction and piece.instruction.opcode.startswith(_TOGETHER))
-        while items:
-            if isinstance(op := items.pop(0), Label):
-                found.append(op)
-            elif touch := access_of(op):
-                before, after = follower.memory(op, touch, self._number(place)) if follower else ([], [])
-                found += [*before, *self._access(op, touch, self._number(place)), op, *after]
-            elif op.form[0] == "gather":
-                finish = [items.pop(0)] if op.form[2] else []
-                found += self._meeting(op, finish, self._number(place), together)
-            elif op.form[0] in unwritten.MATRIX:
-                run = [op]
-                while items and isinstance(items[0], Op) and items[0].form[0] in unwritten.MATRIX:
-                    run.append(items.pop(0))  # type: ignore[arg-type]
-                found += [*(follower.matrix(run) if follower else []), *run]
-            elif op.form[0] == "barrier" and op.form[1] == "red":  # its result must be the next step
-                result = items.pop(0)
-                assert isinstance(result, Op)
-                found += [*self._before(op, place), op, result, *self._before(result, place)]
-            else:
-                found += [*self._before(op, place), op]
-        return found + [Op(meetings.met(), [], [Constant(2**32 - 1, 32)], [1, 0])] * together
-
-    def _before(self, op: Op, place: Place) -> list[Op]:
-        follower, found = self._follower, self._calling(op, place)
-        if follower and op.form[0] in ("branch", "switch", "call", "barrier"):
-            found += [
-                each for value in op.ins for each in follower.use(value, self._number(place), Use.BRANCH)
-            ]
-        elif follower:
-            found += follower.values(op)
-        match op.form:
-            case ("barrier", how):
-                whole = op.ins[1] == Constant(0, 32)
-                if whole and op.ins[0] == Constant(0, 32) and _SYNCTHREADS.fullmatch(op.opcode):
-                    found.append(Op(meetings.at_syncthreads(), data=[self._number(place)]))
-                elif how == "arrive" or not whole:
-                    found.append(Op(meetings.at_named_barrier(), [], op.ins[:1]))
-            case ("fence",) if not op.opcode.startswith("ld") and "proxy" not in op.opcode:
-                found.append(Op(ordering.fenced(), data=[".cta" in op.opcode]))
-            case ("leave",):
-                found.append(Op(meetings.at_exit()))
-            case ("host",) if op.data[0] == HOST_FUNCTIONS.index("__assertfail"):
-                found.append(Op(meetings.failed_assert(), data=[self._number(place)]))
+        rest = list(lowered.items)
+        while rest:
+            item = rest.pop(0)
+            found += [item] if isinstance(item, Label) else self._checked(item, rest, place, together)
+        if together:
+            found.append(internal(meetings.met(), ins=[Constant(2**32 - 1, 32)], data=[True, 0]))
         return found
 
-    def _access(self, op: Op, touch: Access, line: int) -> list[Op]:
-        opcode, size = op.opcode, touch.width * touch.elements
-        manner = records.VOLATILE if "volatile" in opcode else records.PLAIN
-        if re.search(r"relaxed|acquire|release", opcode) or not self._guesses.isdisjoint(op.outs):
+    def _checked(self, op: Op, rest: list[Op | Label], place: Place, together: bool) -> list[Op]:
+        """An operation with its checks. Those that must stay next to it are taken from the top of `rest`."""
+        taint = self._follower
+        match op.kind:
+            case Lanewise():
+                return [*taint.lanewise(op, op.kind), op] if taint else [op]
+            case Access():
+                line = self._number(place)
+                before, after = taint.access(op, op.kind, line) if taint else ([], [])
+                return [*before, *self._access(op, op.kind, line), op, *after]
+            case Barrier():
+                return self._barrier(op, op.kind, rest, place)
+            case WarpSync():
+                return self._warp_operation(op, op.kind, rest, self._number(place), together)
+            case Matrix():
+                stages = [op]
+                while rest and isinstance(rest[0], Op) and isinstance(rest[0].kind, Matrix):
+                    stages.append(_take(rest))
+                return [*taint.matrix(stages), *stages] if taint else stages
+            case HostCall(function):
+                if function == "__assertfail":
+                    return [internal(meetings.failed_assert(), data=[self._number(place)]), op]
+                return [op]
+            case Simple.BRANCH | Simple.SWITCH:
+                return [*self._decides_branch(op, place), op]
+            case Simple.CALL:
+                return [*self._before_call(place), *self._decides_branch(op, place), op]
+            case Simple.FENCE:
+                # The fence of an ld.acquire publishes nothing, and a proxy fence orders no other thread.
+                if op.opcode.startswith("ld") or "proxy" in op.opcode:
+                    return [op]
+                return [internal(ordering.fenced(), data=[".cta" in op.opcode]), op]
+            case Simple.EXIT:
+                return [internal(meetings.at_exit()), op]
+            case Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER | Simple.SPACE_TEST:
+                return [*taint.clean(op.outs), op] if taint else [op]
+            case Simple.JUMP | Simple.RETURN | Simple.TRAP | Simple.SLEEP | Simple.INTERNAL:
+                return [op]
+            case Shuffle() | Simple.WARP_RESULT | Simple.BARRIER_RESULT:
+                raise AssertionError(f"{op.kind} must follow the operation that waits for it")
+            case _:
+                assert_never(op.kind)
+
+    def _decides_branch(self, op: Op, place: Place) -> list[Op]:
+        return self._follower.use(op.ins, self._number(place), Use.BRANCH) if self._follower else []
+
+    def _barrier(self, op: Op, barrier: Barrier, rest: list[Op | Label], place: Place) -> list[Op]:
+        number, threads, *_ = op.ins
+        whole_block = threads == Constant(0, 32)
+        found = self._decides_branch(op, place)
+        if whole_block and number == Constant(0, 32) and _SYNCTHREADS.fullmatch(op.opcode):
+            found.append(internal(meetings.at_syncthreads(), data=[self._number(place)]))
+        elif barrier.mode == "arrive" or not whole_block:
+            found.append(internal(meetings.at_named_barrier(), ins=[number]))
+        found.append(op)
+        if barrier.mode == "red":  # its result must be the very next step
+            result = _take(rest)
+            found += [result, *self._follower.clean(result.outs)] if self._follower else [result]
+        return found
+
+    def _access(self, op: Op, access: Access, line: int) -> list[Op]:
+        opcode = op.opcode
+        if access.mode == "atomic":
+            manner = records.UPDATE
+        elif re.search(r"relaxed|acquire|release", opcode) or not self._guesses.isdisjoint(op.outs):
             manner = records.ATOMIC
-        manner = records.UPDATE if touch.how == "atomic" else manner
-        narrow = re.search(r"\.cta\b", opcode) is not None
+        else:
+            manner = records.VOLATILE if "volatile" in opcode else records.PLAIN
+        block_scope = re.search(r"\.cta\b", opcode) is not None
+        if block_scope:
+            manner |= records.NARROW
         # The compiler widens loads, and leaves unused what it added.
-        used = [touch.how != "load" or op.outs[index] in self._read for index in range(touch.elements)]
-        live = sum(
-            (2**touch.width - 1) << index * touch.width for index in range(touch.elements) if used[index]
-        )
-        grain = size if all(used) else touch.width
-        reach = max(live.bit_length() - touch.width, 0)
+        used = [i for i in range(access.elements) if access.mode != "load" or op.outs[i] in self._read]
+        live = sum((2**access.width - 1) << index * access.width for index in used)
+        grain = min(access.size if len(used) == access.elements else access.width, 16)
+        reach = max(live.bit_length() - access.width, 0)
         acquires = opcode.startswith(("atom", "mbarrier"))
-        data = [touch.offset, touch.spaces, size, line, manner | records.NARROW * narrow]
-        form = accesses.checked(touch.how, size, touch.bits)
-        found = [
-            Op(
-                form,
-                [],
-                [touch.base],
-                [*data, live, min(grain, 16), reach, acquires, *map(storage, op.outs), 0],
-            )
-        ]
-        if touch.how == "atomic" and re.search(r"release|acq_rel|^mbarrier|^cp", opcode):
-            found.insert(0, Op(ordering.fenced(), data=[narrow or not opcode.startswith(("atom", "red"))]))
-        return found
+        address = op.ins[-1]
+        data = [access.offset, access.spaces, access.size, line, manner, live, grain, reach, acquires]
+        data += [*map(storage, op.outs), 0]
+        check = internal(
+            accesses.checked(access.mode, access.size, storage(address)), ins=[address], data=data
+        )
+        if access.mode == "atomic" and re.search(r"release|acq_rel|^mbarrier|^cp", opcode):
+            block_scope = block_scope or not opcode.startswith(("atom", "red"))
+            return [internal(ordering.fenced(), data=[block_scope]), check]
+        return [check]
 
-    def _meeting(self, op: Op, finish: list[Any], line: int, together: bool) -> list[Op]:
-        follower, (members, *values) = self._follower, op.ins
-        before, after = [Op(meetings.at_warp_operation(), [], [members], [line])], []
-        if finish and finish[0].form[0] == "_shuffled":
-            (value,), operands = values, finish[0].ins
-            pair = follower.pair(finish[0].outs[0]) if follower else (Register("", 32), Register("", 32))
-            finish.insert(0, Op(unwritten.shuffled(finish[0].form[1]), [*pair], [*operands, members], [line]))
-            if follower:
-                before += [
-                    follower.offer(value),
-                    *(e for each in operands for e in follower.use(each, line, Use.WARP)),
-                ]
-                after = follower.values(Op(None, finish[1].outs[1:]))
-        elif follower:
-            before += [each for value in op.ins for each in follower.use(value, line, Use.WARP)]
-            after = [each for result in finish for each in follower.values(result)]
-        op.handler = control.gather(op.form[1], True)
-        orders = together or op.opcode == "bar.warp.sync"
-        return [*before, op, Op(meetings.met(), [], [members], [orders, len(finish)]), *finish, *after]
+    def _warp_operation(
+        self, op: Op, sync: WarpSync, rest: list[Op | Label], line: int, together: bool
+    ) -> list[Op]:
+        taint = self._follower
+        members, *values = op.ins
+        before = [internal(meetings.at_warp_operation(), ins=[members], data=[line])]
+        on_release: list[Op] = []  # these run as the lanes are released, before any other lanes can
+        after: list[Op] = []
+        result = _take(rest) if sync.has_result else None
+        if result and isinstance(result.kind, Shuffle):
+            value, in_range = result.outs
+            shadow = taint.shadow(value) if taint else (Register("", 32), Register("", 32))
+            shuffle = unwritten.shuffled(result.kind.mode)
+            on_release.append(internal(shuffle, outs=shadow, ins=[*result.ins, members], data=[line]))
+            if taint:
+                before += [*map(taint.offer, values), *taint.use(result.ins, line, Use.WARP)]
+                after = taint.clean([in_range])
+        elif taint:
+            before += taint.use(op.ins, line, Use.WARP)
+            after = taint.clean(result.outs if result else [])
+        if result:
+            assert isinstance(result.kind, Shuffle) or result.kind is Simple.WARP_RESULT, result.kind
+            on_release.append(result)
+        op.handler = control.gather(sync.value_bits, True)  # the step below must run on release too
+        orders_memory = together or op.opcode == "bar.warp.sync"
+        synced = internal(meetings.met(), ins=[members], data=[orders_memory, len(on_release)])
+        return [*before, op, synced, *on_release, *after]
 
     def _answer(self, question: int, address: int, first: int, second: int, third: int) -> int:
         warp = view(WARP, address)[0]

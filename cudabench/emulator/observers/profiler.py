@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from cudabench.emulator.contexts import Context
 from cudabench.emulator.faults import Explainer
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS
+from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Region, view, window_of
 from cudabench.emulator.observations import LINE_BITS, Profiled
 from cudabench.emulator.observers import counting
-from cudabench.emulator.observers.base import Observer, access_of
+from cudabench.emulator.observers.base import Observer
 from cudabench.emulator.observers.ledger import Ledger
-from cudabench.emulator.ops import Op, Piece
+from cudabench.emulator.ops import Lowered, Op, internal, storage
 from cudabench.emulator.options import ObservedArray
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label
@@ -62,7 +63,7 @@ class Profiler(Observer):
         self._accesses: list[tuple[str, int, int]] = []
         self._foreign = 0
 
-    def instrument(self, pieces: list[Piece]) -> list[Op | Label]:
+    def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
         found: list[Op | Label] = []
         data: list[int] = []
 
@@ -70,7 +71,7 @@ class Profiler(Observer):
             data[:] = len(self._runs), self._number(place)
             self._runs.append(_Run())
             self._foreign += not place[1]
-            found.append(Op(counting.ran(), data=[*data]))
+            found.append(internal(counting.ran(), data=[*data]))
 
         for (instruction, items), place in self._lines(pieces):
             if instruction:
@@ -84,7 +85,9 @@ class Profiler(Observer):
                     tested = next(op for op in items if isinstance(op, Op) and op.flow != "on")
                     items = [
                         *items[: (at := items.index(tested))],
-                        Op(counting.branching(opcode[2] == "x"), [], tested.ins, [*data]),
+                        internal(
+                            counting.branching(tested.kind is Simple.SWITCH), ins=tested.ins, data=[*data]
+                        ),
                         *items[at:],
                     ]
                 if flops := _flops(opcode):
@@ -95,19 +98,40 @@ class Profiler(Observer):
                     self._runs[-1].for_lane[place, "flops"] += flops
             for op in items:
                 if isinstance(op, Op):
-                    found += [*self._calling(op, place), *self._requesting(op, place)]
+                    found += self._before(op, place)
                 found.append(op)
                 if isinstance(op, Label) or op.pauses or op.flow != "on":
                     data.clear()
         return found
 
-    def _requesting(self, op: Op, place: Place) -> list[Op]:
-        if not (touch := access_of(op)) or re.search(r"\.(param|local|const)\b", op.opcode):
+    def _before(self, op: Op, place: Place) -> list[Op]:
+        """The steps that count more of an operation than that it ran."""
+        match op.kind:
+            case Access():
+                return self._count_request(op, op.kind, place)
+            case Simple.CALL:
+                return self._before_call(place)
+            case Lanewise() | Barrier() | WarpSync() | Shuffle() | Matrix() | HostCall():
+                return []
+            case Simple.JUMP | Simple.BRANCH | Simple.SWITCH | Simple.RETURN | Simple.EXIT | Simple.TRAP:
+                return []
+            case Simple.SLEEP | Simple.FENCE | Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER:
+                return []
+            case Simple.SPACE_TEST | Simple.BARRIER_RESULT | Simple.WARP_RESULT | Simple.INTERNAL:
+                return []
+            case _:
+                assert_never(op.kind)
+
+    def _count_request(self, op: Op, access: Access, place: Place) -> list[Op]:
+        if re.search(r"\.(param|local|const)\b", op.opcode):
             return []
-        size, self._foreign = touch.width * touch.elements, self._foreign + (not place[1])
-        data = [touch.offset, len(self._accesses), self._number(place), size, touch.how == "load"]
-        self._accesses.append((touch.how, size, touch.width))
-        return [Op(counting.requested(touch.how != "load", touch.bits), [], [touch.base], data)]
+        if not place[1]:
+            self._foreign += 1
+        address = op.ins[-1]
+        loads = access.mode == "load"
+        data = [access.offset, len(self._accesses), self._number(place), access.size, loads]
+        self._accesses.append((access.mode, access.size, access.width))
+        return [internal(counting.requested(not loads, storage(address)), ins=[address], data=data)]
 
     def begin(
         self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]

@@ -7,18 +7,18 @@ only move bits are run again on the marks, so padding and widened loads stay apa
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from cudabench.emulator.instructions.warp import shuffle_source
 from cudabench.emulator.jit import access, ir
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, give, lanes_of, when, where
 from cudabench.emulator.jit.state import warp_at
-from cudabench.emulator.jit.step import Slots, Step, handler, lanewise, mask_of, merge
+from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge
+from cudabench.emulator.kinds import Access, Lanewise, Matrix, OperandTypes
 from cudabench.emulator.observers import records
 from cudabench.emulator.observers.accesses import marks_at, watch_of
-from cudabench.emulator.observers.base import Access
 from cudabench.emulator.observers.records import (
     ORIGIN,
     ORIGINS,
@@ -32,7 +32,7 @@ from cudabench.emulator.observers.records import (
     stamp_of,
     warp_watch,
 )
-from cudabench.emulator.ops import Constant, Op, Source, storage
+from cudabench.emulator.ops import Constant, Op, Source, internal, storage
 from cudabench.ptx.syntax import Register
 
 # Instructions that move bits, and how many of their operands are moved. The rest say where to.
@@ -41,7 +41,6 @@ _MOVES |= dict.fromkeys(["shl", "shr", "bfe", "brev", "szext"], 1)
 _WIDENS = re.compile(r"cvt(\.[su]\d+){2}")
 # In these, a bit can reach only higher ones.
 _CARRIES = re.compile(r"(add|sub|neg|(mul|mad)\.(lo|wide))\.[su]\d+")
-MATRIX = ("_unpack", "_multiply", "_pack", "_clear")
 
 
 @Native
@@ -138,12 +137,12 @@ def _latest(step: Step) -> None:
     lanewise(step, lambda: latest, (("u32", 32),), ())
 
 
-def _plain(slots: Slots) -> Slots:
+def _as_integers(slots: OperandTypes) -> OperandTypes:
     return tuple((kind.replace("f", "u"), bits) for kind, bits in slots)
 
 
 @functools.cache
-def _rule(name: str, outs: Slots, ins: Slots) -> Native:
+def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
     """The handler that gives marks from marks, and for "and" and "or" from the values too."""
     kinds = [kind for kind, _ in outs]
 
@@ -172,83 +171,123 @@ def _rule(name: str, outs: Slots, ins: Slots) -> Native:
     return handler(lanewise)(rules[name], outs, ins)
 
 
+class Shadow(NamedTuple):
+    """The two registers that shadow one of the kernel's."""
+
+    bits: Register  # set where the value is uninitialised
+    origin: Register  # the number of the ORIGIN record that says where those bits were read
+
+
 class Follower:
-    """Gives the operations that must come before one of a kernel's own."""
+    """Makes the operations that track uninitialised values alongside a kernel's own."""
 
     def __init__(self) -> None:
-        self._shadows: dict[Register, tuple[Register, Register]] = {}
+        self._shadows: dict[Register, Shadow] = {}
 
-    def pair(self, operand: Source) -> Any:
-        """Its marks and its origin."""
-        if isinstance(operand, Constant):
-            return Constant(0, operand.bits), Constant(0, 32)
-        return self._shadows.setdefault(operand, (Register("", operand.bits), Register("", 32)))
+    def shadow(self, register: Register) -> Shadow:
+        return self._shadows.setdefault(register, Shadow(Register("", register.bits), Register("", 32)))
 
-    def use(self, operand: Source, line: int, use: Use, kind: str = "") -> list[Op]:
-        form = _use(kind or f"u{operand.bits}", storage(operand))
-        return [Op(form, [], [*self.pair(operand)], [line, use])] if isinstance(operand, Register) else []
+    def _bits(self, operand: Source) -> Source:
+        """An operand's shadow bits. A constant has none set."""
+        return self.shadow(operand).bits if isinstance(operand, Register) else Constant(0, operand.bits)
 
-    def memory(self, op: Op, touch: Access, line: int) -> tuple[list[Op], list[Op]]:
-        """What comes before an access, and what after."""
-        before, kind = self.use(touch.base, line, Use.ADDRESS), f"u{8 * touch.width}"
-        swaps = ".exch" in op.opcode
-
-        def transfer(how: str, kind: str, values: Any) -> Iterator[Op]:
-            for index, value in enumerate(values):
-                form, pair = _transfer(how, kind, storage(value), touch.bits), [*self.pair(value)]
-                data = [touch.offset + index * touch.width, line]
-                if how != "store":
-                    yield Op(form, pair, [touch.base], data)
-                elif isinstance(value, Register):
-                    yield Op(form, [], [*pair, touch.base], data)
-
-        if touch.how == "load":
-            return [*before, *transfer("load", op.form[1], op.outs)], []
-        if touch.how == "store":
-            return before, [*transfer("store", kind, op.ins[:-1])]
-        # A narrow atomic is a compare-and-swap of the word around it, whose other bytes may be unwritten.
-        narrow = re.search(r"\.(cas|and|or)\.", op.opcode) is not None
-        before += [
-            each for value in op.ins[:-1] if not narrow for each in self.use(value, line, Use.ATOMIC, kind)
+    def use(self, operands: Sequence[Source], line: int, use: Use, kind: str = "") -> list[Op]:
+        """Report any of these operands that is uninitialised. Only the bits of `kind` count, if given."""
+        return [
+            internal(_use(kind or f"u{each.bits}", storage(each)), ins=self.shadow(each), data=[line, use])
+            for each in operands
+            if isinstance(each, Register)
         ]
-        return [*before, *transfer("load" if swaps else "all" if narrow else "any", kind, op.outs)], []
+
+    def clean(self, registers: Sequence[Register]) -> list[Op]:
+        """Mark these registers as initialised."""
+        return [
+            internal(
+                _rule("clean", ((f"u{storage(each)}", storage(each)),), ()), outs=[self.shadow(each).bits]
+            )
+            for each in registers
+        ]
+
+    def access(self, op: Op, access: Access, line: int) -> tuple[list[Op], list[Op]]:
+        """Carry shadows between registers and memory. Gives what comes before the access, and what after."""
+        *values, address = op.ins
+        before = self.use([address], line, Use.ADDRESS)
+
+        def transfer(how: str, operands: Sequence[Source]) -> Iterator[Op]:
+            for index, value in enumerate(operands):
+                if not isinstance(value, Register):
+                    continue
+                handler = _transfer(how, access.element_type, storage(value), storage(address))
+                data = [access.offset + index * access.width, line]
+                if how == "store":
+                    yield internal(handler, ins=[*self.shadow(value), address], data=data)
+                else:
+                    yield internal(handler, outs=self.shadow(value), ins=[address], data=data)
+
+        if access.mode == "load":
+            return [*before, *transfer("load", op.outs)], []
+        if access.mode == "store":
+            return before, [*transfer("store", values)]
+        # A narrow atomic is built on the word around it, whose other bytes may well be uninitialised.
+        if access.operation in ("cas", "and", "or"):
+            return [*before, *transfer("all", op.outs)], []
+        before += self.use(values, line, Use.ATOMIC, access.element_type)
+        return [*before, *transfer("load" if access.operation == "exch" else "any", op.outs)], []
 
     def offer(self, value: Source) -> Op:
-        return Op(_offer(), [], [*self.pair(value)])
+        """Put a value's shadow where the other lanes of a shuffle can take it."""
+        origin = self.shadow(value).origin if isinstance(value, Register) else Constant(0, 32)
+        return internal(_offer(), ins=[self._bits(value), origin])
 
-    def matrix(self, ops: list[Op]) -> list[Op]:
-        """Marks that are all ones read as NaN, so they reach just the sums that the values do."""
+    def matrix(self, stages: list[Op]) -> list[Op]:
+        """Run a tensor-core instruction on the shadow bits.
+
+        Bits that are all ones read as NaN, so they reach just the sums that the values do.
+        """
         found = []
-        for op in (op for op in ops if op.form[0] in MATRIX):
-            ins = [self.pair(op.ins[0])[0], *op.ins[1:]] if op.form[0] == "_unpack" else op.ins
-            found.append(replace(op, outs=[self.pair(each)[0] for each in op.outs], ins=ins))
-            found += [Op(_latest(), [self.pair(each)[1]]) for each in op.outs]
+        for op in stages:
+            ins = [self._bits(op.ins[0]), *op.ins[1:]] if op.kind == Matrix("unpack") else op.ins
+            found.append(replace(op, outs=[self.shadow(each).bits for each in op.outs], ins=ins))
+            found += [internal(_latest(), outs=[self.shadow(each).origin]) for each in op.outs]
         return found
 
-    def values(self, op: Op) -> list[Op]:
-        """For an operation that works on registers alone."""
-        marks = [self.pair(each)[0] for each in op.outs]
-        if not marks or op.form[0] in MATRIX:
-            return []
-        if op.form[0] != "lanewise" or not any(isinstance(each, Register) for each in op.ins):
-            return [Op(_rule("clean", ((f"u{storage(each)}", storage(each)),), ()), [each]) for each in marks]
-        outs, ins, given = _plain(op.form[2]), _plain(op.form[3]), [self.pair(each)[0] for each in op.ins]
-        live = [index for index, each in enumerate(op.ins) if isinstance(each, Register)]
-        pairs = [each for index in live for each in self.pair(op.ins[index])]
-        slots = tuple(each for index in live for each in (ins[index], ("u32", 32)))
-        origins = [self.pair(each)[1] for each in op.outs]
-        found = [Op(_rule("origin", (("u32", 32),), slots), [each], pairs) for each in origins]
+    def lanewise(self, op: Op, kind: Lanewise) -> list[Op]:
+        """Work out the shadows of an arithmetic operation's results from those of its inputs."""
+        registers = {index: each for index, each in enumerate(op.ins) if isinstance(each, Register)}
+        if not registers:
+            return self.clean(op.outs)
+        ins = _as_integers(kind.ins)
+        shadows = [part for each in registers.values() for part in self.shadow(each)]
+        shadow_types = tuple(each for index in registers for each in (ins[index], ("u32", 32)))
+        choose_origin = _rule("origin", (("u32", 32),), shadow_types)
+        origins = [internal(choose_origin, outs=[self.shadow(each).origin], ins=shadows) for each in op.outs]
+        return origins + self._result_bits(op, kind, list(registers))
+
+    def _result_bits(self, op: Op, kind: Lanewise, variable: list[int]) -> list[Op]:
+        """`variable` lists the positions of the inputs that are not constants."""
+        assert op.handler
+        outs = _as_integers(kind.outs)
+        ins = _as_integers(kind.ins)
+        results = [self.shadow(each).bits for each in op.outs]
+        given = [self._bits(each) for each in op.ins]
         name = op.opcode.partition(".")[0]
-        moved = 1 if op.copies or _WIDENS.fullmatch(op.opcode) else _MOVES.get(name, 0)
+        moved = 1 if kind.is_copy or _WIDENS.fullmatch(op.opcode) else _MOVES.get(name, 0)
         if moved:
-            if not (where_to := [index for index in live if index >= moved]):
-                return [*found, Op(op.handler, marks, [*given[:moved], *op.ins[moved:]])]
-            kept = Register("", op.outs[0].bits)
-            form = _rule("spoil", outs, (outs[0], *(ins[index] for index in where_to)))
-            found.append(Op(op.handler, [kept], [*given[:moved], *op.ins[moved:]]))
-            return [*found, Op(form, marks, [kept, *(given[index] for index in where_to)])]
+            operands = [*given[:moved], *op.ins[moved:]]
+            selectors = [index for index in variable if index >= moved]
+            if not selectors:
+                return [internal(op.handler, outs=results, ins=operands)]
+            moved_bits = Register("", op.outs[0].bits)
+            spoil = _rule("spoil", outs, (outs[0], *(ins[index] for index in selectors)))
+            return [
+                internal(op.handler, outs=[moved_bits], ins=operands),
+                internal(spoil, outs=results, ins=[moved_bits, *(given[index] for index in selectors)]),
+            ]
         if name in ("and", "or"):
-            return [*found, Op(_rule(name, outs, ins + ins), marks, [*given, *op.ins])]
-        bitwise = name in ("xor", "not", "lop3") and len(marks) == 1
-        rule = "xor" if bitwise else "upwards" if _CARRIES.fullmatch(op.opcode) else "anywhere"
-        return [*found, Op(_rule(rule, outs, tuple(ins[i] for i in live)), marks, [given[i] for i in live])]
+            return [internal(_rule(name, outs, ins + ins), outs=results, ins=[*given, *op.ins])]
+        if name in ("xor", "not", "lop3") and len(results) == 1:
+            rule = "xor"
+        else:
+            rule = "upwards" if _CARRIES.fullmatch(op.opcode) else "anywhere"
+        combine = _rule(rule, outs, tuple(ins[index] for index in variable))
+        return [internal(combine, outs=results, ins=[given[index] for index in variable])]

@@ -1,0 +1,107 @@
+"""The kinds of operation, which tell an observer what each one does.
+
+A kind is a member of `Simple`, or a small record where it has parameters. Each observer matches on all of
+`OpKind` and ends in `assert_never`. So a new kind fails the type check, and raises if it is run, until every
+observer says what to do with it.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import Literal
+
+# For each operand: the type that a function sees, such as "f32", and the bits of its register.
+OperandTypes = tuple[tuple[str, int], ...]
+AccessMode = Literal["load", "store", "atomic"]
+
+
+class Simple(enum.Enum):
+    """The kinds that have no parameters."""
+
+    JUMP = enum.auto()
+    BRANCH = enum.auto()  # on a predicate
+    SWITCH = enum.auto()  # on an index
+    CALL = enum.auto()
+    RETURN = enum.auto()
+    EXIT = enum.auto()
+    TRAP = enum.auto()
+    SLEEP = enum.auto()
+    FENCE = enum.auto()
+    FRAME_ADDRESS = enum.auto()
+    SPECIAL_REGISTER = enum.auto()
+    SPACE_TEST = enum.auto()  # isspacep
+    BARRIER_RESULT = enum.auto()  # of bar.red
+    WARP_RESULT = enum.auto()  # of a vote, match, elect or redux
+    # What an observer is never given: its own steps, guards, and what is added to the code after it has run.
+    INTERNAL = enum.auto()
+
+
+@dataclass(frozen=True)
+class Lanewise:
+    """A function of each lane's own registers. Nearly all arithmetic is of this kind."""
+
+    outs: OperandTypes
+    ins: OperandTypes
+    is_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Access:
+    """A load, store or atomic. Its last input is the address register, and the others are values."""
+
+    mode: AccessMode
+    element_type: str  # such as "u32", or "s8" for a load that extends the sign
+    elements: int
+    offset: int  # added to the address register
+    spaces: int  # the `Space` flags that the address may lie in
+    operation: str = ""  # of an atomic, such as "add" or "cas"
+
+    @property
+    def width(self) -> int:
+        """The bytes of one element."""
+        return int(self.element_type[1:]) // 8
+
+    @property
+    def size(self) -> int:
+        return self.width * self.elements
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """A block barrier. Its inputs are the barrier's number, its thread count, and for "red" a predicate."""
+
+    mode: Literal["sync", "arrive", "red"]
+
+
+@dataclass(frozen=True)
+class WarpSync:
+    """The wait for the member lanes, with which every warp operation starts.
+
+    Its inputs are the member mask and, unless `value_bits` is zero, the value that each lane contributes.
+    """
+
+    value_bits: int
+    has_result: bool  # whether the next operation computes a result, which it must do as the lanes arrive
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """The result of a shfl, which follows its `WarpSync`."""
+
+    mode: str  # "up", "down", "bfly" or "idx"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One stage of a tensor-core instruction."""
+
+    stage: Literal["clear", "unpack", "multiply", "pack"]
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A call to a device library function that Python answers."""
+
+    function: str
+
+
+OpKind = Simple | Lanewise | Access | Barrier | WarpSync | Shuffle | Matrix | HostCall
