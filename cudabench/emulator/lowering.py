@@ -29,6 +29,8 @@ Given = Operand | Constant | int
 _rules: dict[str, list[tuple[str, Callable[..., None]]]] = {}
 _handlers: dict[object, Native] = {}
 
+# In a regular expression: a class such as \w, a bare dot, a negated set or a range.
+_WILDCARD = re.compile(r"\\[a-zA-Z]|(?<!\\)\.|\[\^|\w-\w")
 _ALL_ONES = 2**64 - 1
 _LANES = range(32)
 _FIXED: dict[str, Any] = {
@@ -50,9 +52,11 @@ _AT_LAUNCH = re.compile(r"%((tid|ntid|nctaid)\.[xyz]|n?warpid|nsmid|envreg[12]|(
 def rule(names: str, pattern: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Lower the opcodes that are one of `names` followed by `pattern`.
 
-    The function gets the `Lowering`, the name and the pattern's groups. An opcode that no pattern matches
-    whole is refused, so a modifier is never ignored by accident.
+    The function gets the `Lowering`, the name and the pattern's groups. A pattern must list its modifiers,
+    and an opcode that no pattern matches whole is refused. So a modifier is never ignored by accident.
     """
+    if _WILDCARD.search(pattern):
+        raise ValueError(f"The pattern for {names} has a wildcard. List the modifiers of the PTX ISA.")
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         for name in names.split():

@@ -1,5 +1,6 @@
 """Tensor-core instructions. Fragments are unpacked into matrices of f64, multiplied and packed again."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from cudabench.emulator.instructions.formats import FORMATS, decode, encode
@@ -17,7 +18,13 @@ from cudabench.ptx.syntax import Address, Group, Register
 Placement = Callable[[int, int], tuple[int, int]]
 _A, _B, _C = (index * MATRIX_CELLS for index in range(3))
 _TYPE = r"\.(b?f16|tf32|f32|f64|e4m3|e5m2|[su][48]|s32|b1)"
-_SHAPE = r"\.m(\d+)n(\d+)k(\d+)"
+_MMA_SHAPE = r"\.(m8n8k(?:4|16|32|128)|m16n8k(?:4|8|16|32|64|128|256))"
+_WMMA_SHAPE = r"\.(m16n16k(?:8|16)|m8n32k16|m32n8k16|m8n8k(?:4|32|128))"
+
+
+def _sizes(shape: str) -> list[int]:
+    """The m, n and k of a shape such as "m16n8k8"."""
+    return [int(each) for each in re.findall(r"\d+", shape)]
 
 
 def _bits(kind: str) -> int:
@@ -187,12 +194,10 @@ def _product(
 _TYPES = rf"(?:\.rn)?(\.satfinite)?{_TYPE}{_TYPE}(?:{_TYPE}{_TYPE})?"
 
 
-@rule("mma", rf"()\.sync\.aligned{_SHAPE}\.(row|col)\.(row|col){_TYPES}(?:\.(and|xor)\.popc)?")
-def _mma(
-    lower: Lowering, name: str, _: str, m: str, n: str, k: str, first: str, second: str, *rest: str
-) -> None:
+@rule("mma", rf"\.sync\.aligned{_MMA_SHAPE}\.(row|col)\.(row|col){_TYPES}(?:\.(and|xor)\.popc)?")
+def _mma(lower: Lowering, name: str, shape_name: str, first: str, second: str, *rest: str) -> None:
     saturates, *kinds, how = rest
-    shape = [int(m), int(n), int(k)]
+    shape = _sizes(shape_name)
     gather(lower, -1, finish=False)
     if shape == [8, 8, 4] and kinds[1] == "f16":
         shape, places = [32, 8, 16], _quad_pairs(first, second, kinds[0], kinds[3])
@@ -204,11 +209,13 @@ def _mma(
 
 @rule(
     "wmma",
-    rf"\.mma(?:\.(and|xor)\.popc)?\.sync(?:\.aligned)?(?:\.row|\.col){{2}}{_SHAPE}{_TYPES}(\.satfinite)?",
+    rf"\.mma(?:\.(and|xor)\.popc)?\.sync(?:\.aligned)?(?:\.row|\.col){{2}}{_WMMA_SHAPE}{_TYPES}(\.satfinite)?",
 )
-def _wmma(lower: Lowering, name: str, how: str, m: str, n: str, k: str, *rest: str) -> None:
+def _wmma(lower: Lowering, name: str, how: str, shape_name: str, *rest: str) -> None:
     saturates, *kinds, saturates_too = rest
-    shape, kinds = [int(m), int(n), int(k)], kinds if kinds[2] else [kinds[0], "f16", "f16", kinds[1]]
+    shape = _sizes(shape_name)
+    if not kinds[2]:  # with f16 operands, only the types of D and C are named
+        kinds = [kinds[0], "f16", "f16", kinds[1]]
     gather(lower, -1, finish=False)
     places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
     _product(lower, kinds, places, shape, how, saturates + saturates_too)
@@ -216,12 +223,12 @@ def _wmma(lower: Lowering, name: str, how: str, m: str, n: str, k: str, *rest: s
 
 @rule(
     "wmma",
-    rf"\.(load|store)\.([abcd])\.sync(?:\.aligned)?(?:\.(row|col))?{_SHAPE}(?:\.(row|col))?"
+    rf"\.(load|store)\.([abcd])\.sync(?:\.aligned)?(?:\.(row|col))?{_WMMA_SHAPE}(?:\.(row|col))?"
     rf"(\.global|\.shared(?:::cta)?)?{_TYPE}",
 )
 def _fragment(lower: Lowering, name: str, action: str, which: str, order: str, *rest: str) -> None:
-    *sizes, order_after, space, kind = rest
-    m, n, k = map(int, sizes)
+    shape_name, order_after, space, kind = rest
+    m, n, k = _sizes(shape_name)
     by_rows, bits, place = (order or order_after) == "row", _bits(kind), _placement(which, kind, m, n, k)
     packed = {"a": (m, k), "b": (k, n)}.get(which, (m, n))[by_rows]
     one, other, stride = (*lower.operands, packed)[:3]

@@ -23,14 +23,36 @@ _SPACES = {
     "const": Space.CONST,
     "param": Space.PARAM | Space.LOCAL,  # a device function's parameters are on its stack
 }
-_SPACE = r"\.(global|shared|local|const|param)(?:::\w+)?"
-_ORDER = r"weak|volatile|relaxed|acquire|release|acq_rel|mmio|cta|cluster|gpu|sys"
-_QUALIFIERS = rf"((?:{_SPACE.replace('(', '(?:', 1)}|\.(?:{_ORDER}|nc|ca|cg|cs|lu|cv|wb|wt|L[12]::\w+))*)"
 _WRITABLE = Space.GLOBAL | Space.SHARED | Space.LOCAL
+
+# The qualifiers of the PTX ISA. Those about caches change nothing here.
+_SHARED = "shared|shared::cta|shared::cluster"
+_SPACE = f"global|local|const|param|param::entry|param::func|{_SHARED}"
+_SCOPE = "cta|cluster|gpu|sys"
+_L1_EVICTION = "L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate)"
+_L2_EVICTION = "L2::(?:evict_normal|evict_first|evict_last)"
+_CACHE_HINT = "L2::cache_hint"
+_PREFETCH_SIZE = "L2::(?:64B|128B|256B)"
+
+
+def _any_of(*choices: str) -> str:
+    """A group that takes any of these qualifiers in any order, as the assembler does."""
+    return rf"((?:\.(?:{'|'.join(choices)}))*)"
+
+
+_LOAD_OR_STORE = f"{_SPACE}|{_SCOPE}|weak|volatile|relaxed|mmio|{_L1_EVICTION}|{_L2_EVICTION}|{_CACHE_HINT}"
+_LOAD = _any_of(_LOAD_OR_STORE, "acquire|nc|ca|cg|cs|lu|cv", _PREFETCH_SIZE)
+_STORE = _any_of(_LOAD_OR_STORE, "release|wb|cg|cs|wt")
+_ATOMIC = _any_of("global", _SHARED, _SCOPE, "relaxed|acquire|release|acq_rel", _CACHE_HINT)
+_MBARRIER = _any_of(_SHARED, "cta|cluster", "relaxed|acquire|release")
+_PROXY = rf"\.proxy\.(?:alias|async(?:\.(?:global|{_SHARED}))?)"
+_FENCE_RESTRICTION = "alias|mbarrier_init|sync_restrict::(?:read|shared::cta|shared::cluster)"
+_VALUE = r"(?:\.v[248])?\.([bsu](?:8|16|32|64)|f32|f64|b128)"
 
 
 def _spaces(qualifiers: str) -> Space:
-    match = re.search(_SPACE, qualifiers)
+    """The spaces that an address may lie in, given an instruction's qualifiers."""
+    match = re.search(r"\.(global|shared|local|const|param)", qualifiers)
     return _SPACES[match[1] if match else ""]
 
 
@@ -45,7 +67,8 @@ def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], 
     return flat([operand]), kind
 
 
-@rule("ld ldu", rf"{_QUALIFIERS}(?:\.v[248])?\.([bsu](?:8|16|32|64)|f32|f64|b128)")
+@rule("ld", _LOAD + _VALUE)
+@rule("ldu", _any_of("global") + _VALUE)
 def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[0], kind)
     bits, signed = int(kind[1:]), kind[0] == "s"
@@ -66,7 +89,7 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     _ordered(lower, qualifiers, "acquire")
 
 
-@rule("st", rf"{_QUALIFIERS}(?:\.v[248])?\.([bsu](?:8|16|32|64)|f32|f64|b128)")
+@rule("st", _STORE + _VALUE)
 def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[1], kind)
     sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
@@ -127,7 +150,7 @@ def _update(
 
 @rule(
     "atom red",
-    rf"{_QUALIFIERS}\.(add|min|max|inc|dec|exch|cas|and|or|xor)(?:\.noftz)?{_QUALIFIERS}(?:\.noftz)?(?:\.v[248])?"
+    rf"{_ATOMIC}\.(add|min|max|inc|dec|exch|cas|and|or|xor)(?:\.noftz)?{_ATOMIC}(?:\.noftz)?(?:\.v[248])?"
     r"\.([bsu](?:16|32|64)|f32|f64|b?f16(?:x2)?)",
 )
 def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str, kind: str) -> None:
@@ -152,21 +175,18 @@ def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str,
         )
 
 
-@rule("membar", r"\.(?:cta|gl|sys|proxy\.\w+)")
-@rule(
-    "fence",
-    rf"(?:\.(?:sc|{_ORDER}|proxy|alias|async|global|shared::\w+|mbarrier_init|sync_restrict::[\w:]+))*",
-)
+@rule("membar", rf"\.(?:cta|gl|sys)|{_PROXY}")
+@rule("fence", rf"(?:{_PROXY}|\.(?:sc|acq_rel|acquire|release|{_SCOPE}|{_FENCE_RESTRICTION}))+")
 def _fence(lower: Lowering, name: str) -> None:
     lower.emit(Simple.FENCE, control.fence())
 
 
-@rule("cvta", rf"(?:\.to)?{_SPACE}\.(u32|u64)")
-def _convert_address(lower: Lowering, name: str, space: str, kind: str) -> None:
+@rule("cvta", rf"(?:\.to)?\.(?:{_SPACE})\.(u32|u64)")
+def _convert_address(lower: Lowering, name: str, kind: str) -> None:
     lower.copy(lower.operands[0], lower.source(lower.operands[1], kind))
 
 
-@rule("isspacep", _SPACE)
+@rule("isspacep", rf"\.({_SPACE})")
 def _in_space(lower: Lowering, name: str, space: str) -> None:
     address = lower.source(lower.operands[1], "u64")
     lower.emit(
@@ -174,11 +194,14 @@ def _in_space(lower: Lowering, name: str, space: str) -> None:
         access.in_space(storage(address)),
         lower.operands[:1],
         [address],
-        [Space[space.upper()]],
+        [Space[space.partition("::")[0].upper()]],
     )
 
 
-@rule("prefetch prefetchu applypriority discard", r"(?:\.(?:global|local|const|param|L[12](?:::\w+)?))*")
+@rule("prefetch", r"(?:\.global|\.local)?\.(?:L1|L2|L2::evict_last|L2::evict_normal)")
+@rule("prefetchu", r"\.L1")
+@rule("applypriority", r"(?:\.global)?\.L2::evict_normal")
+@rule("discard", r"(?:\.global)?\.L2")
 @rule("cp", r"\.async\.(?:commit_group|wait_group|wait_all)")
 @rule("mbarrier", r"\.inval(?:\.shared(?:::cta)?)?\.b64")
 @rule("pmevent", r"(?:\.mask)?")
@@ -187,12 +210,16 @@ def _no_effect(lower: Lowering, name: str) -> None:
     """Hints about caches and overlap, and waits for copies that here are done at once."""
 
 
-@rule("createpolicy", r"[\w.:]+\.b64")
+@rule("createpolicy", r"\.cvt\.L2\.b64")
+@rule(
+    "createpolicy",
+    rf"\.(?:fractional|range(?:\.global)?)(?:\.{_L2_EVICTION}|\.L2::evict_unchanged){{1,2}}\.b64",
+)
 def _policy(lower: Lowering, name: str) -> None:
     lower.copy(lower.operands[0], Constant(0, 64))
 
 
-@rule("cp", r"\.async\.c[ag]\.shared(?:::cta)?\.global((?:\.L2::\w+)*)")
+@rule("cp", r"\.async\.c[ag]\.shared(?:::cta)?\.global" + _any_of(_CACHE_HINT, _PREFETCH_SIZE))
 def _copy_async(lower: Lowering, name: str, hints: str) -> None:
     target, source, size, *rest = lower.operands[: -1 if "cache_hint" in hints else None]
     if not isinstance(size, Number) or not isinstance(source, Address):
@@ -252,7 +279,7 @@ def _arrive(
     )
 
 
-@rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_QUALIFIERS}\.b64")
+@rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_MBARRIER}\.b64")
 def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> None:
     place, amount = (*lower.operands, 0)[:2]
     if action == "init":
@@ -263,7 +290,7 @@ def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> N
         )
 
 
-@rule("mbarrier", rf"\.arrive(_drop)?(?:\.noComplete)?(\.expect_tx)?{_QUALIFIERS}\.b64")
+@rule("mbarrier", rf"\.arrive(_drop)?(?:\.noComplete)?(\.expect_tx)?{_MBARRIER}\.b64")
 def _arrive_at_mbarrier(lower: Lowering, name: str, drops: str, expects: str, qualifiers: str) -> None:
     result, place, amount = (*lower.operands, 1)[:3]
     _arrive(lower, result, place, 1 if expects else amount, amount if expects else 0, bool(drops))
@@ -275,7 +302,7 @@ def _arrive_after_copies(lower: Lowering, name: str, counts: str) -> None:
         _arrive(lower, Name("_"), lower.operands[0], 1, 0)
 
 
-@rule("mbarrier", rf"\.(?:test|try)_wait(\.parity)?{_QUALIFIERS}\.b64")
+@rule("mbarrier", rf"\.(?:test|try)_wait(\.parity)?{_MBARRIER}\.b64")
 def _test_mbarrier(lower: Lowering, name: str, parity: str, qualifiers: str) -> None:
     result, place, token = lower.operands[:3]
     now = lower.value("ld.volatile.shared.b64", place, bits=64)
