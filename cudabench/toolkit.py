@@ -1,6 +1,13 @@
-"""Finding NVIDIA's libraries, programs and headers, in pip wheels first."""
+"""Finding NVIDIA's libraries, programs and headers.
 
-import os
+The pip wheels come first, and cuda.pathfinder finds whatever they lack in conda or a system toolkit. The
+wheels are searched here because pathfinder takes CUDA 13's whenever they are installed, even under CUDA 12
+bindings. It also looks only in site-packages, not along sys.path, and it remembers a miss, so a wheel
+that a running notebook installs would stay unseen.
+
+pathfinder is imported only when it is needed, since the import takes as long as a small compile.
+"""
+
 import re
 import shutil
 import sys
@@ -8,76 +15,106 @@ from pathlib import Path
 
 from cudabench.errors import UnavailableError
 
-_FILES = {
-    "nvrtc": ("libnvrtc.so.1?", "nvrtc64_1?0_0.dll"),
-    "cudart": ("libcudart.so.1?", "cudart64_1?.dll"),
-    "nvJitLink": ("libnvJitLink.so.1?", "nvJitLink_1?0_0.dll"),
-}
-_CUDA_12_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
-# One header from each package that kernels commonly need.
+# One header from each cuda-toolkit extra that kernels commonly need.
 LANDMARKS = {"cudart": "cuda_fp16.h", "cccl": "cub/block/block_reduce.cuh", "crt": "crt/mma.h"}
 
-
-def in_wheels(pattern: str) -> list[Path]:
-    return [found for entry in sys.path if entry for found in sorted(Path(entry, "nvidia").glob(pattern))]
+_LINUX_LIBRARIES = {
+    "nvrtc": "*/lib/libnvrtc.so.1?",
+    "cudart": "*/lib/libcudart.so.1?",
+    "nvJitLink": "*/lib/libnvJitLink.so.1?",
+}
+_WINDOWS_LIBRARIES = {
+    "nvrtc": "*/bin/**/nvrtc64_1?0_0.dll",
+    "cudart": "*/bin/**/cudart64_1?.dll",
+    "nvJitLink": "*/bin/**/nvJitLink_1?0_0.dll",
+}
+# CUDA 12 has a folder for each wheel, where later versions share one.
+_CUDA_12_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
 
 
 def find_library(name: str) -> str:
-    """The file of "nvrtc", "cudart" or "nvJitLink"."""
-    linux, windows = _FILES[name]
-    found = in_wheels(f"*/bin/**/{windows}" if sys.platform == "win32" else f"*/lib/{linux}")
+    """Return the file of "nvrtc", "cudart" or "nvJitLink"."""
+    patterns = _WINDOWS_LIBRARIES if sys.platform == "win32" else _LINUX_LIBRARIES
+    found = _in_wheels(patterns[name])
     if len(found) > 1:
-        # Installing the cu12 extra leaves the CUDA 13 wheels behind; the bindings say which is meant.
+        # Colab has both CUDA 12 and 13, and so has whoever adds the cu12 extra. The bindings say which is meant.
         from importlib.metadata import version
 
-        major = version("cuda-bindings")[:2]
+        major = version("cuda-bindings").partition(".")[0]
         found.sort(key=lambda file: major not in file.name)
     if found:
         return str(found[0])
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        return str(load_nvidia_dynamic_lib(name).abs_path)
-    except (ImportError, RuntimeError, OSError):
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except (RuntimeError, OSError):
         raise UnavailableError(
             f'The {name} library was not found. Install it with: pip install "cuda-toolkit[{name.lower()}]"'
         ) from None
 
 
-def find_nvdisasm() -> str:
-    file = "nvdisasm.exe" if sys.platform == "win32" else "nvdisasm"
-    found = next(iter(in_wheels(f"*/bin/{file}")), None) or shutil.which(file)
-    if not found:
-        raise UnavailableError("SASS needs nvdisasm. Install it with: pip install nvidia-cuda-nvdisasm")
-    return str(found)
+def find_program(name: str) -> str | None:
+    """Return the file of a toolkit program such as "nvcc" or "ncu", or None if there is none."""
+    file = f"{name}.exe" if sys.platform == "win32" else name
+    if in_wheels := _in_wheels(f"*/bin/{file}"):
+        return str(in_wheels[0])
+    if on_path := shutil.which(name):  # pathfinder does not search PATH
+        return on_path
+
+    from cuda import pathfinder
+
+    found: str | None = pathfinder.find_nvidia_binary_utility(name)
+    return found
 
 
 def header_folders(nvrtc: str, major: int) -> list[str]:
-    """Where the headers that suit this NVRTC are, in search order."""
+    """Return the include folders that suit this NVRTC library and its major version, in search order."""
     wheels = _CUDA_12_WHEELS if major == 12 else (f"cu{major}",)
-    own = [parent / "include" for parent in Path(nvrtc).parents[1:3] if (parent / "include/nvrtc.h").exists()]
     # An NVRTC from another environment keeps its headers beside it.
-    beside = [home.parent.parent / wheel / "include" for home in own for wheel in wheels]
-    folders = _existing([*own, *beside, *(f for wheel in wheels for f in in_wheels(f"{wheel}/include"))])
+    own = [parent / "include" for parent in Path(nvrtc).parents[1:3] if (parent / "include/nvrtc.h").exists()]
+    beside = [include.parent.parent / wheel / "include" for include in own for wheel in wheels]
+    installed = [include for wheel in wheels for include in _in_wheels(f"{wheel}/include")]
+    folders = _with_cccl([*own, *beside, *installed])
     if missing_headers(folders):
-        homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
-        system = [Path(home, "include") for home in homes]
-        folders += _existing([folder for folder in system if _major_of(folder) == major])
+        folders += _with_cccl([include for include in _system_includes() if _major_of(include) == major])
     return list(dict.fromkeys(folders))
 
 
 def missing_headers(folders: list[str]) -> list[str]:
-    """The cuda-toolkit extras whose headers are in none of the folders."""
-    return [extra for extra, file in LANDMARKS.items() if not any(Path(f, file).exists() for f in folders)]
+    """Return the cuda-toolkit extras whose headers are in none of the folders."""
+    return [
+        extra
+        for extra, header in LANDMARKS.items()
+        if not any(Path(folder, header).exists() for folder in folders)
+    ]
 
 
-def _existing(folders: list[Path]) -> list[str]:
-    return [str(inner) for folder in folders for inner in (folder / "cccl", folder) if inner.is_dir()]
+def _in_wheels(pattern: str) -> list[Path]:
+    """Return what matches the pattern in each `nvidia` folder on sys.path."""
+    return [found for entry in sys.path if entry for found in sorted(Path(entry, "nvidia").glob(pattern))]
 
 
-def _major_of(folder: Path) -> int | None:
+def _system_includes() -> list[Path]:
+    """Return the include folders in which pathfinder finds the runtime's, CCCL's and nvcc's headers."""
+    from cuda import pathfinder
+
+    found = [pathfinder.find_nvidia_header_directory(part) for part in ("cudart", "cccl", "nvcc")]
+    folders = [Path(folder) for folder in found if folder]
+    return [folder.parent if folder.name == "cccl" else folder for folder in folders]
+
+
+def _with_cccl(includes: list[Path]) -> list[str]:
+    """Return the folders that exist, each after its `cccl` subfolder, where CUDA 13 keeps CUB and libcu++."""
+    return [str(folder) for include in includes for folder in (include / "cccl", include) if folder.is_dir()]
+
+
+def _major_of(include: Path) -> int | None:
+    """Return the major CUDA version of an include folder, or None if it does not say."""
     try:
-        match = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", (folder / "cuda_runtime_api.h").read_bytes())
+        header = (include / "cuda_runtime_api.h").read_bytes()
     except OSError:
         return None
+    match = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header)
     return int(match[1]) // 1000 if match else None

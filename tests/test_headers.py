@@ -1,6 +1,12 @@
 """In-memory headers, files on disk, the toolkit's libraries and the standard stand-ins."""
 
+import os
+import re
+import shutil
+from pathlib import Path
+
 import pytest
+from support import python
 
 import cudabench
 from cudabench import CompileError
@@ -120,3 +126,25 @@ def test_stand_ins_agree_with_cccl(order):
 @pytest.mark.slow
 def test_all_of_cub_in_one_header():
     assert holds("sizeof(cub::BlockReduce<int, 64>::TempStorage) > 0", "#include <cub/cub.cuh>")
+
+
+@pytest.mark.slow
+def test_a_wheel_outside_site_packages_comes_first(tmp_path):
+    nvrtc = Path(cudabench.probe().nvrtc.file)
+    wheels = next(folder for folder in nvrtc.parents if folder.name == "nvidia")
+    moved = tmp_path / "nvidia" / nvrtc.relative_to(wheels)
+    shutil.copytree(
+        nvrtc.parent,
+        moved.parent,
+        ignore=lambda _, names: [n for n in names if "nvrtc" not in n],
+        copy_function=os.symlink,
+    )
+    # The other major version, which comes first in the alphabet and which the bindings rule out.
+    other = re.sub("1[23]", lambda match: "12" if match[0] == "13" else "13", nvrtc.name, count=1)
+    decoy = tmp_path / "nvidia/a" / Path(*moved.relative_to(tmp_path).parts[2:-1]) / other
+    decoy.parent.mkdir(parents=True)
+    decoy.touch()
+    code = (
+        f"import sys, cudabench; sys.path.insert(0, {str(tmp_path)!r}); print(cudabench.probe().nvrtc.file)"
+    )
+    assert python(code) == str(moved)

@@ -34,11 +34,8 @@ class Toolchain:
 
 
 def find_program(name: str) -> str | None:
-    homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
-    places = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes)]
-    return next(map(str, toolkit.in_wheels(f"*/bin/{name}")), None) or shutil.which(
-        name, path=os.pathsep.join(places)
-    )
+    """Return the file of a program that comes with nvcc, such as "ncu", or None."""
+    return toolkit.find_program(name)
 
 
 def find() -> Toolchain:

@@ -10,9 +10,11 @@ from cudabench.errors import CompileError, UnavailableError
 
 def disassemble(cubin: bytes, inlined: bool = False) -> str:
     """The SASS of a CUBIN, with source lines as comments, and if wanted the calls that were `inlined`."""
+    if not (nvdisasm := toolkit.find_program("nvdisasm")):
+        raise UnavailableError("SASS needs nvdisasm. Install it with: pip install nvidia-cuda-nvdisasm")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.cubin").write_bytes(cubin)
-        command = [toolkit.find_nvdisasm(), "-gi" if inlined else "-g", "-c", "module.cubin"]
+        command = [nvdisasm, "-gi" if inlined else "-g", "-c", "module.cubin"]
         try:
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, timeout=settings.compile_seconds()
