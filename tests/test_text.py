@@ -37,7 +37,7 @@ TEXTS = {
 FILES = {
     **{
         name: OTHER_SCRIPTS.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
     },
     "latin-1": CLEAN.replace("A comment.", "Größe").replace("    if", "\xa0\xa0\xa0\xa0if").encode("latin-1"),
     "shift-jis": CLEAN.replace("A comment.", "計算機能").encode("shift-jis"),
@@ -55,6 +55,17 @@ def test_files_and_headers_in_any_encoding(name, tmp_path):
     (tmp_path / "kernel.cu").write_bytes(FILES[name])
     assert cudabench.compile(tmp_path / "kernel.cu").ptx == cudabench.compile(CLEAN).ptx
     assert "k" in cudabench.compile('#include "kernel.cu"', name="main.cu", include_dirs=[tmp_path])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["é", "µs", "°C", "© 2020"])
+def test_a_short_file_keeps_its_one_foreign_character(word, encoding, tmp_path):
+    escaped = "".join(f"\\{byte:03o}" for byte in word.encode())
+    (tmp_path / "kernel.cu").write_bytes(f'__global__ void k() {{ printf("{word}"); }}'.encode(encoding))
+    assert (
+        cudabench.compile(tmp_path / "kernel.cu").ptx
+        == cudabench.compile(f'__global__ void k() {{ printf("{escaped}"); }}').ptx
+    )
 
 
 def test_strings_keep_their_characters():

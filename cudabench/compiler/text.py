@@ -1,6 +1,6 @@
 """Turning source from files, web pages and PDFs into text that NVRTC accepts, with its lines unmoved."""
 
-import codecs
+import json
 import re
 import unicodedata
 from pathlib import Path
@@ -9,12 +9,6 @@ from cudabench.errors import CompileError, Diagnostic
 
 MAX_BYTES = 16 * 2**20
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _COMMENT = r"//(?:[^\n\\]+|\\.?)*+|/\*.*?(?:\*/|\Z)"
 _LITERAL = (
     r'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)"'
@@ -30,6 +24,8 @@ _PIECE = re.compile(
     r"|[^\x00-\x7f]",
     re.S,
 )
+# In Shift JIS, GBK and Big5 a character can end in a backslash, which would join a comment to the next line.
+_SECOND_BYTE_BACKSLASH = re.compile(rb"(//.*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)")
 _TWINS = {
     **dict.fromkeys("“”„‟″", '"'),
     **dict.fromkeys("‘’‚‛′", "'"),
@@ -60,18 +56,16 @@ def read(file: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:4096]
-    if head.count(0) > len(head) // 4:  # UTF-16 without a mark: the zeros are ASCII's high bytes
-        little = head[1::2].count(0) > head[::2].count(0)
-        return data.decode("utf-16-le" if little else "utf-16-be", errors="replace")
+    """Read bytes as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else as Windows-1252.
+
+    C++ starts with an ASCII character as JSON does, so JSON's exact rule tells the Unicode encodings apart.
+    A statistical detector would turn the µ or ° of a short Windows file into a Chinese character.
+    """
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode()
+        return data.decode(encoding, errors="strict" if encoding == "utf-8" else "replace")
     except UnicodeDecodeError:
-        # In Shift JIS, GBK and Big5 a character can end in a backslash, which would join two lines.
-        return re.sub(rb"(//.*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)", rb"\1", data).decode("cp1252", "replace")
+        return _SECOND_BYTE_BACKSLASH.sub(rb"\1", data).decode("cp1252", errors="replace")
 
 
 def clean(text: str, name: str) -> str:
