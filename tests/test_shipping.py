@@ -183,3 +183,29 @@ except cudabench.ArgumentError as error:
     print(host.total(x, 4), host.__all__, "array of float32" in str(error))
 """
     assert python(use, tmp_path) == f"{6.0 if launches else 4.0} ['total', 'add_on_device'] True"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lib", [None, "static"])
+def test_defines_mean_the_same_in_kernels_and_libraries(tmp_path, lib):
+    source = tmp_path / "k.cu"
+    source.write_text("""
+        #if !FAST || SLOW || BARE != 1 || !defined(NDEBUG)
+        #error a define has the wrong value
+        #endif
+        static_assert(sizeof(T) == 2 && SUM(PAIR) == 3 && sizeof(TEXT) == 4);
+        __global__ void k() {}
+    """)
+    defines = {"FAST": True, "SLOW": False, "BARE": None, "NDEBUG": True, "T": "unsigned short"}
+    defines |= {"PAIR": "1, 2", "ADD(a, b)": "a + b", "SUM(pair)": "ADD(pair)", "TEXT": '"a b"'}
+    options = {"lib": lib, "archs": ["sm_75"]}
+    assert cudabench.build(source, tmp_path / "ops", defines=defines, **options).written
+    with pytest.raises(CudabenchError, match="a define has the wrong value"):
+        cudabench.build(source, tmp_path / "ops", defines=defines | {"FAST": False}, **options)
+    for bad, message in [
+        ({"A B": 1}, "name of a macro"),
+        ({"A": "1\n2"}, "one line"),
+        (["A"], "Give a dict"),
+    ]:
+        with pytest.raises(CudabenchError, match=message):
+            cudabench.build(source, tmp_path / "ops", defines=bad, **options)

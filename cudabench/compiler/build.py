@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cudabench.compiler import cache, diagnostics, names, pool, standins, text
+from cudabench.compiler import cache, diagnostics, macros, names, pool, standins, text
 from cudabench.compiler.ctype import CType
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
@@ -139,21 +139,15 @@ def _answers(
 def _job(request: Request, templates: Sequence[str]) -> Job:
     # A copy, so that one template's prelude does not reach another's compile.
     sources = request.sources.copy()
-    # -D would reach NVRTC's built-in header too, and -DT=float breaks it. Only its own switches go that way.
-    switches = [each for each in request.defines if re.match(r"_|NDEBUG\b|CUDA_", each)]
-    macros = [
-        f"#define {each.replace('=', ' ', 1) if '=' in each else each + ' 1'}\n"
-        for each in request.defines
-        if each not in switches
-    ]
-    code = text.code_only("\n".join([*sources.own.values(), *macros, *templates]))
+    switches, definitions = macros.for_compiler(request.defines)
+    code = text.code_only("\n".join([*sources.own.values(), definitions, *templates]))
     pre_includes = list(request.pre_includes)
-    if prelude := standins.prelude(code) + "".join(macros):
+    if prelude := standins.prelude(code) + definitions:
         sources.add_prelude(prelude)
         pre_includes.insert(0, standins.PRELUDE)
     options = [
         f"-arch={request.target.named('sm')}",
-        *(f"-D{each}" for each in switches),
+        *switches,
         *(f"--pre-include={each}" for each in pre_includes),
         *request.options,
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudabench import settings, toolkit
-from cudabench.compiler import pool, targets, text
+from cudabench.compiler import macros, pool, targets, text
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
 from cudabench.errors import CompileError
@@ -86,7 +86,7 @@ def prepare(
     return Request(
         sources=sources,
         target=targets.parse(chosen.pop(), supported) if chosen else targets.default(gpu, supported),
-        defines=(*(_define(*item) for item in _items(defines, "defines")), *taken["define"]),
+        defines=(*macros.spell(defines), *taken["define"]),
         pre_includes=tuple(sources.include(each) or each for each in taken["header"]),
         options=rest,
         nvrtc=settings.nvrtc_file(),
@@ -125,15 +125,6 @@ def _text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise CompileError(f"The {what} is of type {type(value).__name__}. Give text or a Path.")
     return value
-
-
-def _define(name: object, value: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w ,.]*\))?", name, re.A):
-        raise CompileError(f"{name!r} cannot be the name of a macro. Use letters, digits and underscores.")
-    spelled = "1" if value is None else {"True": "1", "False": "0"}.get(str(value), str(value))
-    if re.search(r"[\0\r\n]", spelled):
-        raise CompileError(f"The value of the macro {name} is {spelled!r}. Keep it to one line.")
-    return f"{name}={spelled}"
 
 
 def _split_options(options: tuple[str, ...]) -> tuple[dict[str, list[str]], tuple[str, ...]]:

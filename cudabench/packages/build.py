@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from cudabench.compiler import request, text
+from cudabench.compiler import macros, request, text
 from cudabench.compiler.request import Request
 from cudabench.errors import ArgumentError, CompileError
 from cudabench.magics import flags
@@ -50,14 +50,14 @@ def build(
             ("templates", templates),
         )
     )
+    spelled_defines = macros.spell(defines)
     if lib:
         if len({each.name for each in files}) < len(files) or any(each.suffix != ".cu" for each in files):
             raise ArgumentError("A library is built from .cu files with different names.")
         texts = {each.name: text.clean(text.read(each), each.name) for each in files}
         homes = dict.fromkeys(map(os.path.abspath, [*(str(file.parent) for file in files), *folders]))
-        macros = [f"-D{name}={1 if value is None else value}" for name, value in (defines or {}).items()]
         return library.write(
-            output, lib, texts, [*(f"-I{each}" for each in homes), *macros, *extra], chosen, check
+            output, lib, texts, spelled_defines, [*(f"-I{each}" for each in homes), *extra], chosen, check
         )
     units: list[tuple[Request, Sequence[str], Sequence[str]]] = []
     for file in files:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cudabench.compiler import nvcc, text
+from cudabench.compiler import macros, nvcc, text
 from cudabench.errors import ArgumentError, warn
 from cudabench.executables import build
 from cudabench.packages import package
@@ -30,6 +30,7 @@ _TYPES |= {
     "double": ("_ctypes.c_double", "float"),
     "bool": ("_ctypes.c_bool", "bool"),
 }
+_DEFINES_HEADER = "cudabench_defines.h"
 _HEAD = '''"""A CUDA library. Written by cudabench: change the sources, and build again."""
 
 import builtins as _builtins
@@ -52,6 +53,7 @@ def write(
     place: str | os.PathLike[str],
     kind: str,
     files: Mapping[str, str],
+    defines: Sequence[str],
     options: Sequence[str],
     archs: Sequence[str],
     check: bool,
@@ -61,9 +63,15 @@ def write(
     name = f"lib{Path(place).resolve().name}.{'a' if kind == 'static' else 'so'}"
     numbers = [each.partition("_")[2] for each in archs]
     targets = [f"-gencode=arch=compute_{each},code=[sm_{each},compute_{each}]" for each in numbers]
-    flags = [*options, *(targets or ["-arch=all-major"])]
+    switches, definitions = macros.for_compiler(defines)
+    if definitions:
+        switches.append(f"--pre-include={_DEFINES_HEADER}")
+    flags = [*switches, *options, *(targets or ["-arch=all-major"])]
     flags += ["-lib"] if kind == "static" else ["-shared", "-Xlinker=-s"]
     own, tools = build.reached(files, options), nvcc.find()
+    if definitions:
+        files = {**files, _DEFINES_HEADER: definitions}
+        own[_DEFINES_HEADER] = definitions
 
     def make() -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as folder:
