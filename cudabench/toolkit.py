@@ -37,7 +37,7 @@ def find_library(name: str) -> str:
     patterns = _WINDOWS_LIBRARIES if sys.platform == "win32" else _LINUX_LIBRARIES
     found = _in_wheels(patterns[name])
     if len(found) > 1:
-        # Colab has both CUDA 12 and 13, and so has whoever adds the cu12 extra. The bindings say which is meant.
+        # Colab has CUDA 12 and 13, as has whoever adds the cu12 extra. The bindings say which is meant.
         from importlib.metadata import version
 
         major = version("cuda-bindings").partition(".")[0]

@@ -286,3 +286,13 @@ def test_displays_keep_text_as_text():
         assert text in page.text and text in repr(program)
     for result in (program, program["k<int>"], program.artifact("ptx"), program["k<int>"].occupancy(32)):
         assert json.loads(json.dumps(result.to_dict())) == result.to_dict()
+
+
+@pytest.mark.parametrize("name", ["é.cu", "向量.cu", "sub\\k.cu"])
+def test_a_file_name_with_escapes_still_marks_the_users_code(name):
+    program = cudabench.compile("__device__ int v = 7;\n__global__ void k(int* x) { x[1] = v; }", name=name)
+    assert program.globals["v"] == 7
+    shown = name.replace("\\", "/")
+    assert f'"{shown}", line 2' in program.sass
+    (finding,) = program["k"][1, 1].check(np.zeros(1, np.int32)).findings
+    assert (finding.file, finding.line) == (shown, 2)

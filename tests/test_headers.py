@@ -148,3 +148,7 @@ def test_a_wheel_outside_site_packages_comes_first(tmp_path):
         f"import sys, cudabench; sys.path.insert(0, {str(tmp_path)!r}); print(cudabench.probe().nvrtc.file)"
     )
     assert python(code) == str(moved)
+
+
+def test_a_pre_included_header_may_be_spelled_with_backslashes():
+    assert holds("N == 3", headers={"sub/n.h": "#define N 3"}, options=["-include", "sub\\n.h"])

@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from cudabench.compiler import standins, text
 
@@ -39,7 +39,14 @@ def _respell(source: str, resolve: Callable[[str, bool], str | None]) -> str:
     return _INCLUDE.sub(replace, source)
 
 
+def _is_absolute(spelled: str) -> bool:
+    """Windows's rule covers both /usr/x.h and C:/x.h."""
+    return bool(PureWindowsPath(spelled).root)
+
+
 def _sibling(includer: str, spelled: str) -> str:
+    if _is_absolute(spelled):
+        return posixpath.normpath(spelled)
     return posixpath.normpath(posixpath.join(posixpath.dirname(includer), spelled))
 
 
@@ -76,7 +83,7 @@ class Sources:
 
     def include(self, spelled: str) -> str | None:
         """Add a header as if the main source had included it, and give its name."""
-        return self._resolve(spelled, True, self.name, None)
+        return self._resolve(spelled.replace("\\", "/"), True, self.name, None)
 
     def _add(self, name: str, content: str, own: bool, folder: Path | None) -> None:
         self.texts[name] = ""  # headers may include each other
@@ -106,7 +113,7 @@ class Sources:
     def _file(self, file: Path, name: str) -> str:
         real = os.path.realpath(file)
         self.files_used.setdefault(real, stamp(real))
-        name = file.name if os.path.isabs(name) else name
+        name = file.name if _is_absolute(name) else name
         return self._once("file", real, name, lambda: text.read(file), file.parent)
 
     def _once(

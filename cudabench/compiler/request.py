@@ -78,7 +78,9 @@ def prepare(
     gpu = capability() if arch is None and not taken["arch"] else None
     installation = pool.installation()
     toolkit_folders = toolkit.header_folders(installation.file, installation.version[0])
-    sources = Sources(name, given, folder, [each for each in folders if str(each) not in toolkit_folders])
+    sources = Sources(
+        name, given, folder, [each for each in folders if each not in map(Path, toolkit_folders)]
+    )
     sources.add_source(cleaned)
     if len(chosen := {str(each) for each in [arch, *taken["arch"]] if each is not None}) > 1:
         raise CompileError(f"Two targets were given: {' and '.join(sorted(chosen))}. Keep one.")

@@ -1,11 +1,15 @@
 """Machine code as text."""
 
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 from cudabench import settings, toolkit
 from cudabench.errors import CompileError, UnavailableError
+from cudabench.ptx import outline
+
+_FILE_NAME = re.compile(r'(?<=File ")[^"\n]*|(?<=inlined at ")[^"\n]*')
 
 
 def disassemble(cubin: bytes, inlined: bool = False) -> str:
@@ -28,4 +32,12 @@ def disassemble(cubin: bytes, inlined: bool = False) -> str:
             f"nvdisasm cannot read this CUBIN ({done.stderr.decode(errors='replace').strip()}). "
             "It knows sm_75 and later, up to its own version: pip install --upgrade nvidia-cuda-nvdisasm"
         )
-    return done.stdout.decode(errors="replace").replace("\r\n", "\n").replace('File "/', 'File "')
+    listing = done.stdout.decode(errors="replace").replace("\r\n", "\n")
+    return _FILE_NAME.sub(_source_name, listing)
+
+
+def _source_name(match: re.Match[str]) -> str:
+    """Spell a file's name as the user gave it."""
+    # ptxas takes the backslash of the last octal escape for a separator, so that \303\251 becomes \303/251.
+    escaped = re.sub(r"(?<=\\[0-7]{3})/(?=2[0-7]{2})", r"\\", match[0])
+    return outline.unescape(outline.without_root(escaped))

@@ -78,7 +78,11 @@ def _cached(key: str, file: Path, make: Callable[[], str]) -> Built:
 
 def _support(tools: Toolchain, on_cpu: bool, folder: Path) -> Path:
     """The object file of the substitute runtime library, or of the real one's watcher."""
-    source = resources.files(__package__).joinpath("substitute.cpp" if on_cpu else "watcher.cpp").read_text()
+    source = (
+        resources.files(__package__)
+        .joinpath("substitute.cpp" if on_cpu else "watcher.cpp")
+        .read_text(encoding="utf-8")
+    )
 
     def make() -> str:
         from elftools.elf.elffile import ELFFile
@@ -137,7 +141,11 @@ def executable(
         command = [tools.nvcc, *units, str(support), "-I.", f"-I{Path.cwd()}", *tools.folders, *options]
         return nvcc.run([*command, "-o", str(folder / "program")], folder / SOURCES, " and ".join(units), own)
 
-    ours = [each.read_text() for each in resources.files(__package__).iterdir() if each.name.endswith(".cpp")]
+    ours = [
+        each.read_text(encoding="utf-8")
+        for each in resources.files(__package__).iterdir()
+        if each.name.endswith(".cpp")
+    ]
     stamps = [stamp(each) for each in options if os.path.isabs(each)]
     return _cached(
         cache.key(own, units, options, stamps, sorted(ours), tools.identity), folder / "program", make

@@ -70,16 +70,24 @@ def _initial(text: str, width: int) -> bytes | None:
 
 
 def files(ptx: str) -> dict[int, str]:
-    """The names in the `.file` table."""
-    return {
-        int(number): name.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
-        for _, number, name in _FILE.findall(ptx)
-    }
+    """Return the names in the `.file` table, by number."""
+    return {int(number): unescape(name) for _, number, name in _FILE.findall(ptx)}
+
+
+def unescape(name: str) -> str:
+    """Decode a file name from PTX or SASS, where each non-ASCII byte of its UTF-8 is an octal escape."""
+    return name.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+
+
+def without_root(name: str) -> str:
+    """Spell an escaped file name with / as its separator, and drop its drive and root folder."""
+    with_slashes = re.sub(r"\\[\\/]|\\(?![0-7]{3})", "/", name)
+    return re.sub(r"^(\w:)?/+", "", with_slashes)
 
 
 def strip_root(ptx: str) -> str:
-    """Drop the root folder that the compiler puts before each file name."""
-    return _FILE.sub(lambda match: match[1] + re.sub(r"^(\w:)?[/\\]+", "", match[3]) + '"', ptx)
+    """Drop the compiler's working folder, which is the root, from each name in the `.file` table."""
+    return _FILE.sub(lambda match: f'{match[1]}{without_root(match[3])}"', ptx)
 
 
 def source_of(ptx: str, line: int) -> tuple[str, int] | None:
