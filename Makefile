@@ -7,8 +7,9 @@ SUFFIX := $(if $(EXTRAS),$(comma)$(EXTRAS))
 
 .PHONY: lab test test-lab demo lint
 
+# In a container the only user is often root. For anyone else --allow-root changes nothing.
 lab: .venv/lab$(SUFFIX).installed
-	$(BIN)/jupyter lab notebooks/01_tour.ipynb
+	$(BIN)/jupyter lab notebooks/01_tour.ipynb --allow-root $(ARGS)
 
 test: .venv/test$(SUFFIX).installed
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not lab" $(ARGS)

@@ -1,6 +1,7 @@
 """The `cudabench` command."""
 
 import argparse
+import glob
 import io
 import json
 import os
@@ -11,95 +12,134 @@ from pathlib import Path
 
 import cudabench
 
+# These commands hand whatever follows "--" to another program.
+_COMMANDS_WITH_OPTIONS = ("lab", "build")
+_INTERRUPTED = 130  # what a shell reports after Ctrl-C
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="cudabench", description="A CUDA kernel workbench for Jupyter.")
-    parser.add_argument("--version", action="version", version=f"cudabench {cudabench.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    probe = commands.add_parser("probe", help="report on the compiler, the driver, each GPU and each path")
-    probe.add_argument("--json", action="store_true", help="print JSON instead of text")
-    commands.add_parser("demo", help="compile, launch and check a kernel, reporting each step")
-    lab = commands.add_parser(
-        "lab", help="copy the course to a folder, overwriting nothing, and open JupyterLab"
-    )
-    lab.add_argument("folder", nargs="?", type=Path, default=Path("cudabench-course"))
-    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
-    lab.epilog = "Options after -- go to JupyterLab."
-    build = commands.add_parser("build", help="write kernels or a library as a Python package")
-    build.add_argument("sources", nargs="+", metavar="SOURCES", help=".cu files, folders or notebooks")
-    build.add_argument("-o", dest="output", metavar="PACKAGE", required=True, help="the package's folder")
-    for flag, name, shown, what in (
-        ("-a", "archs", "ARCH", "a target (default: one for each family of GPUs)"),
-        ("-D", "defines", "K=V", "define a macro"),
-        ("-I", "include_dirs", "DIR", "look for headers in this folder"),
-        ("-t", "templates", "'k<float>'", "build a template's instance"),
-    ):
-        build.add_argument(
-            flag, dest=name, metavar=shown, action="append", default=[], help=f"{what} (repeatable)"
-        )
-    build.add_argument("--lib", choices=("static", "shared"), help="build host code too, with nvcc")
-    build.add_argument("--check", action="store_true", help="build nothing, and fail if the package is stale")
-    build.epilog = "Options after -- go to the compiler."
+    """Run the command line, by default this process's own, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    end = words.index("--") if "--" in words and words[0] in ("lab", "build") else len(words)
-    given = parser.parse_args(words[:end])
+    end = words.index("--") if "--" in words and words[0] in _COMMANDS_WITH_OPTIONS else len(words)
+    given = _parser().parse_args(words[:end])
+    given.options = words[end + 1 :]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot spell every character
     try:
-        if given.command == "build":
-            return _build(given, words[end + 1 :])
-        if given.command == "lab":
-            return _lab(given.folder, given.copy_only, words[end + 1 :])
-        return _demo() if given.command == "demo" else _probe(given.json)
+        status: int = given.run(given)
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except cudabench.CudabenchError as error:
         print(error, file=sys.stderr)
         return 1
+    return status
 
 
-def _build(given: argparse.Namespace, options: list[str]) -> int:
-    defines = {
-        name: value if equals else None
-        for name, equals, value in (each.partition("=") for each in given.defines)
-    }
-    chosen = {name: getattr(given, name) for name in ("archs", "include_dirs", "templates", "lib", "check")}
-    print(package := cudabench.build(given.sources, given.output, defines=defines, options=options, **chosen))
-    return int(given.check and bool(package.stale))
+def _parser() -> argparse.ArgumentParser:
+    """Describe the command line. Each command sets `run` to the function that carries it out."""
+    parser = argparse.ArgumentParser(prog="cudabench", description="A CUDA kernel workbench for Jupyter.")
+    parser.add_argument("--version", action="version", version=f"cudabench {cudabench.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    probe = commands.add_parser("probe", help="report on the compiler, the driver, each GPU and each path")
+    probe.set_defaults(run=_probe)
+    probe.add_argument("--json", action="store_true", help="print JSON instead of text")
+
+    demo = commands.add_parser("demo", help="compile, launch and check a kernel, reporting each step")
+    demo.set_defaults(run=_demo)
+
+    lab = commands.add_parser(
+        "lab",
+        help="copy the course to a folder, overwriting nothing, and open JupyterLab",
+        epilog="Options after -- go to JupyterLab.",
+    )
+    lab.set_defaults(run=_lab)
+    lab.add_argument("folder", nargs="?", type=Path, default=Path("cudabench-course"))
+    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+
+    build = commands.add_parser(
+        "build",
+        help="write kernels or a library as a Python package",
+        epilog="Options after -- go to the compiler.",
+    )
+    build.set_defaults(run=_build)
+    build.add_argument("sources", nargs="+", metavar="SOURCES", help=".cu files, folders or notebooks")
+    build.add_argument("-o", dest="output", metavar="PACKAGE", required=True, help="the package's folder")
+    for flag, dest, metavar, purpose in (
+        ("-a", "archs", "ARCH", "a target (default: one for each family of GPUs)"),
+        ("-D", "defines", "K=V", "define a macro"),
+        ("-I", "include_dirs", "DIR", "look for headers in this folder"),
+        ("-t", "templates", '"k<float>"', "build a template's instance"),
+    ):
+        build.add_argument(
+            flag, dest=dest, metavar=metavar, action="append", default=[], help=f"{purpose} (repeatable)"
+        )
+    build.add_argument("--lib", choices=("static", "shared"), help="build host code too, with nvcc")
+    build.add_argument("--check", action="store_true", help="build nothing, and fail if the package is stale")
+    return parser
 
 
-def _lab(folder: Path, copy_only: bool, options: list[str]) -> int:
+def _probe(given: argparse.Namespace) -> int:
+    report = cudabench.probe()
+    print(json.dumps(report.to_dict(), indent=2) if given.json else report)
+    return 0
+
+
+def _demo(given: argparse.Namespace) -> int:
+    """Print each step as it ends. The demo passes if no step failed and a kernel ran."""
+    from cudabench.teaching.demo import steps
+
+    verdicts = {True: "passed", False: "FAILED", None: "not run"}
+    counts = dict.fromkeys(verdicts, 0)
+    kernel_ran = False
+    for step in steps():
+        print(f"[{verdicts[step.passed]}] {step.title}\n{textwrap.indent(step.detail, '    ')}\n", flush=True)
+        counts[step.passed] += 1
+        if step.launches and step.passed:
+            kernel_ran = True
+    summary = f"Steps: {counts[True]} passed, {counts[False]} failed, {counts[None]} not run."
+    print(summary if kernel_ran else f"{summary} No kernel ran.")
+    return 0 if kernel_ran and not counts[False] else 1
+
+
+def _lab(given: argparse.Namespace) -> int:
     from cudabench.teaching import course
 
-    copied, kept = course.copy_to(folder)
-    print(f"Notebooks in {folder}: {copied} copied, {kept} there already and left alone.", flush=True)
-    if copy_only:
+    copied, kept = course.copy_to(given.folder)
+    print(f"Notebooks in {given.folder}: {copied} copied, {kept} there already and left alone.", flush=True)
+    if given.copy_only:
         return 0
     try:
         from jupyterlab.labapp import LabApp
     except ImportError:
         raise cudabench.UnavailableError("JupyterLab is not installed. Run: pip install jupyterlab") from None
-    os.chdir(folder)
-    sys.argv[1:] = [course.TOUR, *options]
+    os.chdir(given.folder)
+    # In a container the only user is often root. For anyone else --allow-root changes nothing.
+    sys.argv[1:] = [course.TOUR, "--allow-root", *given.options]
     LabApp.launch_instance()
     return 0
 
 
-def _probe(as_json: bool) -> int:
-    report = cudabench.probe()
-    print(json.dumps(report.to_dict(), indent=2) if as_json else report)
-    return 0
+def _build(given: argparse.Namespace) -> int:
+    defines = {}
+    for definition in given.defines:
+        name, equals, value = definition.partition("=")
+        defines[name] = value if equals else None
+    package = cudabench.build(
+        _expand_wildcards(given.sources) if sys.platform == "win32" else given.sources,
+        given.output,
+        archs=given.archs,
+        defines=defines,
+        include_dirs=given.include_dirs,
+        templates=given.templates,
+        options=given.options,
+        lib=given.lib,
+        check=given.check,
+    )
+    print(package)
+    return 1 if given.check and package.stale else 0
 
 
-def _demo() -> int:
-    from cudabench.teaching.demo import steps
-
-    done = []
-    for step in steps():
-        word = {True: "passed", False: "FAILED", None: "not run"}[step.passed]
-        print(f"[{word}] {step.title}\n{textwrap.indent(step.detail, '    ')}\n", flush=True)
-        done.append(step)
-    passed, failed, not_run = ([step.passed for step in done].count(each) for each in (True, False, None))
-    ran = any(step.launches and step.passed for step in done)
-    print(f"Steps: {passed} passed, {failed} failed, {not_run} not run.{'' if ran else ' No kernel ran.'}")
-    return 0 if ran and not failed else 1
+def _expand_wildcards(patterns: list[str]) -> list[str]:
+    """Expand *.cu, which Windows's shells leave to the program. A pattern that matches nothing stays."""
+    return [file for pattern in patterns for file in sorted(glob.glob(pattern)) or [pattern]]

@@ -1,13 +1,20 @@
 """The notebooks."""
 
 import json
+import os
 import re
+import secrets
+import socket
 import subprocess
 import sys
+import time
+import urllib.request
+from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
-from course import FOLDERS, NOTEBOOKS, WIDGET, execute
+from course import FOLDER, FOLDERS, NOTEBOOKS, WIDGET, execute
 from support import Page
 
 each_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
@@ -59,3 +66,51 @@ def test_lab_copies_the_course_and_overwrites_nothing(tmp_path):
     assert (tmp_path / NOTEBOOKS[1].name).read_bytes() == NOTEBOOKS[1].read_bytes()
     failed = lab(tmp_path / NOTEBOOKS[0].name)
     assert failed.returncode == 1 and "Name another folder" in failed.stderr
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("starter", ["make", "cudabench"])
+def test_lab_serves_the_course_to_root(tmp_path, starter):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    token = secrets.token_hex()
+    options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
+    if starter == "make":
+        this_environment = [f"BIN={Path(sys.executable).parent}", "--assume-old=.venv/lab.installed"]
+        command = [
+            "make",
+            "-C",
+            FOLDER.parent,
+            "lab",
+            *this_environment,
+            "EXTRAS=",
+            f"ARGS={' '.join(options)}",
+        ]
+    else:
+        command = [sys.executable, "-m", "cudabench", "lab", tmp_path / "course", "--", *options]
+    # Whoever runs the tests, Jupyter takes them for root.
+    (tmp_path / "sitecustomize.py").write_text("import os; os.geteuid = lambda: 0")
+    environment = {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with open(tmp_path / "log", "w") as log:
+        server = psutil.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + 120
+        while not (listing := fetch(f"http://127.0.0.1:{port}/api/contents?token={token}")):
+            assert server.poll() is None and time.monotonic() < deadline, (tmp_path / "log").read_text()
+            time.sleep(0.2)
+        assert {file.name for file in NOTEBOOKS} <= {entry["name"] for entry in listing["content"]}
+    finally:
+        if server.poll() is None:
+            for process in (*server.children(recursive=True), server):
+                process.kill()
+            server.wait()
+
+
+def fetch(address):
+    """The JSON at an address, or None while nothing answers there."""
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=30) as reply:
+            return json.load(reply)
+    except OSError:
+        return None
