@@ -1,4 +1,4 @@
-"""The flags of the magics."""
+"""The flags of each magic: their parsers, how a magic's line is split into words, and Tab completion."""
 
 import argparse
 import keyword
@@ -9,8 +9,10 @@ from IPython.core.error import UsageError
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises IPython's UsageError instead of exiting. In its texts @ stands for %, which argparse formats."""
+
     def __init__(self, magic: str, description: str, usage: str | None = None) -> None:
-        super().__init__(magic, usage, description, add_help=False, allow_abbrev=False)
+        super().__init__(prog=magic, usage=usage, description=description, add_help=False, allow_abbrev=False)
 
     def format_help(self) -> str:
         return super().format_help().replace("@", "%")
@@ -19,25 +21,26 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\n{self.format_usage().replace('@', '%')}".strip())
 
 
-def _variable(text: str) -> str:
+def _variable_name(text: str) -> str:
     if not text.isidentifier() or keyword.iskeyword(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name that a Python variable can have")
     return text
 
 
-def _header(text: str) -> tuple[str, str]:
+def _header_binding(text: str) -> tuple[str, str]:
+    """Split FILE=PYTHON_VARIABLE."""
     file, _, variable = text.rpartition("=")
     if not file:
         raise argparse.ArgumentTypeError(f"{text!r} must look like FILE=PYTHON_VARIABLE")
-    return file, _variable(variable)
+    return file, _variable_name(variable)
 
 
-def _define(text: str) -> tuple[str, str]:
+def _macro_definition(text: str) -> tuple[str, str]:
+    """Split K=V. As for any C compiler, K alone means K=1."""
     name, equals, value = text.partition("=")
     return name, value if equals else "1"
 
 
-# argparse treats % as a format character, so @ stands for it.
 PROBE = _Parser("@cuda_probe", "")
 
 HEADER = _Parser("@@cuda_header", "Keep the cell as an in-memory header for later cells to #include.")
@@ -51,22 +54,24 @@ KERNEL = _Parser(
     "[-t 'k<float>'] [-q] [-- NVRTC options]",
 )
 KERNEL.add_argument("label", metavar="LABEL", nargs="?", help="names the source in messages")
-KERNEL.add_argument("-p", dest="program", metavar="VARIABLE", type=_variable, help="also bind the Program")
+KERNEL.add_argument(
+    "-p", dest="program", metavar="VARIABLE", type=_variable_name, help="also bind the Program"
+)
 KERNEL.add_argument("-a", dest="arch", help="sm_XX, or compute_XX to load the PTX (default: the GPU's own)")
-for _flag, _name, _type, _shown, _help in (
-    ("-D", "defines", _define, "K=V", "define a macro"),
+for _flag, _dest, _convert, _metavar, _purpose in (
+    ("-D", "defines", _macro_definition, "K=V", "define a macro"),
     ("-I", "include_dirs", str, "DIR", "look for headers in this folder"),
-    ("-H", "headers", _header, "FILE=PYTHON_VARIABLE", "use the variable's text as a header"),
+    ("-H", "headers", _header_binding, "FILE=PYTHON_VARIABLE", "use the variable's text as a header"),
     ("-t", "templates", str, "'k<float>'", "instantiate a template now"),
 ):
     KERNEL.add_argument(
         _flag,
-        dest=_name,
-        type=_type,
-        metavar=_shown,
+        dest=_dest,
+        type=_convert,
+        metavar=_metavar,
         action="append",
         default=[],
-        help=f"{_help} (repeatable)",
+        help=f"{_purpose} (repeatable)",
     )
 KERNEL.add_argument("-q", dest="quiet", action="store_true", help="show only errors, warnings and notices")
 
@@ -81,38 +86,66 @@ for _parser in (PROGRAM, GROUP_RUN):
     _parser.add_argument("--check", action="store_true", help="find the bugs of its launches, on the CPU")
     _parser.add_argument("--counters", action="store_true", help="count their memory traffic, on the CPU")
     _parser.add_argument("--path", choices=("auto", "runtime", "cpu"), help="where it runs")
+
 GROUP_SAVE = _Parser("@@cuda_group_save", "Keep the cell as a file of a group.")
 GROUP_SAVE.add_argument("-n", "--name", required=True, help="ends in .cu or .h")
 GROUP_DELETE = _Parser("@cuda_group_delete", "Forget a group's files.")
 for _parser in (GROUP_RUN, GROUP_SAVE, GROUP_DELETE):
     _parser.add_argument("-g", "--group", required=True)
-_TAKE_OPTIONS = {"-c": "--compiler-args", "-a": "--profiler-args"}
+
+# The flags whose value is another program's options, by each of their spellings.
+_FORWARDING_FLAGS = {
+    "-c": "--compiler-args",
+    "--compiler-args": "--compiler-args",
+    "-a": "--profiler-args",
+    "--profiler-args": "--profiler-args",
+}
+# A line that was pasted from a web page or a slide has curly quotes and non-breaking spaces.
+_PLAIN_PUNCTUATION = str.maketrans("“”‘’\u00a0", "\"\"'' ")
 
 
 def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
-    """The flags in a magic's line. For %%cuda_kernel, `options` holds what follows "--"."""
-    plain = line.translate(str.maketrans("“”‘’\u00a0", "\"\"'' "))
-    lexer = shlex.shlex(plain, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # backslashes are Windows paths
+    """Read the flags in a magic's line. For %%cuda_kernel, `options` holds what follows "--"."""
     try:
-        words = list(lexer)
+        words = split(line.translate(_PLAIN_PUNCTUATION))
     except ValueError:
         parser.error("a quote is never closed")
-    if parser in (PROGRAM, GROUP_RUN):  # argparse would take a value such as -O3 for a flag
-        rest, words = iter(words), []
-        for word in rest:
-            flag = _TAKE_OPTIONS.get(word, word)
-            words.append(f"{flag}={next(rest, '')}" if flag in _TAKE_OPTIONS.values() else word)
+    if parser in (PROGRAM, GROUP_RUN):
+        words = _attach_forwarded_options(words)
     end = words.index("--") if "--" in words and parser is KERNEL else len(words)
-    found, unknown = parser.parse_known_args(words[:end])
+    given, unknown = parser.parse_known_args(words[:end])
     if unknown:
         hint = " (options for NVRTC go after --)" if parser is KERNEL else ""
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
-    found.options = words[end + 1 :]
-    return found
+    given.options = words[end + 1 :]
+    return given
 
 
-_NVRTC_OPTIONS = (
+def split(line: str, backslash_escapes: bool = False) -> list[str]:
+    """Split a line into words as a shell does, but keep backslashes, which separate folders on Windows.
+
+    Raise ValueError if a quote is never closed.
+    """
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = "\\" if backslash_escapes else ""
+    return list(lexer)
+
+
+def _attach_forwarded_options(words: list[str]) -> list[str]:
+    """Turn `-c -O3` into `--compiler-args=-O3`, since argparse would take -O3 for a flag of ours."""
+    attached = []
+    remaining = iter(words)
+    for word in remaining:
+        if word in _FORWARDING_FLAGS:
+            attached.append(f"{_FORWARDING_FLAGS[word]}={next(remaining, '')}")
+        else:
+            attached.append(word)
+    return attached
+
+
+_COMMON_NVRTC_OPTIONS = (
     "--use_fast_math",
     "--maxrregcount=",
     "--fmad=false",
@@ -124,16 +157,18 @@ _NVRTC_OPTIONS = (
 
 
 def complete(shell: Any, event: Any) -> list[str]:
-    """What Tab offers on the line of a %%cuda_kernel or %%cuda."""
-    *before, word = event.text_until_cursor.split("\n")[-1].split(" ")
-    if "--" in before:
-        found = list(_NVRTC_OPTIONS)
-    elif before[-1] == "-a" and before[0].strip() != "%%cuda":
+    """List what Tab offers on the line of a %%cuda_kernel or %%cuda. This is an IPython completion hook."""
+    *earlier, partial = event.text_until_cursor.split("\n")[-1].split(" ")
+    whole_program = earlier[0].strip() == "%%cuda"
+    if "--" in earlier:
+        candidates = list(_COMMON_NVRTC_OPTIONS)
+    elif whole_program:
+        candidates = [*PROGRAM._option_string_actions]
+    elif earlier[-1] == "-a":
         from cudabench.compiler import pool
 
-        found = [f"{kind}_{each}" for kind in ("sm", "compute") for each in pool.installation().targets]
-    elif before[0].strip() == "%%cuda":
-        found = [*PROGRAM._option_string_actions]
+        targets = pool.installation().targets
+        candidates = [f"{kind}_{target}" for kind in ("sm", "compute") for target in targets]
     else:
-        found = [*KERNEL._option_string_actions, "--"]
-    return [each for each in found if each.startswith(word)]
+        candidates = [*KERNEL._option_string_actions, "--"]
+    return [candidate for candidate in candidates if candidate.startswith(partial)]

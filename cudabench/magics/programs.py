@@ -1,7 +1,7 @@
 """What the magics for whole programs remember, which is the groups of files."""
 
 import argparse
-import shlex
+import sys
 from collections.abc import Mapping
 
 from IPython.core.error import UsageError
@@ -9,12 +9,14 @@ from IPython.display import display
 
 from cudabench.compiler import request, text
 from cudabench.executables.run import Options, run
-from cudabench.magics import defaults
+from cudabench.magics import defaults, flags
 
-_SHARED = "shared"
+_SHARED = "shared"  # the group whose files join every build
 
 
 class Groups:
+    """The files that %%cuda_group_save has kept, by group and then by name."""
+
     def __init__(self) -> None:
         self._files: dict[str, dict[str, str]] = {}
 
@@ -38,26 +40,27 @@ class Groups:
         self._run({"cell.cu": text.clean(source, "cell.cu")}, given, headers)
 
     def _run(self, files: dict[str, str], given: argparse.Namespace, headers: Mapping[str, str]) -> None:
-        chosen = {
-            name: old if (new := getattr(given, name)) is None else new
-            for name, old in defaults.current.items()
-        }
-        try:
-            compiler, profiler = (shlex.split(chosen[name]) for name in ("compiler_args", "profiler_args"))
-        except ValueError:
-            raise UsageError(
-                "A quote is never closed in the compiler's or the profiler's arguments."
-            ) from None
-        profiling = [chosen["profiler"], *profiler] * given.profile
-        options = Options(compiler, profiling, given.timeit, given.check, given.counters, given.path)
-        included = {name: each for name, each in headers.items() if not name.endswith(".cu")}
-        run(
-            files
-            | {
-                name: each
-                for name, each in (included | self._files.get(_SHARED, {})).items()
-                if name not in files
-            },
-            options,
-            display,
+        chosen = dict(defaults.current)
+        for name in chosen:
+            if getattr(given, name) is not None:
+                chosen[name] = getattr(given, name)
+        profiler_command = [chosen["profiler"], *_split_arguments(chosen["profiler_args"])]
+        options = Options(
+            compiler=_split_arguments(chosen["compiler_args"]),
+            profiler=profiler_command if given.profile else [],
+            timeit=given.timeit,
+            check=given.check,
+            counters=given.counters,
+            path=given.path,
         )
+        common = {name: source for name, source in headers.items() if not name.endswith(".cu")}
+        common |= self._files.get(_SHARED, {})
+        run(files | {name: source for name, source in common.items() if name not in files}, options, display)
+
+
+def _split_arguments(arguments: str) -> list[str]:
+    """Split the compiler's or the profiler's arguments. A backslash means what it does in the local shell."""
+    try:
+        return flags.split(arguments, backslash_escapes=sys.platform != "win32")
+    except ValueError:
+        raise UsageError("A quote is never closed in the compiler's or the profiler's arguments.") from None
