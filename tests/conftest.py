@@ -1,12 +1,36 @@
 import functools
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
+from standin import install
 
 import cudabench
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stand-in", action="store_true", help="run the gpu tests on tests/standin, with no GPU"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "hardware(reason): a gpu test that the stand-in cannot run")
+    if config.getoption("--stand-in"):
+        folder = tempfile.TemporaryDirectory(prefix="standin-")
+        config.add_cleanup(folder.cleanup)
+        install.install(Path(folder.name))
+
+
+@pytest.fixture(autouse=True)
+def _no_complaints_from_the_stand_in(request):
+    yield
+    if request.config.getoption("--stand-in") and (complaints := install.take_complaints()):
+        pytest.fail(complaints, pytrace=False)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,6 +55,10 @@ def _driver():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and item.config.getoption("--stand-in"):
+        if hardware := item.get_closest_marker("hardware"):
+            pytest.skip(f"needs a real GPU: {hardware.args[0]}")
+        assert _driver().ok, f"The stand-in was not found: {_driver()}"
     if item.get_closest_marker("gpu") and not _driver().ok:
         pytest.skip("needs an NVIDIA GPU, and this machine has none")
     if item.get_closest_marker("no_gpu") and _driver().ok:

@@ -39,6 +39,7 @@ def test_branchy_kernels_give_the_recorded_results(build):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware("the stand-in would compare the emulator with itself")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_instructions_agree_with_this_gpu(family):
     if float(running.cudabench.probe().devices[0].capability) < 9:

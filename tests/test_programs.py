@@ -26,7 +26,10 @@ int main() {
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=[pytest.param("runtime", marks=pytest.mark.gpu), "cpu"])
+LINKED = pytest.mark.hardware("the program is linked to the real runtime")
+
+
+@pytest.fixture(params=[pytest.param("runtime", marks=[pytest.mark.gpu, LINKED]), "cpu"])
 def where(request, monkeypatch):
     monkeypatch.setenv("CUDABENCH_PATH", request.param)
     return request.param

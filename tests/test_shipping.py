@@ -164,6 +164,7 @@ def test_mypy_accepts_a_package_and_catches_wrong_calls(project):
 
 
 @pytest.mark.slow
+@pytest.mark.hardware("the library is linked to the real runtime")
 @pytest.mark.parametrize("launches", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_a_library_is_called_from_python(tmp_path, launches):
     (tmp_path / "lib.cu").write_text(LIBRARY)
