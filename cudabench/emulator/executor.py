@@ -9,18 +9,18 @@ from math import prod
 
 from cudabench.compiler import names
 from cudabench.emulator import faults
-from cudabench.emulator.common import compile_common
-from cudabench.emulator.contexts import Shape
-from cudabench.emulator.grid import Grid
+from cudabench.emulator.block_slots import Shape
+from cudabench.emulator.grid_runner import Grid
 from cudabench.emulator.host import Heap, Library
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import AddressSpace, Loaded, Region, zeros
-from cudabench.emulator.naming import Names
 from cudabench.emulator.observations import Checked, Profiled
-from cudabench.emulator.observers.base import Observer
+from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.emulator.options import Extent, Geometry, ObservedArray, Options
+from cudabench.emulator.symbolizer import Names
 from cudabench.emulator.translate import Plan, translate
+from cudabench.emulator.warm_up import compile_common
 from cudabench.errors import KernelError
 from cudabench.ptx import outline
 from cudabench.ptx.parser import parse
@@ -177,11 +177,11 @@ class Emulator:
 
     def _observer(self, module: Module, blocks: int, options: Options) -> Observer | None:
         if options.observer == "profile":
-            from cudabench.emulator.observers.profiler import Profiler
+            from cudabench.emulator.profiler.profiler import Profiler
 
             return Profiler(module.files, options.blocks or range(blocks))
         if options.observer:
-            from cudabench.emulator.observers.checker import Checker
+            from cudabench.emulator.sanitizer.checker import Checker
 
             return Checker(module.files, self.space, follows=options.observer == "taint")
         return None

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cudabench.display.view import count
-from cudabench.emulator.contexts import Context
-from cudabench.emulator.grid import Grid
+from cudabench.emulator.block_slots import Context
+from cudabench.emulator.grid_runner import Grid
 from cudabench.emulator.jit.state import DEFERRED, DEPTH_SHIFT, FINISH, MAX_DEPTH, MEETING, STEP_MASK, Fault
 from cudabench.emulator.memory import view
-from cudabench.emulator.naming import Names
+from cudabench.emulator.symbolizer import Names
 from cudabench.emulator.translate import Plan
 from cudabench.errors import KernelError
 from cudabench.ptx.outline import Place

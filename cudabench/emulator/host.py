@@ -5,10 +5,10 @@ import threading
 from collections import defaultdict
 
 from cudabench.emulator import printf
-from cudabench.emulator.contexts import Context
+from cudabench.emulator.block_slots import Context
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region
-from cudabench.emulator.observers.base import Observer
+from cudabench.emulator.observer import Observer
 
 HEAP_BYTES = 8 * 2**20  # as on a GPU
 _PRINTED_BYTES = 8 * 2**20

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cudabench.compiler import names
+from cudabench.emulator.code_order import components
 from cudabench.emulator.jit.state import MAX_DEPTH, Space
 from cudabench.emulator.memory import Loaded, Region, small_start
 from cudabench.emulator.ops import Constant, Source, UnsupportedError
-from cudabench.emulator.order import components
 from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
 
 HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")

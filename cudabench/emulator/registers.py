@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from cudabench.emulator.code_order import Blocks
 from cudabench.emulator.jit import control
 from cudabench.emulator.kinds import Lanewise, Simple
 from cudabench.emulator.ops import Constant, Op, Source, internal, storage
-from cudabench.emulator.order import Blocks
 from cudabench.ptx.syntax import Register
 
 _BYTES = {1: 32, 32: 128, 64: 256}

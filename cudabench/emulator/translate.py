@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.emulator import instructions, order, registers  # noqa: F401 (instructions registers the rules)
-from cudabench.emulator.jit import engine, schedule
+from cudabench.emulator import code_order, instructions, registers  # noqa: F401 (instructions registers the rules)
+from cudabench.emulator.code_order import Blocks
+from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.step import HEADER
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.lowering import Lowering
 from cudabench.emulator.memory import Loaded
-from cudabench.emulator.observers.base import Observer
+from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import Lowered, Op, UnsupportedError
-from cudabench.emulator.order import Blocks
 from cudabench.emulator.registers import RegisterFile
 from cudabench.ptx.syntax import Function, Instruction, Label, PtxError
 
@@ -41,7 +41,10 @@ def translate(loaded: Loaded, kernel: Function, observer: Observer | None = None
     layout = Layout(loaded, kernel)
     lowered = {function: _lower(function, layout, observer) for function in layout.functions}
     polls = any(isinstance(op, Op) and op.polls for each in layout.functions[1:] for op in lowered[each])
-    bodies = {f: order.arrange(order.split(layout.entries[f.name], ops), polls) for f, ops in lowered.items()}
+    bodies = {
+        f: code_order.arrange(code_order.split(layout.entries[f.name], ops), polls)
+        for f, ops in lowered.items()
+    }
     blocks = {label: ops for body in bodies.values() for label, ops in body.items()}
     registers.fold_constants(blocks)
     kept = registers.lasting(blocks)
@@ -83,7 +86,7 @@ def _lower(function: Function, layout: Layout, observer: Observer | None) -> lis
 
 def _encode(blocks: Blocks, file: RegisterFile) -> tuple[Any, dict[Label, int], dict[Op, int]]:
     steps = [op for ops in blocks.values() for op in ops if op.handler]
-    handlers = engine.addresses([schedule.run_blocks, *(op.handler for op in steps if op.handler)])
+    handlers = engine.addresses([scheduler.run_blocks, *(op.handler for op in steps if op.handler)])
     sizes = [HEADER + len(op.outs) + len(op.ins) + len(op.data) for op in steps]
     code = np.zeros(sum(sizes), np.uint64)
     addresses = dict(zip(steps, (code.ctypes.data + 8 * np.cumsum([0, *sizes])).tolist(), strict=False))

@@ -3,12 +3,12 @@
 from cudabench.emulator.instructions import (  # noqa: F401
     bits,
     compare,
+    control_flow,
     convert,
-    flow,
+    floating_point,
     integer,
     matrix,
     memory,
-    real,
     video,
     warp,
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cudabench.emulator.instructions.bits import LOGIC
-from cudabench.emulator.instructions.formats import decode, flush, is_nan, magnitude
+from cudabench.emulator.instructions.float_formats import decode, flush, is_nan, magnitude
 from cudabench.emulator.jit.ir import Value, where
 from cudabench.emulator.lowering import Lowering, flat, kind_of, rule
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cudabench.emulator.instructions.formats import (
+from cudabench.emulator.instructions.float_formats import (
     FORMATS,
     canonical,
     decode,

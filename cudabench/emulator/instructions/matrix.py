@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from cudabench.emulator.instructions.formats import FORMATS, decode, encode
+from cudabench.emulator.instructions.float_formats import FORMATS, decode, encode
 from cudabench.emulator.instructions.warp import gather
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cudabench.emulator.instructions.bits import LOGIC
-from cudabench.emulator.instructions.formats import canonical, flush, on_halves
-from cudabench.emulator.jit import access, control
+from cudabench.emulator.instructions.float_formats import canonical, flush, on_halves
+from cudabench.emulator.jit import control, memory_access
 from cudabench.emulator.jit.ir import Value, maximum, minimum, where
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.kinds import Access, Simple
@@ -82,8 +82,8 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
         return
     extends = signed and any(storage(each) > bits for each in targets)
     element_type = f"s{bits}" if extends else f"u{bits}"
-    load = Access("load", element_type, len(targets), offset, _spaces(qualifiers) | access.READING)
-    handler = access.load(element_type, tuple(map(storage, targets)), storage(base))
+    load = Access("load", element_type, len(targets), offset, _spaces(qualifiers) | memory_access.READING)
+    handler = memory_access.load(element_type, tuple(map(storage, targets)), storage(base))
     polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
     lower.emit(load, handler, targets, [base], [offset, load.spaces], polls=polls)
     _ordered(lower, qualifiers, "acquire")
@@ -94,9 +94,9 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[1], kind)
     sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
     _ordered(lower, qualifiers, "release")
-    spaces = _spaces(qualifiers) & _WRITABLE | (access.PASSING if "param" in qualifiers else 0)
+    spaces = _spaces(qualifiers) & _WRITABLE | (memory_access.PASSING if "param" in qualifiers else 0)
     store = Access("store", f"u{kind[1:]}", len(sources), offset, spaces)
-    handler = access.store(store.element_type, tuple(map(storage, sources)), storage(base))
+    handler = memory_access.store(store.element_type, tuple(map(storage, sources)), storage(base))
     lower.emit(store, handler, [], [*sources, base], [offset, spaces])
 
 
@@ -144,7 +144,7 @@ def _update(
     registers = [lower.target(result, bits), *(lower.source(each, kind) for each in operands)]
     base, offset = lower.address(place)
     atomic = Access("atomic", f"u{bits}", 1, offset, spaces & (Space.GLOBAL | Space.SHARED), operation)
-    handler = access.atomic(change, atomic.element_type, tuple(map(storage, registers)), storage(base))
+    handler = memory_access.atomic(change, atomic.element_type, tuple(map(storage, registers)), storage(base))
     lower.emit(atomic, handler, registers[:1], [*registers[1:], base], [offset, atomic.spaces], polls=polls)
 
 
@@ -191,7 +191,7 @@ def _in_space(lower: Lowering, name: str, space: str) -> None:
     address = lower.source(lower.operands[1], "u64")
     lower.emit(
         Simple.SPACE_TEST,
-        access.in_space(storage(address)),
+        memory_access.in_space(storage(address)),
         lower.operands[:1],
         [address],
         [Space[space.partition("::")[0].upper()]],

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cudabench.emulator.jit import ir, schedule
+from cudabench.emulator.jit import ir, scheduler
 from cudabench.emulator.jit.ir import Cells, Value, Variable, forever, give, lanes_of, when, where
-from cudabench.emulator.jit.schedule import park
+from cudabench.emulator.jit.scheduler import park
 from cudabench.emulator.jit.state import (
     ARRIVING,
     CHANGED,
@@ -31,7 +31,7 @@ def guard(step: Step) -> Any:
     mask = (step.predicate(0) ^ step.word(1)) & step.mask
     with when(mask == 0):
         give(ir.load("u64", step.next + 8))
-    return schedule.run_step(step.next, step.warp.address, mask)
+    return scheduler.run_step(step.next, step.warp.address, mask)
 
 
 @handler
@@ -71,19 +71,19 @@ def turn(step: Step) -> Any:
     # The same lanes waiting behind a poll twice running may hold the lock that it wants.
     last = where(warp.ready_count == 0, 0, warp.ready_keys[0] + warp.ready_masks[0])
     with when(polls & (last != 0) & (last == warp.starving)):
-        schedule.wait(warp.address, step.key(step.next), step.mask, DEFERRED)
+        scheduler.wait(warp.address, step.key(step.next), step.mask, DEFERRED)
         warp.deferred = 1
         give(PAUSE)
     warp.starving = last
     with when(warp.ready_count == 0):
-        schedule.release(warp.address, DEFERRED, schedule.ALL)
+        scheduler.release(warp.address, DEFERRED, scheduler.ALL)
     park(warp.address, step.key(step.next), step.mask)
     return PAUSE
 
 
 @handler
 def leave(step: Step) -> Any:
-    schedule.retire(step.warp.address, step.mask)
+    scheduler.retire(step.warp.address, step.mask)
     return PARKED
 
 
@@ -168,11 +168,11 @@ def barrier(step: Step, how: str) -> Any:
         with when(step.mask == warp.alive):  # the usual case, in which nothing else can be waiting
             warp.wait_keys[0], warp.wait_masks[0], warp.wait_kinds[0] = step.key(step.next), step.mask, kind
             warp.wait_count = 1
-            schedule.count_in(warp, number, 1)
+            scheduler.count_in(warp, number, 1)
             give(PARKED)
-    schedule.wait(warp.address, step.key(step.next), step.mask, kind)
+    scheduler.wait(warp.address, step.key(step.next), step.mask, kind)
     warp.at_barrier[number] |= step.mask.to("u32")
-    schedule.arrive(warp.address, number)
+    scheduler.arrive(warp.address, number)
     return PARKED
 
 
@@ -196,8 +196,8 @@ def gather(step: Step, bits: int, finish: bool) -> Any:
         step.go(step.next)
     merge(32)(warp.members.address, step.slot(0), step.mask)
     kind = step.word(2 if bits else 1) << 8 | MEETING | FINISH * finish
-    schedule.wait(warp.address, step.key(step.next), step.mask, kind)
-    schedule.meet(warp.address)
+    scheduler.wait(warp.address, step.key(step.next), step.mask, kind)
+    scheduler.meet(warp.address)
     return PARKED
 
 

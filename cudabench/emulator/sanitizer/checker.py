@@ -7,8 +7,9 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from cudabench.emulator.contexts import Context
+from cudabench.emulator.block_slots import Context
 from cudabench.emulator.faults import Explainer
+from cudabench.emulator.hash_table import Ledger
 from cudabench.emulator.host import Caller
 from cudabench.emulator.jit import control, engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WARP, WINDOWS, Space
@@ -16,12 +17,19 @@ from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region, view, window_of, zeros
 from cudabench.emulator.observations import Checked
-from cudabench.emulator.observers import accesses, dataflow, findings, meetings, ordering, records, unwritten
-from cudabench.emulator.observers.base import Observer
-from cudabench.emulator.observers.ledger import Ledger
-from cudabench.emulator.observers.records import Question, Stop, Use
+from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import Constant, Lowered, Op, internal, storage
 from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.sanitizer import (
+    accesses,
+    barriers,
+    dataflow,
+    findings,
+    memory_order,
+    records,
+    uninitialised,
+)
+from cudabench.emulator.sanitizer.records import Question, Stop, Use
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label, Register
 
@@ -62,7 +70,7 @@ class Checker(Observer):
 
     def __init__(self, files: dict[int, str], space: AddressSpace, follows: bool) -> None:
         super().__init__(files)
-        self._space, self._follower = space, unwritten.Follower() if follows else None
+        self._space, self._follower = space, uninitialised.Follower() if follows else None
         self.follows, self._is_kernel = follows, True  # which is the first function to come
         self._contexts: dict[int, Context] = {}
         self.histories: dict[tuple[int, int], History] = {}  # by the block's address or zero, and the start
@@ -92,11 +100,11 @@ class Checker(Observer):
         }
         for name, value in values.items():
             self.check[name] = value
-        found = engine.addresses([meetings.block_started, meetings.barrier_opened])
+        found = engine.addresses([barriers.block_started, barriers.barrier_opened])
         self.fields = {
             "watch": self.check.ctypes.data,
-            "on_start": found[meetings.block_started],
-            "on_open": found[meetings.barrier_opened],
+            "on_start": found[barriers.block_started],
+            "on_open": found[barriers.barrier_opened],
         }
         for region, offset, array in sorted(arrays, key=lambda each: not each[2].uninitialised):
             history = self._history(region, None)
@@ -132,7 +140,7 @@ class Checker(Observer):
             warp = caller.context.warps[caller.thread // 32 :]
             own = view(records.WARP_WATCH, int(warp["watch"][0]))[0]
             stamp = int(own["who"]) | caller.thread % 32 << records.LANE_SHIFT
-            (used,) = engine.functions(unwritten.used)
+            (used,) = engine.functions(uninitialised.used)
             used(warp.ctypes.data, stamp | int(own["line"]) << records.LINE_SHIFT, origin, Use.CALL)
 
     def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
@@ -157,7 +165,7 @@ class Checker(Observer):
             item = rest.pop(0)
             found += [item] if isinstance(item, Label) else self._checked(item, rest, place, together)
         if together:
-            found.append(internal(meetings.met(), ins=[Constant(2**32 - 1, 32)], data=[True, 0]))
+            found.append(internal(barriers.met(), ins=[Constant(2**32 - 1, 32)], data=[True, 0]))
         return found
 
     def _checked(self, op: Op, rest: list[Op | Label], place: Place, together: bool) -> list[Op]:
@@ -181,7 +189,7 @@ class Checker(Observer):
                 return [*taint.matrix(stages), *stages] if taint else stages
             case HostCall(function):
                 if function == "__assertfail":
-                    return [internal(meetings.failed_assert(), data=[self._number(place)]), op]
+                    return [internal(barriers.failed_assert(), data=[self._number(place)]), op]
                 return [op]
             case Simple.BRANCH | Simple.SWITCH:
                 return [*self._decides_branch(op, place), op]
@@ -191,9 +199,9 @@ class Checker(Observer):
                 # The fence of an ld.acquire publishes nothing, and a proxy fence orders no other thread.
                 if op.opcode.startswith("ld") or "proxy" in op.opcode:
                     return [op]
-                return [internal(ordering.fenced(), data=[".cta" in op.opcode]), op]
+                return [internal(memory_order.fenced(), data=[".cta" in op.opcode]), op]
             case Simple.EXIT:
-                return [internal(meetings.at_exit()), op]
+                return [internal(barriers.at_exit()), op]
             case Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER | Simple.SPACE_TEST:
                 return [*taint.clean(op.outs), op] if taint else [op]
             case Simple.JUMP | Simple.RETURN | Simple.TRAP | Simple.SLEEP | Simple.INTERNAL:
@@ -211,9 +219,9 @@ class Checker(Observer):
         whole_block = threads == Constant(0, 32)
         found = self._decides_branch(op, place)
         if whole_block and number == Constant(0, 32) and _SYNCTHREADS.fullmatch(op.opcode):
-            found.append(internal(meetings.at_syncthreads(), data=[self._number(place)]))
+            found.append(internal(barriers.at_syncthreads(), data=[self._number(place)]))
         elif barrier.mode == "arrive" or not whole_block:
-            found.append(internal(meetings.at_named_barrier(), ins=[number]))
+            found.append(internal(barriers.at_named_barrier(), ins=[number]))
         found.append(op)
         if barrier.mode == "red":  # its result must be the very next step
             result = _take(rest)
@@ -245,7 +253,7 @@ class Checker(Observer):
         )
         if access.mode == "atomic" and re.search(r"release|acq_rel|^mbarrier|^cp", opcode):
             block_scope = block_scope or not opcode.startswith(("atom", "red"))
-            return [internal(ordering.fenced(), data=[block_scope]), check]
+            return [internal(memory_order.fenced(), data=[block_scope]), check]
         return [check]
 
     def _warp_operation(
@@ -253,14 +261,14 @@ class Checker(Observer):
     ) -> list[Op]:
         taint = self._follower
         members, *values = op.ins
-        before = [internal(meetings.at_warp_operation(), ins=[members], data=[line])]
+        before = [internal(barriers.at_warp_operation(), ins=[members], data=[line])]
         on_release: list[Op] = []  # these run as the lanes are released, before any other lanes can
         after: list[Op] = []
         result = _take(rest) if sync.has_result else None
         if result and isinstance(result.kind, Shuffle):
             value, in_range = result.outs
             shadow = taint.shadow(value) if taint else (Register("", 32), Register("", 32))
-            shuffle = unwritten.shuffled(result.kind.mode)
+            shuffle = uninitialised.shuffled(result.kind.mode)
             on_release.append(internal(shuffle, outs=shadow, ins=[*result.ins, members], data=[line]))
             if taint:
                 before += [*map(taint.offer, values), *taint.use(result.ins, line, Use.WARP)]
@@ -273,7 +281,7 @@ class Checker(Observer):
             on_release.append(result)
         op.handler = control.gather(sync.value_bits, True)  # the step below must run on release too
         orders_memory = together or op.opcode == "bar.warp.sync"
-        synced = internal(meetings.met(), ins=[members], data=[orders_memory, len(on_release)])
+        synced = internal(barriers.met(), ins=[members], data=[orders_memory, len(on_release)])
         return [*before, op, synced, *on_release, *after]
 
     def _answer(self, question: int, address: int, first: int, second: int, third: int) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cudabench.emulator.jit import access, ir, schedule
+from cudabench.emulator.jit import ir, memory_access, scheduler
 from cudabench.emulator.jit.ir import (
     Cells,
     Native,
@@ -17,9 +17,9 @@ from cudabench.emulator.jit.ir import (
 )
 from cudabench.emulator.jit.state import warp_at
 from cudabench.emulator.jit.step import Step, mask_of
-from cudabench.emulator.observers import records
-from cudabench.emulator.observers.ordering import join, node_at, ordered, word
-from cudabench.emulator.observers.records import (
+from cudabench.emulator.sanitizer import records
+from cudabench.emulator.sanitizer.memory_order import join, node_at, ordered, word
+from cudabench.emulator.sanitizer.records import (
     ACQUIRES,
     ATOMIC,
     DEFERRED,
@@ -96,7 +96,7 @@ class _Cell:
     def __init__(self, address: Value, at: Value, watch: Value, place: Value) -> None:
         self.step = Step(at, at, at, address, at)
         self.warp, self.place, self.watch = self.step.warp, place, Record(WATCH, watch)
-        self.region = access.region_of(self.warp, place)
+        self.region = memory_access.region_of(self.warp, place)
         self.check, self.present = check_of(self.warp), _Present(self.warp, self.region)
         index = place - self.region.start >> self.watch.shift
         self.writer, self.reader, self.other = (
@@ -145,10 +145,10 @@ def _changes(cell: _Cell, lane: Value) -> Any:
     start = own.places[lane]
     with when(own.unstored >> lane & 1 != 0):
         with when((earlier := own.unstored & (1 << lane) - 1) != 0):
-            schedule.run_step(store, warp.address, earlier)
-        host = access.host_of(warp, cell.region) + start - cell.region.start
+            scheduler.run_step(store, warp.address, earlier)
+        host = memory_access.host_of(warp, cell.region) + start - cell.region.start
         before = ir.load("u8", host, 32)
-        schedule.run_step(store, warp.address, 1 << lane)
+        scheduler.run_step(store, warp.address, 1 << lane)
         own.changed, own.unstored = mask_of(ir.load("u8", host, 32) != before), own.unstored & -2 << lane
     return own.changed >> cell.place - start & (1 << (1 << cell.watch.shift)) - 1 != 0
 
@@ -206,7 +206,7 @@ def _side_by_side(watch: Any, present: _Present, first: Value, stamp: Value, wri
     if writes:
         with when(watch.was_read != 0):
             quick.value &= mask_of(present.follows(readers.all(), mine) & present.follows(others.all(), mine))
-    with when(quick.value == schedule.ALL):
+    with when(quick.value == scheduler.ALL):
         if not writes:
             ir.store(others.address, present.rather(readers.all(), others.all(), mine))
         ir.store((writers if writes else readers).address, mine)
@@ -218,7 +218,7 @@ def _tracker(writes: bool) -> Native:
         """Compare these lanes' accesses with a region's history, and add them to it."""
         step, places = Step(at, at, at, address, at), Cells(listed, "u64")
         watch: Any = Record(WATCH, found)
-        region = access.region_of(step.warp, places[ir.intrinsic("cttz", lanes)])
+        region = memory_access.region_of(step.warp, places[ir.intrinsic("cttz", lanes)])
         present, start, shift, was_read = (
             _Present(step.warp, region),
             region.start,
@@ -230,7 +230,7 @@ def _tracker(writes: bool) -> Native:
         if not writes:
             watch.was_read = 1
         row = places.all() - places[0] == ir.constant(range(32)) << shift
-        with when((mask_of(row) & lanes == schedule.ALL) & (cells == 1) & (live != 0) & ~special):
+        with when((mask_of(row) & lanes == scheduler.ALL) & (cells == 1) & (live != 0) & ~special):
             _side_by_side(watch, present, places[0] - start >> shift, stamp, writes)
         for lane in lanes_of(lanes):
             mine, first, raced = stamp | lane << LANE_SHIFT, places[lane] - start >> shift, Variable(0)

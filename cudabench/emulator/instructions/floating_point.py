@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cudabench.emulator.instructions.formats import (
+from cudabench.emulator.instructions.float_formats import (
     HALF,
     canonical,
     flush,

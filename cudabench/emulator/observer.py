@@ -17,7 +17,7 @@ from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Instruction, Label
 
 if TYPE_CHECKING:
-    from cudabench.emulator.contexts import Context
+    from cudabench.emulator.block_slots import Context
     from cudabench.emulator.faults import Explainer
     from cudabench.emulator.host import Caller
 

@@ -9,14 +9,14 @@ from math import prod
 
 import numpy as np
 
-from cudabench.emulator.contexts import Context, Shape
+from cudabench.emulator.block_slots import Context, Shape
 from cudabench.emulator.host import Caller, HostError, Library
-from cudabench.emulator.jit import engine, schedule
+from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.state import LAUNCH, WARP, Fault
 from cudabench.emulator.jit.step import HEADER
 from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.memory import AddressSpace, view
-from cudabench.emulator.observers.base import Observer
+from cudabench.emulator.observer import Observer
 from cudabench.emulator.options import Options
 from cudabench.emulator.translate import Plan
 from cudabench.ptx.indices import Dim3
@@ -59,7 +59,7 @@ class Grid:
         self._frozen_turns: dict[int, int] = {}
         self._crash: BaseException | None = None
         self._callback = _Callback(self._answer)
-        (self._run,) = engine.functions(schedule.run_blocks)
+        (self._run,) = engine.functions(scheduler.run_blocks)
         self._counter = view("u8", counter)
         self._counter[0] = 0
         self._launch = np.zeros(1, LAUNCH)
@@ -124,13 +124,13 @@ class Grid:
                     # A block that this thread has claimed can start nowhere else.
                     room = 0 if self.all_started else self.resident - len(self.contexts)
                     room = max(room, claim[1] - claim[0], 0)
-                    if status != schedule.FROZEN or room:
+                    if status != scheduler.FROZEN or room:
                         self._frozen_turns = dict.fromkeys(self._frozen_turns, 0)
-                    if status in (schedule.DONE, schedule.FAILED):
+                    if status in (scheduler.DONE, scheduler.FAILED):
                         del self._frozen_turns[number]
                         return
                     contexts += self._admit(min(room, len(contexts)))
-                    self._frozen_turns[number] += status == schedule.FROZEN and not room
+                    self._frozen_turns[number] += status == scheduler.FROZEN and not room
                     # Twice, because a thread's first report may be older than another's last write.
                     if min(self._frozen_turns.values()) >= 2:
                         self.frozen, self._launch["failed"] = True, 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Native, Record, Value, Variable, forever, give, when, where
-from cudabench.emulator.jit.schedule import ALL
+from cudabench.emulator.jit.scheduler import ALL
 from cudabench.emulator.jit.state import (
     FAULTED,
     FIRST_MEDIUM,

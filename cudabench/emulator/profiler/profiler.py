@@ -10,19 +10,19 @@ from typing import Any, assert_never
 import numpy as np
 
 from cudabench.emulator import observations
-from cudabench.emulator.contexts import Context
+from cudabench.emulator.block_slots import Context
 from cudabench.emulator.faults import Explainer
+from cudabench.emulator.hash_table import Ledger
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS
 from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Region, view, window_of
 from cudabench.emulator.observations import LINE_BITS, Profiled
-from cudabench.emulator.observers import counting
-from cudabench.emulator.observers.base import Observer
-from cudabench.emulator.observers.ledger import Ledger
+from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import Lowered, Op, internal, storage
 from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.profiler import counters
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label
 
@@ -57,7 +57,7 @@ class Profiler(Observer):
 
     def __init__(self, files: dict[int, str], blocks: Sequence[int]) -> None:
         super().__init__(files)
-        last = counting.TRACED_BLOCKS - 1
+        last = counters.TRACED_BLOCKS - 1
         self._traced = [blocks[(len(blocks) - 1) * index // last] for index in range(last + 1)]
         self._runs: list[_Run] = []
         self._accesses: list[tuple[str, int, int]] = []
@@ -71,7 +71,7 @@ class Profiler(Observer):
             data[:] = len(self._runs), self._number(place)
             self._runs.append(_Run())
             self._foreign += not place[1]
-            found.append(internal(counting.ran(), data=[*data]))
+            found.append(internal(counters.ran(), data=[*data]))
 
         for (instruction, items), place in self._lines(pieces):
             if instruction:
@@ -86,7 +86,7 @@ class Profiler(Observer):
                     items = [
                         *items[: (at := items.index(tested))],
                         internal(
-                            counting.branching(tested.kind is Simple.SWITCH), ins=tested.ins, data=[*data]
+                            counters.branching(tested.kind is Simple.SWITCH), ins=tested.ins, data=[*data]
                         ),
                         *items[at:],
                     ]
@@ -131,56 +131,56 @@ class Profiler(Observer):
         loads = access.mode == "load"
         data = [access.offset, len(self._accesses), self._number(place), access.size, loads]
         self._accesses.append((access.mode, access.size, access.width))
-        return [internal(counting.requested(not loads, storage(address)), ins=[address], data=data)]
+        return [internal(counters.requested(not loads, storage(address)), ins=[address], data=data)]
 
     def begin(
         self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
     ) -> None:
         more = self._foreign * len(self.places)
-        self._counted_runs = Ledger(counting.RUN, len(self._runs) + more)
-        self._requests = Ledger(counting.REQUESTS, 2 * (len(self._accesses) + more))
-        self._profile = view(counting.PROFILE, self._zeros(counting.PROFILE.itemsize))
+        self._counted_runs = Ledger(counters.RUN, len(self._runs) + more)
+        self._requests = Ledger(counters.REQUESTS, 2 * (len(self._accesses) + more))
+        self._profile = view(counters.PROFILE, self._zeros(counters.PROFILE.itemsize))
         self._profile["runs"], self._profile["requests"] = self._counted_runs.address, self._requests.address
-        self._profile["events"] = self._zeros((counting.EVENTS + 1) * counting.EVENT.itemsize)
-        self._profile["writers"] = table = self._zeros(WINDOWS * counting.WRITERS.itemsize)
+        self._profile["events"] = self._zeros((counters.EVENTS + 1) * counters.EVENT.itemsize)
+        self._profile["writers"] = table = self._zeros(WINDOWS * counters.WRITERS.itemsize)
         self._profile["traced"] = self._traced
         self._regions, self._writers = [*layout.regions, *(region for region, _, _ in arrays)], {}
         for region, offset, array in arrays:
             if array.position >= 0 and array.size and array.whole and not array.const:
-                at = table + (window_of(region.start) - SMALL_WINDOWS) * counting.WRITERS.itemsize
-                record, width = view(counting.WRITERS, at)[0], array.size // prod(array.shape)
+                at = table + (window_of(region.start) - SMALL_WINDOWS) * counters.WRITERS.itemsize
+                record, width = view(counters.WRITERS, at)[0], array.size // prod(array.shape)
                 if not record["cells"]:
                     record["shift"] = (width & -width).bit_length() - 1
                     record["cells"] = self._zeros(4 * (region.size + 32 >> int(record["shift"])))
                 self._writers[array] = offset, record
-        on_start = engine.addresses([counting.block_started])[counting.block_started]
+        on_start = engine.addresses([counters.block_started])[counters.block_started]
         self.fields = {"watch": self._profile.ctypes.data, "on_start": on_start}
 
     def admit(self, context: Context) -> None:
-        self._give_watches(context, counting.WARP_WATCH)["profile"] = self._profile.ctypes.data
+        self._give_watches(context, counters.WARP_WATCH)["profile"] = self._profile.ctypes.data
 
     def result(self, explainer: Explainer) -> Profiled:
         places, mask = self.places, 2**LINE_BITS - 1
-        counters: dict[Place, Counter[str]] = defaultdict(Counter)
+        totals: dict[Place, Counter[str]] = defaultdict(Counter)
         for key, times, lanes, divergent in self._counted_runs.records().tolist():
             run, caller = self._runs[key >> LINE_BITS + 1], places[key & mask]
             for each, factor in ((run.for_warp, times), (run.for_lane, lanes)):
                 for (place, name), amount in each.items():
-                    counters[place if place[1] else caller][name] += amount * factor
+                    totals[place if place[1] else caller][name] += amount * factor
             if divergent:
-                counters[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
+                totals[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
         requests = self._requests.records()
         for key, times, lanes, cost, least in requests[["key", "count", "lanes", "cost", "least"]].tolist():
-            how, found = self._accesses[key >> LINE_BITS + 1][0], counters[places[key & mask]]
+            how, found = self._accesses[key >> LINE_BITS + 1][0], totals[places[key & mask]]
             space, unit, waste = observations.UNITS[key >> LINE_BITS & 1]
             if how == "atomic":
                 found["atomics"] += lanes
             else:
                 found.update({f"{space}_{how}_requests": times, f"{space}_{how}_{unit}": cost})
                 found.update({waste: cost - least, f"{space}_{how}_least": least})
-        events = view(counting.EVENT, int(self._profile["events"][0]), int(self._profile["event_count"][0]))
+        events = view(counters.EVENT, int(self._profile["events"][0]), int(self._profile["event_count"][0]))
         return Profiled(
-            counters={place: dict(each) for place, each in counters.items()},
+            counters={place: dict(each) for place, each in totals.items()},
             worst=requests["worst"].copy(),
             trace=events.copy(),
             places=places,

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cudabench.emulator.jit import access, ir
+from cudabench.emulator.hash_table import entry
+from cudabench.emulator.jit import ir, memory_access
 from cudabench.emulator.jit.ir import (
     Cells,
     Native,
@@ -18,8 +19,7 @@ from cudabench.emulator.jit.ir import (
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WARP, Space, block_at, launch_at, layout, warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of, truths
 from cudabench.emulator.observations import LINE_BITS
-from cudabench.emulator.observers.base import line_of
-from cudabench.emulator.observers.ledger import entry
+from cudabench.emulator.observer import line_of
 
 TRACED_BLOCKS, EVENTS = 8, 2**16
 _RUNS_TRACED, _REQUESTS_TRACED = 400, 8  # for each warp, and for each of its lines
@@ -191,13 +191,13 @@ def requested(step: Step, writes: bool, bits: int) -> None:
     rest, in_shared, in_global = Variable(step.mask), Variable(0), Variable(0)
     with forever() as leave_if:
         first = ir.intrinsic("cttz", rest.value)
-        region = access.region_of(warp, places[first])
+        region = memory_access.region_of(warp, places[first])
         inside = rest.value & mask_of(places.all() - region.start < region.size)
         in_shared.value |= where(region.space == Space.SHARED.value, inside, 0)
         with when(region.space == Space.GLOBAL.value):
             in_global.value |= inside
             if writes:
-                _note_writers(step, region, places, inside, access.window_of(places[first]))
+                _note_writers(step, region, places, inside, memory_access.window_of(places[first]))
         rest.value &= ~(inside | 1 << first)
         leave_if(rest.value == 0)
     for shared, lanes in enumerate((in_global.value, in_shared.value)):

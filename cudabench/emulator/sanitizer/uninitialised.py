@@ -12,14 +12,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudabench.emulator.instructions.warp import shuffle_source
-from cudabench.emulator.jit import access, ir
+from cudabench.emulator.jit import ir, memory_access
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, give, lanes_of, when, where
 from cudabench.emulator.jit.state import warp_at
 from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge
 from cudabench.emulator.kinds import Access, Lanewise, Matrix, OperandTypes
-from cudabench.emulator.observers import records
-from cudabench.emulator.observers.accesses import marks_at, watch_of
-from cudabench.emulator.observers.records import (
+from cudabench.emulator.ops import Constant, Op, Source, internal, storage
+from cudabench.emulator.sanitizer import records
+from cudabench.emulator.sanitizer.accesses import marks_at, watch_of
+from cudabench.emulator.sanitizer.records import (
     ORIGIN,
     ORIGINS,
     WATCH,
@@ -32,7 +33,6 @@ from cudabench.emulator.observers.records import (
     stamp_of,
     warp_watch,
 )
-from cudabench.emulator.ops import Constant, Op, Source, internal, storage
 from cudabench.ptx.syntax import Register
 
 # Instructions that move bits, and how many of their operands are moved. The rest say where to.
@@ -78,7 +78,11 @@ def _transfer(step: Step, how: str, kind: str, register: int, bits: int) -> None
     marks, origins = step.cells(0, register), step.cells(1)
     for lane in lanes_of(step.mask):
         place = (step.cells(2, bits)[lane] + step.word(3).to(f"u{bits}")).to("u64")
-        region, found, origin = access.region_of(warp, place), Variable(ir.constant(0, plain)), Variable(0)
+        region, found, origin = (
+            memory_access.region_of(warp, place),
+            Variable(ir.constant(0, plain)),
+            Variable(0),
+        )
         inside = (place - region.start < region.size) & (place & size - 1 == 0)
         with when(inside & (marks[lane].to(plain) != 0) if how == "store" else inside):
             # Asking with a grain of zero for a write gives marks to a region that had no need of any.

@@ -9,16 +9,16 @@ from cudabench.display.view import count
 from cudabench.emulator.faults import Explainer
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import Region
-from cudabench.emulator.naming import Names
 from cudabench.emulator.observations import Checked, Found
-from cudabench.emulator.observers import ordering, races, records
-from cudabench.emulator.observers.records import Kind, Stop, Use
 from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.sanitizer import memory_order, races, records
+from cudabench.emulator.sanitizer.records import Kind, Stop, Use
+from cudabench.emulator.symbolizer import Names
 from cudabench.ptx.indices import Dim3
 from cudabench.ptx.outline import Place
 
 if TYPE_CHECKING:
-    from cudabench.emulator.observers.checker import Checker, History
+    from cudabench.emulator.sanitizer.checker import Checker, History
 
 _USES = {
     Use.ADDRESS: "was used in an address",
@@ -240,7 +240,7 @@ def report(checker: "Checker", explainer: Explainer) -> Checked:
         places = tuple(dict.fromkeys([(error.file, error.line), *explainer.waits]))
         found.append(Found(kind, places, error.block, error.thread, what, fix, 1, None))
         notes.append("The run could not go on after the last finding.")
-    if check["node_count"] == ordering.EVERYTHING:
+    if check["node_count"] == memory_order.EVERYTHING:
         notes.append(
             "There were too many fences to follow, so later races may be missed. Use a smaller grid."
         )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cudabench.emulator.jit import access, ir, schedule
+from cudabench.emulator.jit import ir, memory_access, scheduler
 from cudabench.emulator.jit.ir import (
     Cells,
     Native,
@@ -18,8 +18,8 @@ from cudabench.emulator.jit.ir import (
 )
 from cudabench.emulator.jit.state import FAULTED, Space, launch_at, warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of
-from cudabench.emulator.observers import races, records
-from cudabench.emulator.observers.records import (
+from cudabench.emulator.sanitizer import races, records
+from cudabench.emulator.sanitizer.records import (
     GRAIN,
     LANE_SHIFT,
     LINE,
@@ -50,9 +50,9 @@ def watch_of(address: Value, place: Value, grain: Value, writes: Value) -> None:
     It has cells no larger than a `grain`. With none, it has marks if the access `writes`.
     """
     warp = warp_at(address)
-    region, check = access.region_of(warp, place), check_of(warp)
+    region, check = memory_access.region_of(warp, place), check_of(warp)
     table = Cells(where(region.in_block == 0, check.watches, block_watch(warp).watches), "u64")
-    with when((found := table[access.window_of(place)]) != 0):
+    with when((found := table[memory_access.window_of(place)]) != 0):
         watch: Any = Record(WATCH, found)
         has_cells = where(watch.writers == 0, watch.shift | writes == 0, 1 << watch.shift <= grain)
         with when(where(grain == 0, (writes == 0) | (watch.marks != 0), has_cells)):
@@ -64,10 +64,11 @@ def watch_of(address: Value, place: Value, grain: Value, writes: Value) -> None:
 def _admit(address: Value, at: Value, stamp: Value, place: Value, writes: Value) -> None:
     """The history for a lane's access, or zero after noting that it is out of bounds or misaligned."""
     step = Step(at, at, at, address, at)
-    region, size = access.region_of(step.warp, place), step.word(SIZE)
+    region, size = memory_access.region_of(step.warp, place), step.word(SIZE)
     used = step.word(REACH)
     with when(
-        access.permits(region, place, size, step.word(SPACES)) & (place - region.start + used < region.size)
+        memory_access.permits(region, place, size, step.word(SPACES))
+        & (place - region.start + used < region.size)
     ):
         tracked = region.space & (Space.GLOBAL | Space.SHARED).value != 0
         give(watch_of(address, place, where(tracked, step.word(GRAIN), 0), writes))
@@ -114,7 +115,7 @@ def checked(step: Step, how: str, size: int, bits: int) -> Any:
         rest.value ^= 1 << first
         with when(found != 0):
             watch: Any = Record(WATCH, found)
-            region = access.region_of(warp, places[first])
+            region = memory_access.region_of(warp, places[first])
             room, offsets = ir.maximum(region.size, size) - size, places.all() - region.start
             lanes = rest.value & mask_of((offsets <= room) & (places.all() & size - 1 == 0)) | 1 << first
             rest.value, good.value = rest.value & ~lanes, good.value | lanes
@@ -135,7 +136,7 @@ def checked(step: Step, how: str, size: int, bits: int) -> Any:
     _zero_results(step.address, step.registers, step.mask ^ good.value)
     with when(good.value == 0):
         give(ir.load("u64", step.next + 8))
-    return schedule.run_step(step.next, warp.address, good.value)
+    return scheduler.run_step(step.next, warp.address, good.value)
 
 
 def _mark(step: Step, watch: Any, region: Any, lanes: Value, how: str, size: int) -> None:

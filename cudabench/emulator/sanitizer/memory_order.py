@@ -12,7 +12,7 @@ from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, forever, give, when, where
 from cudabench.emulator.jit.state import warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of, truths
-from cudabench.emulator.observers.records import (
+from cudabench.emulator.sanitizer.records import (
     CHECK,
     LANE_SHIFT,
     NODE,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cudabench.emulator.jit import ir, schedule
+from cudabench.emulator.jit import ir, scheduler
 from cudabench.emulator.jit.ir import (
     Cells,
     Native,
@@ -17,8 +17,8 @@ from cudabench.emulator.jit.ir import (
 )
 from cudabench.emulator.jit.state import FINISH, MEETING, PARKED, WARP, block_at, launch_at, warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of, truths
-from cudabench.emulator.observers.ordering import fence, fill, join_lanes, word
-from cudabench.emulator.observers.records import (
+from cudabench.emulator.sanitizer.memory_order import fence, fill, join_lanes, word
+from cudabench.emulator.sanitizer.records import (
     BLOCK_WATCH,
     CHECK,
     WARP_SHIFT,
@@ -100,14 +100,14 @@ def barrier_opened(address: Value, number: Value) -> None:
         watch.published[number], publishing = 0, Variable(0)
         for index in lanes_of(waiting):
             own = warp_watch(_warp(block, index))
-            known.value = join_lanes(check.address, known.value, own.known.address, schedule.ALL)
-            fenced.value = join_lanes(check.address, fenced.value, own.fenced.address, schedule.ALL)
+            known.value = join_lanes(check.address, known.value, own.known.address, scheduler.ALL)
+            fenced.value = join_lanes(check.address, fenced.value, own.fenced.address, scheduler.ALL)
             publishing.value |= own.publishing
         for index in lanes_of(waiting):
             own = warp_watch(_warp(block, index))
-            own.publishing = where(publishing.value != 0, schedule.ALL, 0)
-            fill(own.known, ir.constant(schedule.ALL), known.value)
-            fill(own.fenced, ir.constant(schedule.ALL), fenced.value)
+            own.publishing = where(publishing.value != 0, scheduler.ALL, 0)
+            fill(own.known, ir.constant(scheduler.ALL), known.value)
+            fill(own.fenced, ir.constant(scheduler.ALL), fenced.value)
 
 
 @handler
@@ -167,7 +167,7 @@ def met(step: Step) -> Any:
         leave_if(rest.value == 0)
     following = Variable(step.next)
     for _ in count(step.word(2)):
-        following.value = schedule.run_step(following.value, step.warp.address, step.mask)
+        following.value = scheduler.run_step(following.value, step.warp.address, step.mask)
     return following.value
 
 
@@ -179,5 +179,5 @@ def failed_assert(step: Step) -> Any:
             question = ir.constant(Question.ASSERTION.value)
             ir.call_address(check_of(step.warp).ask, question, step.warp.address, fresh, lane, lane)
     check_of(step.warp).muted = 1
-    schedule.retire(step.warp.address, step.mask)
+    scheduler.retire(step.warp.address, step.mask)
     return PARKED

@@ -7,12 +7,12 @@ manner. The clock is one for the whole launch, and ticks whenever threads synchr
 import enum
 from typing import Any
 
+from cudabench.emulator.hash_table import entry
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Native, Record, Value, give, when
 from cudabench.emulator.jit.state import block_at, launch_at, layout, warp_at
 from cudabench.emulator.observations import LINE_BITS
-from cudabench.emulator.observers.base import line_of
-from cudabench.emulator.observers.ledger import entry
+from cudabench.emulator.observer import line_of
 
 # The manners of an access. With NARROW, an atomic one is atomic only within its block.
 PLAIN, VOLATILE, ATOMIC, UPDATE, NARROW = range(5)
