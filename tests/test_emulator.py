@@ -1,6 +1,9 @@
 """The emulator on its own, for what no compiled kernel can show, such as PTX that ptxas rejects."""
 
+import ast
+import graphlib
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -143,3 +146,23 @@ def test_misspellings_of_the_recorded_kernels_instructions_are_refused(emulator)
 def test_a_rule_cannot_be_written_with_a_wildcard(pattern):
     with pytest.raises(ValueError, match="wildcard"):
         lowering.rule("ld", pattern)
+
+
+def test_no_modules_of_the_emulator_import_each_other_in_a_circle():
+    """Lazy imports count, and so do those that only the type checker sees."""
+    root = Path(lowering.__file__).parent
+    paths = {
+        ".".join(("cudabench.emulator", *path.relative_to(root).with_suffix("").parts)): path
+        for path in root.rglob("*.py")
+    }
+    graph = {}
+    for name, path in paths.items():
+        imports = [
+            node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)
+        ]
+        named = {
+            each for n in imports for alias in n.names for each in (n.module, f"{n.module}.{alias.name}")
+        }
+        graph[name] = named & paths.keys()
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises CycleError
+    assert order.index("cudabench.emulator.jit.ir") < order.index("cudabench.emulator.executor")

@@ -8,12 +8,12 @@ import numpy as np
 from cudabench.emulator.jit.state import BLOCK, LAUNCH, MATRIX_CELLS, WARP, Space
 from cudabench.emulator.memory import view, zeros
 from cudabench.emulator.ops import Parameter, storage
-from cudabench.emulator.translate import Plan
+from cudabench.emulator.plan import Plan
 from cudabench.ptx.indices import Dim3
 
 
-class Shape:
-    """What all contexts of a launch have in common."""
+class SlotLayout:
+    """What all slots of a launch have in common."""
 
     def __init__(
         self, plan: Plan, block: Dim3, shared: int, specials: dict[str, int], parameters: bytes
@@ -22,7 +22,8 @@ class Shape:
         self.threads = prod(block)
         self.warps = -(-self.threads // 32)
         dynamic = layout.dynamic_shared
-        dynamic.size, dynamic.parts = shared, [(dynamic.parts[0][0], 0, shared, 0)]
+        dynamic.size = shared
+        dynamic.parts = [(dynamic.parts[0][0], 0, shared, 0)]
         end = dynamic.host + shared
         for region in layout.regions:
             if region.space == Space.LOCAL:
@@ -30,7 +31,8 @@ class Shape:
                 end = region.host + region.stride * self.threads
         depths = layout.depth_limit + 1
         self.stride = plan.file.size + -plan.file.size % 64
-        self.returns, self.saved = 256 * depths, plan.saved_bytes * depths
+        self.returns = 256 * depths
+        self.saved = plan.saved_bytes * depths
         sizes = {
             "block": BLOCK.itemsize,
             "warps": self.warps * WARP.itemsize,
@@ -40,7 +42,8 @@ class Shape:
             "saved": self.warps * self.saved,
             "matrices": 3 * 8 * MATRIX_CELLS,
         }
-        self.offsets, self.size = {}, 0
+        self.offsets = {}
+        self.size = 0
         for name, size in sizes.items():
             self.offsets[name] = self.size
             self.size += size + -size % 256
@@ -52,7 +55,9 @@ class Shape:
         named |= {"%tid.y": thread // block[0] % block[1], "%tid.z": thread // (block[0] * block[1])}
         data = np.zeros((self.warps, plan.file.state.start), np.uint8)
         for constant in plan.file.constants:
-            value, bits, start = constant.value, storage(constant), plan.file.offsets[constant]
+            value = constant.value
+            bits = storage(constant)
+            start = plan.file.offsets[constant]
             if isinstance(value, Parameter):
                 raw = parameters[value.offset : value.offset + value.size]
                 value = int.from_bytes(raw, "little", signed=value.signed) % 2**bits
@@ -61,27 +66,27 @@ class Shape:
         return data
 
 
-class Context:
+class BlockSlot:
     """Runs one block after another."""
 
-    def __init__(self, shape: Shape, launch: int, regions: int) -> None:
+    def __init__(self, shape: SlotLayout, launch: int, regions: int) -> None:
         start, self._owner = zeros(shape.size)
         at = {name: start + offset for name, offset in shape.offsets.items()}
-        self.address, self.memory = start, at["memory"]
-        self.block, self.warps = view(BLOCK, start)[0], view(WARP, at["warps"], shape.warps)
-        self.block["launch"], self.block["warps"], self.block["matrices"] = (
-            launch,
-            at["warps"],
-            at["matrices"],
-        )
-        warps, numbers = self.warps, np.arange(shape.warps)
-        warps["block"], warps["launch"], warps["regions"], warps["memory"] = (
-            start,
-            launch,
-            regions,
-            self.memory,
-        )
-        warps["number"], warps["lanes"] = numbers, (1 << np.minimum(shape.threads - 32 * numbers, 32)) - 1
+        self.address = start
+        self.memory = at["memory"]
+        self.block = view(BLOCK, start)[0]
+        self.warps = view(WARP, at["warps"], shape.warps)
+        self.block["launch"] = launch
+        self.block["warps"] = at["warps"]
+        self.block["matrices"] = at["matrices"]
+        warps = self.warps
+        numbers = np.arange(shape.warps)
+        warps["block"] = start
+        warps["launch"] = launch
+        warps["regions"] = regions
+        warps["memory"] = self.memory
+        warps["number"] = numbers
+        warps["lanes"] = (1 << np.minimum(shape.threads - 32 * numbers, 32)) - 1
         for name, stride in (("registers", shape.stride), ("returns", shape.returns), ("saved", shape.saved)):
             warps[name] = at[name] + stride * numbers
         files = view("u1", at["registers"], shape.warps * shape.stride).reshape(shape.warps, -1)

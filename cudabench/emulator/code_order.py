@@ -16,7 +16,7 @@ from cudabench.ptx.syntax import Label
 
 _T = TypeVar("_T")
 # A run of operations that ends in a jump.
-Blocks = dict[Label, list[Op]]
+BasicBlocks = dict[Label, list[Op]]
 
 
 def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) -> list[list[_T]]:
@@ -27,7 +27,8 @@ def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) ->
     for node, targets in enumerate(after):
         for target in targets:
             before[target].append(node)
-    finished, seen = [], set()
+    finished = []
+    seen = set()
     for root in range(len(nodes)):  # Kosaraju's two searches, without recursion
         stack = [] if root in seen else [(root, iter(after[root]))]
         seen.add(root)
@@ -69,9 +70,9 @@ def _jump(label: Label) -> Op:
     return Op(Simple.JUMP, None, data=[label], flow="jump")
 
 
-def split(entry: Label, items: Sequence[Op | Label]) -> Blocks:
+def split(entry: Label, items: Sequence[Op | Label]) -> BasicBlocks:
     """`items` must end in a jump."""
-    blocks: Blocks = {entry: []}
+    blocks: BasicBlocks = {entry: []}
     current: list[Op] | None = blocks[entry]
     for item in items:
         if isinstance(item, Label):
@@ -88,7 +89,7 @@ def split(entry: Label, items: Sequence[Op | Label]) -> Blocks:
     return blocks
 
 
-def arrange(blocks: Blocks, polling_calls: bool) -> Blocks:
+def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
     """The reachable blocks in order. Each loop gains a last block, through which it goes round."""
 
     def targets(label: Label) -> list[Label]:
@@ -111,12 +112,13 @@ def arrange(blocks: Blocks, polling_calls: bool) -> Blocks:
                 if len(group) > 1
                 else ()
             )
-            head, latch = next((each for each in group if each in entered), group[0]), Label("")
+            head = next((each for each in group if each in entered), group[0])
+            latch = Label("")
             ops = [op for label in group for op in blocks[label]]
             for op in (op for op in ops if op.flow != "on"):
                 op.data = [latch if each is head else each for each in op.data]
             polls = any(op.polls or (polling_calls and op.kind is Simple.CALL) for op in ops)
-            turn = internal(control.turn(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
+            turn = internal(control.loop_back(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
             turn.source = next((op.source for op in ops if op.polls), None) or next(
                 (op.source for op in ops if op.source), None
             )

@@ -9,17 +9,18 @@ from math import prod
 
 from cudabench.compiler import names
 from cudabench.emulator import faults
-from cudabench.emulator.block_slots import Shape
-from cudabench.emulator.grid_runner import Grid
-from cudabench.emulator.host import Heap, Library
+from cudabench.emulator.block_slots import SlotLayout
+from cudabench.emulator.grid_runner import GridRunner
+from cudabench.emulator.host import DeviceLibrary, Heap
 from cudabench.emulator.jit.state import Space
-from cudabench.emulator.memory import AddressSpace, Loaded, Region, zeros
+from cudabench.emulator.memory import AddressSpace, LoadedModule, Region, zeros
 from cudabench.emulator.observations import Checked, Profiled
-from cudabench.emulator.observer import Observer
+from cudabench.emulator.observer import Observer, PlacedArray
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.emulator.options import Extent, Geometry, ObservedArray, Options
-from cudabench.emulator.symbolizer import Names
-from cudabench.emulator.translate import Plan, translate
+from cudabench.emulator.plan import Plan
+from cudabench.emulator.symbolizer import Symbolizer
+from cudabench.emulator.translate import translate
 from cudabench.emulator.warm_up import compile_common
 from cudabench.errors import KernelError
 from cudabench.ptx import outline
@@ -33,7 +34,7 @@ _parse = functools.lru_cache(4)(parse)
 class Module:
     """A loaded module, with memory for its variables."""
 
-    loaded: Loaded
+    loaded: LoadedModule
     files: dict[int, str]  # the user's own
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     entries: dict[str, outline.Entry]
@@ -69,7 +70,8 @@ class Emulator:
     """
 
     def __init__(self, counter: int, show: Callable[[bytes], object] = _print) -> None:
-        self._counter, self._show = counter, show
+        self._counter = counter
+        self._show = show
         self.space = AddressSpace()
         self.heap = Heap(self.space)
 
@@ -84,7 +86,7 @@ class Emulator:
         module = _parse(ptx)
         files = {number: name for number, name in module.files.items() if name in own_files}
         try:
-            return Module(Loaded(module, self.space), files, shapes, outline.entries(ptx), {})
+            return Module(LoadedModule(module, self.space), files, shapes, outline.entries(ptx), {})
         except UnsupportedError as error:
             raise _refusal(error, "this program", files) from None
 
@@ -120,60 +122,55 @@ class Emulator:
         A pointer in the parameter block is an address of `space`, unless `extents` names it: then it is a
         host address, which is mapped for this launch. `resident_blocks` is how many blocks a GPU would hold.
         """
-        grid, block, shared, cooperative = (
-            geometry.grid,
-            geometry.block,
-            geometry.shared,
-            geometry.cooperative,
-        )
-        module, size = kernel.module, kernel.entry.size
-        plan, observer = kernel.plan, self._observer(module, prod(grid), options)
+        module = kernel.module
+        plan = kernel.plan
+        observer = self._observer(module, prod(geometry.grid), options)
         if observer:
             plan = translate(module.loaded, plan.layout.functions[0], observer)
-        parameters = bytearray(parameter_block[:size])
+        parameters = bytearray(parameter_block[: kernel.entry.size])
         regions = self._map_arrays(parameters, extents)
-        specials = {
-            f"%{name}.{axis}": n
-            for name, sizes in (("ntid", block), ("nctaid", grid))
-            for axis, n in zip("xyz", sizes, strict=True)
-        }
-        specials |= {"%nwarpid": 64, "%nsmid": 1, "%dynamic_smem_size": shared, "%envreg1": 0, "%envreg2": 0}
-        specials["%total_smem_size"] = plan.layout.dynamic_shared.host + shared
-        if cooperative:  # cooperative groups find the grid's barrier through these two registers
+        grid_barrier = 0
+        if geometry.cooperative:
             regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
-            specials["%envreg1"], specials["%envreg2"] = divmod(regions[-1].start, 2**32)
-        heap = Heap(self.space, observer) if observer and not options.keeps_heap else self.heap
-        library, shape = Library(heap), Shape(plan, block, shared, specials, bytes(parameters))
-        plan.layout.parameters.host, plan.layout.parameters.owner = zeros(size)
-        ctypes.memmove(plan.layout.parameters.host, bytes(parameters), size)
+            grid_barrier = regions[-1].start
+        specials = _special_registers(plan, geometry, grid_barrier)
+        slot_layout = SlotLayout(plan, geometry.block, geometry.shared, specials, bytes(parameters))
+        plan.layout.parameters.host, plan.layout.parameters.owner = zeros(kernel.entry.size)
+        ctypes.memmove(plan.layout.parameters.host, bytes(parameters), kernel.entry.size)
         self.space.use_small([*module.loaded.constants, *plan.layout.regions])
+        heap = Heap(self.space, observer) if observer and not options.keeps_heap else self.heap
+        library = DeviceLibrary(heap)
         try:
             if observer:
-                arrays = [self._find(each, module, parameters) for each in options.observed]
-                observer.begin(plan.layout, prod(grid), prod(block), arrays)
-            running = Grid(
-                plan, shape, grid, self.space, library, options, resident_blocks, self._counter, observer
-            )
-            # One thread, so that what an observer sees is the same every time.
-            running.run(cooperative, 1 if observer else options.threads)
-            named = Names(kernel.name, plan, grid, block, self.space, module.shapes)
-            explainer = faults.Explainer(plan, running, named, module.files)
-            error = None if observer and observer.explains else explainer.error()
-            observations = observer.result(explainer) if observer and not error else None
-            running.contexts.clear()
+                arrays = [self._place(each, module, parameters) for each in options.observed]
+                observer.begin(plan.layout, prod(geometry.grid), prod(geometry.block), arrays)
+            end = GridRunner(
+                plan,
+                slot_layout,
+                grid=geometry.grid,
+                space=self.space,
+                library=library,
+                options=options,
+                resident_blocks=resident_blocks,
+                counter=self._counter,
+                observer=observer,
+            ).run(geometry.cooperative)
+            symbolizer = Symbolizer(plan, geometry.grid, geometry.block, self.space, module.shapes)
+            failure = faults.FaultExplainer(end, symbolizer, module.files).failure()
+            end.slots.clear()  # or the traceback of an error would keep their memory
+            if failure and not (observer and observer.reports_failures):
+                raise failure.error(kernel.name)
+            return observer.result(symbolizer, failure) if observer else None
         except (OSError, MemoryError) as lack:
-            error = KernelError(
-                f"There is not enough memory to run {prod(block):,} threads of {kernel.name} ({lack})."
-            )
+            threads = prod(geometry.block)
+            message = f"There is not enough memory to run {threads:,} threads of {kernel.name} ({lack})."
+            raise KernelError(message) from None
         finally:
             for region in regions:
                 self.space.remove(region)
             if heap is not self.heap:
                 heap.clear()
-        self._show(library.printed())
-        if error:
-            raise error
-        return observations
+            self._show(library.printed())
 
     def _observer(self, module: Module, blocks: int, options: Options) -> Observer | None:
         if options.observer == "profile":
@@ -183,19 +180,17 @@ class Emulator:
         if options.observer:
             from cudabench.emulator.sanitizer.checker import Checker
 
-            return Checker(module.files, self.space, follows=options.observer == "taint")
+            return Checker(module.files, self.space, tracks_taint=options.observer == "taint")
         return None
 
-    def _find(
-        self, array: ObservedArray, module: Module, parameters: bytearray
-    ) -> tuple[Region, int, ObservedArray]:
+    def _place(self, array: ObservedArray, module: Module, parameters: bytearray) -> PlacedArray:
         if array.position < 0:
             region = module.variable(array.name)
-            return region, 0, array._replace(name=region.parts[0][0])
+            return PlacedArray(region, 0, array._replace(name=region.name))
         address = _pointer_at(parameters, array.position)
         found = self.space.around(address)
         assert found
-        return found, address - found.start, array
+        return PlacedArray(found, address - found.start, array)
 
     def _map_arrays(self, parameters: bytearray, extents: Sequence[Extent]) -> list[Region]:
         """A region for each array, or for each run of overlapping ones, with the pointers set to them."""
@@ -216,6 +211,21 @@ class Emulator:
                 pointer = region.start + hosts[each] - first
                 parameters[each.position : each.position + 8] = pointer.to_bytes(8, "little")
         return regions
+
+
+def _special_registers(plan: Plan, geometry: Geometry, grid_barrier: int) -> dict[str, int]:
+    """The special registers that are the same for every thread of a launch."""
+    return {
+        **{f"%ntid.{axis}": size for axis, size in zip("xyz", geometry.block, strict=True)},
+        **{f"%nctaid.{axis}": size for axis, size in zip("xyz", geometry.grid, strict=True)},
+        "%nwarpid": 64,
+        "%nsmid": 1,
+        "%dynamic_smem_size": geometry.shared,
+        "%total_smem_size": plan.layout.dynamic_shared.host + geometry.shared,
+        # Cooperative groups find the grid's barrier through these two.
+        "%envreg1": grid_barrier >> 32,
+        "%envreg2": grid_barrier % 2**32,
+    }
 
 
 def _pointer_at(parameters: bytearray, position: int) -> int:

@@ -1,111 +1,176 @@
-"""What went wrong in a grid, as a KernelError that names the line, the thread and the array."""
+"""Explaining why a launch failed: which line, which thread and which array."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from cudabench.display.view import count
-from cudabench.emulator.block_slots import Context
-from cudabench.emulator.grid_runner import Grid
-from cudabench.emulator.jit.state import DEFERRED, DEPTH_SHIFT, FINISH, MAX_DEPTH, MEETING, STEP_MASK, Fault
+from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.jit.state import (
+    DEFERRED,
+    DEPTH_SHIFT,
+    MAX_DEPTH,
+    RUN_ON_RELEASE,
+    STEP_MASK,
+    WARP_SYNC,
+    Fault,
+)
 from cudabench.emulator.memory import view
-from cudabench.emulator.symbolizer import Names
-from cudabench.emulator.translate import Plan
+from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.errors import KernelError
+from cudabench.ptx.indices import Dim3
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Instruction
 
 
+class HostError(Exception):
+    """A call to the device library failed. `kind` is the KernelError's, and `what` is what the thread did."""
+
+    def __init__(self, kind: str, what: str) -> None:
+        super().__init__(what)
+        self.kind = kind
+        self.what = what
+
+
+@dataclass(frozen=True)
+class GridEnd:
+    """The state in which a grid stopped running."""
+
+    slots: list[BlockSlot]
+    host_errors: dict[int, HostError]  # by the address of the slot
+    frozen: bool  # every thread was spinning, with nothing changing
+    all_started: bool
+    resident_blocks: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What ended a launch early."""
+
+    kind: str
+    place: Place
+    block: Dim3
+    thread: Dim3
+    what: str  # what the thread did, as in "ran a trap"
+    waits: tuple[Place, ...] = ()  # after a deadlock at barriers, the lines where threads wait
+
+    @property
+    def sentence(self) -> str:
+        return f"thread {self.thread} of block {self.block} {self.what}"
+
+    def error(self, kernel: str) -> KernelError:
+        message = f"{prefix(self.place)}in {kernel}, {self.sentence}."
+        return KernelError(message, self.kind, *self.place, self.block, self.thread)
+
+
 def own_place(instructions: Iterable[Instruction | None], files: dict[int, str]) -> Place:
-    """The innermost line in `files`, from an instruction and then the calls that led to it."""
+    """The innermost line that lies in `files`, given an instruction and then the calls that led to it."""
     places = (place for each in instructions if each for place in each.location)
     return next(((files[file], line) for file, line in places if file in files), (None, None))
 
 
 def prefix(place: Place) -> str:
-    return f"{place[0]}, line {place[1]}: " if place[1] else ""
+    """How a message about this place starts."""
+    file, line = place
+    return f"{file}, line {line}: " if line else ""
+
+
+class _LaneGroup(NamedTuple):
+    """Lanes of one warp that stand at the same step."""
+
+    first_thread: int
+    place: Place
+    lanes: int
+    waits_for: int
 
 
 @dataclass
-class Explainer:
-    plan: Plan
-    grid: Grid
-    names: Names
-    files: dict[int, str]  # the user's own
-    waits: list[Place] = field(default_factory=list)  # after a deadlock at barriers: where they are
+class FaultExplainer:
+    """Reads what the machine code left in a grid's records."""
 
-    def error(self) -> KernelError | None:
-        contexts = sorted(self.grid.contexts.values(), key=lambda each: int(each.block["index"]))
-        if context := next((each for each in contexts if each.block["fault"]), None):
-            return (
-                self._deadlock(context) if context.block["fault"] == Fault.DEADLOCK else self._fault(context)
-            )
-        if self.grid.frozen:
-            return self._spin(next(each for each in contexts if each.block["running"]))
+    end: GridEnd
+    symbolizer: Symbolizer
+    files: dict[int, str]  # the user's own
+
+    def failure(self) -> Failure | None:
+        """The failure of the lowest block that had one."""
+        slots = sorted(self.end.slots, key=lambda each: int(each.block["index"]))
+        for slot in slots:
+            if slot.block["fault"] == Fault.DEADLOCK:
+                return self._deadlock(slot)
+            if slot.block["fault"]:
+                return self._fault(slot)
+        if self.end.frozen:
+            return self._spin(next(each for each in slots if each.block["running"]))
         return None
 
-    def _place(self, context: Context, warp: int, lane: int, step: int, depth: int) -> Place:
-        calls = view("u8", int(context.warps[warp]["returns"]), 32 * (depth + 1))[lane::32][:depth]
-        return own_place((self.plan.sources.get(int(each)) for each in (step, *calls[::-1])), self.files)
+    def _place(self, slot: BlockSlot, warp: int, lane: int, step: int, depth: int) -> Place:
+        """The user's line for a step. In library code, that is the line of a call on the lane's stack."""
+        calls = view("u8", int(slot.warps[warp]["returns"]), 32 * (depth + 1))[lane::32][:depth]
+        sources = self.symbolizer.plan.sources
+        return own_place((sources.get(int(each)) for each in (step, *calls[::-1])), self.files)
 
-    def _error(self, context: Context, thread: int, place: Place, kind: str, what: str) -> KernelError:
-        block, position = self.names.position(int(context.block["index"]), thread)
-        message = f"{prefix(place)}in {self.names.kernel}, thread {position} of block {block} {what}."
-        return KernelError(message, kind, *place, block, position)
+    def _position(self, slot: BlockSlot, thread: int) -> tuple[Dim3, Dim3]:
+        return self.symbolizer.position(int(slot.block["index"]), thread)
 
-    def _fault(self, context: Context) -> KernelError:
-        fault, step, warp, lane, address, size = (
-            int(context.block[f"fault{name}"])
-            for name in ("", "_step", "_warp", "_lane", "_address", "_size")
-        )
-        if fault == Fault.ADDRESS:
-            kind, what, fix = self.names.bad_access(step, address, size)
-            what += f". {fix}"
-        elif fault == Fault.HOST:
-            kind, what = self.grid.host_errors[context.address].args
-        elif fault == Fault.STACK:
-            kind, what = (
-                "stack-overflow",
-                f"overflowed its stack, {self.plan.layout.depth_limit:,} calls deep",
-            )
-        elif fault == Fault.CALL:
-            kind, what = (
-                "other",
-                f"jumped to {address:#x}, where there is no code. Check its function pointers",
-            )
-        else:
-            kind, what = "trap", "ran a trap"
-        place = self._place(context, warp, lane, step, int(context.warps[warp]["depth"]))
-        return self._error(context, 32 * warp + lane, place, kind, what)
+    def _fault(self, slot: BlockSlot) -> Failure:
+        step = int(slot.block["fault_step"])
+        warp = int(slot.block["fault_warp"])
+        lane = int(slot.block["fault_lane"])
+        address = int(slot.block["fault_address"])
+        match int(slot.block["fault"]):
+            case Fault.ADDRESS:
+                kind, what, fix = self.symbolizer.bad_access(step, address, int(slot.block["fault_size"]))
+                what += f". {fix}"
+            case Fault.HOST:
+                error = self.end.host_errors[slot.address]
+                kind = error.kind
+                what = error.what
+            case Fault.STACK:
+                kind = "stack-overflow"
+                what = f"overflowed its stack, {self.symbolizer.plan.layout.depth_limit:,} calls deep"
+            case Fault.CALL:
+                kind = "other"
+                what = f"jumped to {address:#x}, where there is no code. Check its function pointers"
+            case _:
+                kind = "trap"
+                what = "ran a trap"
+        place = self._place(slot, warp, lane, step, int(slot.warps[warp]["depth"]))
+        return Failure(kind, place, *self._position(slot, 32 * warp + lane), what)
 
-    def _groups(self, context: Context, prefix: str) -> list[tuple[int, Place, int, int]]:
-        """Of each group of lanes: its first thread, its place, its lanes and what it waits for."""
+    def _groups(self, slot: BlockSlot, queue: str) -> list[_LaneGroup]:
+        """The groups in each warp's "ready" or "wait" queue, from the lowest thread up."""
         found = []
-        for number, warp in enumerate(context.warps):
-            for index in range(int(warp[f"{prefix}_count"])):
-                key, mask = int(warp[f"{prefix}_keys"][index]), int(warp[f"{prefix}_masks"][index])
-                lane, step = (mask & -mask).bit_length() - 1, key & STEP_MASK
-                waits = prefix == "wait" and warp["wait_kinds"][index] != DEFERRED
-                step = self.plan.pauses.get(step, step) if waits else step
-                place = self._place(context, number, lane, step, MAX_DEPTH - (key >> DEPTH_SHIFT))
-                found.append((32 * number + lane, place, mask, int(warp["wait_kinds"][index]) % FINISH))
-        return sorted(found, key=lambda each: each[0])
+        for number, warp in enumerate(slot.warps):
+            for index in range(int(warp[f"{queue}_count"])):
+                key = int(warp[f"{queue}_keys"][index])
+                lanes = int(warp[f"{queue}_masks"][index])
+                reason = int(warp["wait_kinds"][index])
+                lane = (lanes & -lanes).bit_length() - 1
+                step = key & STEP_MASK
+                if queue == "wait" and reason != DEFERRED:
+                    step = self.symbolizer.plan.pauses.get(step, step)
+                place = self._place(slot, number, lane, step, MAX_DEPTH - (key >> DEPTH_SHIFT))
+                found.append(_LaneGroup(32 * number + lane, place, lanes, reason % RUN_ON_RELEASE))
+        return sorted(found, key=lambda each: each.first_thread)
 
-    def _deadlock(self, context: Context) -> KernelError:
-        groups = self._groups(context, "wait")
-        totals: dict[tuple[Place, int], int] = {}
-        for _, place, mask, kind in groups:
-            totals[place, kind] = totals.get((place, kind), 0) + mask.bit_count()
+    def _deadlock(self, slot: BlockSlot) -> Failure:
+        groups = self._groups(slot, "wait")
+        totals: Counter[tuple[Place, int]] = Counter()
+        for group in groups:
+            totals[group.place, group.waits_for] += group.lanes.bit_count()
         waits = []
-        for ((_, line), kind), threads in totals.items():
-            where = "a warp operation" if kind == MEETING else f"barrier {kind % 16}"
+        for ((_, line), reason), threads in totals.items():
+            where = "a warp operation" if reason == WARP_SYNC else f"barrier {reason % 16}"
             waits.append(f"{count(threads, 'thread')} at {where} on line {line}")
         what = f"is in a deadlock: threads wait for others that never come ({'; '.join(waits[:4])})"
-        self.waits = [place for place, _ in totals]
-        return self._error(context, *groups[0][:2], "deadlock", what)
+        block, thread = self._position(slot, groups[0].first_thread)
+        return Failure("deadlock", groups[0].place, block, thread, what, tuple(place for place, _ in totals))
 
-    def _spin(self, context: Context) -> KernelError:
+    def _spin(self, slot: BlockSlot) -> Failure:
         what = "is in a deadlock: it spins on memory that no thread will change"
-        if not self.grid.all_started:
-            what += f". Not all blocks have started: a GPU holds about {self.grid.resident:,} at once"
-        spinning = self._groups(context, "ready") or self._groups(context, "wait")
-        return self._error(context, *spinning[0][:2], "deadlock", what)
+        if not self.end.all_started:
+            what += f". Not all blocks have started: a GPU holds about {self.end.resident_blocks:,} at once"
+        first, *_ = self._groups(slot, "ready") or self._groups(slot, "wait")
+        return Failure("deadlock", first.place, *self._position(slot, first.first_thread), what)

@@ -1,4 +1,4 @@
-"""Running a grid: its blocks are spread over threads, which hold no GIL."""
+"""Running a grid. Its blocks are spread over worker threads, which run machine code without the GIL."""
 
 import contextlib
 import ctypes
@@ -9,8 +9,9 @@ from math import prod
 
 import numpy as np
 
-from cudabench.emulator.block_slots import Context, Shape
-from cudabench.emulator.host import Caller, HostError, Library
+from cudabench.emulator.block_slots import BlockSlot, SlotLayout
+from cudabench.emulator.faults import GridEnd, HostError
+from cudabench.emulator.host import Caller, DeviceLibrary
 from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.state import LAUNCH, WARP, Fault
 from cudabench.emulator.jit.step import HEADER
@@ -18,14 +19,14 @@ from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.memory import AddressSpace, view
 from cudabench.emulator.observer import Observer
 from cudabench.emulator.options import Options
-from cudabench.emulator.translate import Plan
+from cudabench.emulator.plan import Plan
 from cudabench.ptx.indices import Dim3
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 
 
-def _spread(number: int) -> None:
-    """Move this thread to a core of its own. Linux may start it on its parent's and leave it there."""
+def _move_to_own_core(number: int) -> None:
+    """Linux may start a thread on its parent's core and leave it there."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             allowed = sorted(os.sched_getaffinity(0))
@@ -33,68 +34,79 @@ def _spread(number: int) -> None:
             os.sched_setaffinity(0, allowed)
 
 
-class Grid:
-    """`counter` is where to count started blocks."""
+class GridRunner:
+    """Runs one launch. It counts the blocks that have started in the 64-bit word at `counter`.
+
+    A worker thread starts with one block slot, and takes more only when all of its blocks just poll. So
+    memory follows the running blocks and not the grid, up to the `resident_blocks` that a GPU would hold.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        shape: Shape,
+        slot_layout: SlotLayout,
+        *,
         grid: Dim3,
         space: AddressSpace,
-        library: Library,
+        library: DeviceLibrary,
         options: Options,
         resident_blocks: int,
         counter: int,
         observer: Observer | None,
     ) -> None:
-        self._plan, self._shape, self._space, self._library = plan, shape, space, library
-        self._observer, self._chosen = observer, np.array(options.blocks, np.uint64)
-        self.blocks = len(options.blocks) or prod(grid)
-        self.resident = min(resident_blocks, self.blocks)
-        self.contexts: dict[int, Context] = {}
-        self.host_errors: dict[int, HostError] = {}
-        self.frozen = False
+        self._plan = plan
+        self._slot_layout = slot_layout
+        self._space = space
+        self._library = library
+        self._observer = observer
+        self._chosen = np.array(options.blocks, np.uint64)
+        self._blocks = len(options.blocks) or prod(grid)
+        self._resident = min(resident_blocks, self._blocks)
+        # An observer gets one thread, so that what it sees is the same every time.
+        self._threads = min(1 if observer else options.threads, self._resident)
+        self._slots: dict[int, BlockSlot] = {}
+        self._host_errors: dict[int, HostError] = {}
+        self._frozen = False
+        self._frozen_reports = dict.fromkeys(range(self._threads), 0)  # by each thread that is still working
         self._lock = threading.Lock()
-        self._frozen_turns: dict[int, int] = {}
         self._crash: BaseException | None = None
-        self._callback = _Callback(self._answer)
-        (self._run,) = engine.functions(scheduler.run_blocks)
+        self._callback = _Callback(self._host_call)
+        (self._run_blocks,) = engine.functions(scheduler.run_blocks)
         self._counter = view("u8", counter)
         self._counter[0] = 0
         self._launch = np.zeros(1, LAUNCH)
         fields = {
             "entry": plan.entry,
-            "blocks": self.blocks,
+            "blocks": self._blocks,
             "counter": counter,
-            "warps": shape.warps,
+            "threads": self._threads,
+            "warps": slot_layout.warps,
             "grid_x": grid[0],
             "grid_y": grid[1],
             "callback": ctypes.cast(self._callback, ctypes.c_void_p).value,
             "depth_limit": plan.layout.depth_limit,
             "state_start": plan.file.state.start,
             "state_words": len(plan.file.state) // 8,
-            "sleepers": self.resident * shape.warps,
+            "sleepers": self._resident * slot_layout.warps,
             "functions": plan.functions.ctypes.data,
             "function_count": len(plan.functions),
             "first": options.first_block,
             "chosen": self._chosen.ctypes.data if options.blocks else 0,
-            **(observer.fields if observer else {}),
+            **(observer.launch_fields if observer else {}),
         }
         for name, value in fields.items():
             self._launch[name] = value
 
     @property
-    def all_started(self) -> bool:
-        return bool(self._counter[0] >= self.blocks)
+    def _all_started(self) -> bool:
+        return bool(self._counter[0] >= self._blocks)
 
-    def run(self, cooperative: bool, cores: int) -> None:
-        count = self._threads = min(cores, self.resident)
-        self._launch["threads"] = count
-        # Blocks that wait for each other need contexts of their own. Otherwise they come as they are missed.
-        shares = [len(range(n, self.resident, count)) if cooperative else 1 for n in range(count)]
-        groups = [self._admit(share) for share in shares]
-        self._frozen_turns = dict.fromkeys(range(count), 0)
+    def run(self, cooperative: bool) -> GridEnd:
+        """Run until every block has ended, or one has failed."""
+        count = self._threads
+        # The blocks of a cooperative launch wait for each other, so each has a slot from the start.
+        shares = [len(range(n, self._resident, count)) if cooperative else 1 for n in range(count)]
+        groups = [self._new_slots(share) for share in shares]
         threads = [threading.Thread(target=self._work, args=(n, groups[n])) for n in range(1, count)]
         for thread in threads:
             thread.start()
@@ -103,56 +115,70 @@ class Grid:
             thread.join()
         if self._crash:
             raise self._crash
+        slots = list(self._slots.values())
+        self._slots.clear()  # the callback keeps this object alive until the next garbage collection
+        return GridEnd(slots, self._host_errors, self._frozen, self._all_started, self._resident)
 
-    def _admit(self, count: int) -> list[int]:
-        fresh = [Context(self._shape, self._launch.ctypes.data, self._space.address) for _ in range(count)]
-        self.contexts |= {context.address: context for context in fresh}
+    def _new_slots(self, count: int) -> list[int]:
+        """Make so many block slots, and give their addresses."""
+        fresh = [
+            BlockSlot(self._slot_layout, self._launch.ctypes.data, self._space.address) for _ in range(count)
+        ]
+        self._slots |= {slot.address: slot for slot in fresh}
         if self._observer:
-            for context in fresh:
-                self._observer.admit(context)
-        return [context.address for context in fresh]
+            for slot in fresh:
+                self._observer.admit(slot)
+        return [slot.address for slot in fresh]
 
-    def _work(self, number: int, contexts: list[int]) -> None:
+    def _work(self, number: int, slots: list[int]) -> None:
+        """The life of one worker thread. The machine code comes back here whenever its blocks only poll."""
         try:
             if self._threads > 1:
-                _spread(number)
-            claim = (ctypes.c_uint64 * 16)()  # a cache line to itself
+                _move_to_own_core(number)
+            claim = (ctypes.c_uint64 * 16)()  # two words, with a cache line to themselves
             while True:
-                listed = (ctypes.c_uint64 * len(contexts))(*contexts)
-                status = self._run(ctypes.addressof(listed), len(contexts), ctypes.addressof(claim))
+                listed = (ctypes.c_uint64 * len(slots))(*slots)
+                status = self._run_blocks(ctypes.addressof(listed), len(slots), ctypes.addressof(claim))
                 with self._lock:
+                    room = 0 if self._all_started else self._resident - len(self._slots)
                     # A block that this thread has claimed can start nowhere else.
-                    room = 0 if self.all_started else self.resident - len(self.contexts)
                     room = max(room, claim[1] - claim[0], 0)
-                    if status != scheduler.FROZEN or room:
-                        self._frozen_turns = dict.fromkeys(self._frozen_turns, 0)
+                    stuck = status == scheduler.FROZEN and not room
+                    if not stuck:
+                        self._frozen_reports = dict.fromkeys(self._frozen_reports, 0)
                     if status in (scheduler.DONE, scheduler.FAILED):
-                        del self._frozen_turns[number]
+                        del self._frozen_reports[number]
                         return
-                    contexts += self._admit(min(room, len(contexts)))
-                    self._frozen_turns[number] += status == scheduler.FROZEN and not room
+                    slots += self._new_slots(min(room, len(slots)))
+                    if stuck:
+                        self._frozen_reports[number] += 1
                     # Twice, because a thread's first report may be older than another's last write.
-                    if min(self._frozen_turns.values()) >= 2:
-                        self.frozen, self._launch["failed"] = True, 1
+                    if min(self._frozen_reports.values()) >= 2:
+                        self._frozen = True
+                        self._launch["failed"] = 1
         except BaseException as error:
-            self._crash, self._launch["failed"] = error, 1
+            self._crash = error
+            self._launch["failed"] = 1
 
-    def _answer(self, address: int, step: int, mask: int) -> int:
-        warp = view(WARP, address)[0]
-        context, number = self.contexts[int(warp["block"])], int(warp["number"])
-        name, block = HOST_FUNCTIONS[view("u8", step + 8 * HEADER)[0]], context.block
-        caller = Caller(self._space, context, self._plan.layout, 32 * number, self._observer)
+    def _host_call(self, warp_address: int, step: int, mask: int) -> int:
+        """Answer a call to the device library, lane by lane. Gives 1 if it failed."""
+        warp = view(WARP, warp_address)[0]
+        slot = self._slots[int(warp["block"])]
+        number = int(warp["number"])
+        name = HOST_FUNCTIONS[view("u8", step + 8 * HEADER)[0]]
+        caller = Caller(self._space, slot, self._plan.layout, 32 * number, self._observer)
         for lane in (lane for lane in range(32) if mask >> lane & 1):
             caller.thread = 32 * number + lane
             try:
                 self._library.call(name, caller)
             except Exception as error:  # ctypes would swallow it
-                self.host_errors[context.address] = (
-                    error
-                    if isinstance(error, HostError)
-                    else HostError("other", f"called {name}, which failed: {error!r}")
-                )
-                block["fault"], block["fault_step"] = Fault.HOST, step
-                block["fault_warp"], block["fault_lane"], self._launch["failed"] = number, lane, 1
+                if not isinstance(error, HostError):
+                    error = HostError("other", f"called {name}, which failed: {error!r}")
+                self._host_errors[slot.address] = error
+                slot.block["fault"] = Fault.HOST
+                slot.block["fault_step"] = step
+                slot.block["fault_warp"] = number
+                slot.block["fault_lane"] = lane
+                self._launch["failed"] = 1
                 return 1
         return 0

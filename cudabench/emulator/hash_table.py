@@ -5,21 +5,19 @@ from typing import Any
 import numpy as np
 
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, forever, give, when
-from cudabench.emulator.jit.state import layout
+from cudabench.emulator.jit.state import record_type
 from cudabench.emulator.memory import view, zeros
 
-_HEAD = layout("mask index records itemsize used capacity")
+_HEAD = record_type("mask index records itemsize used capacity")
 
 
-class Ledger:
+class HashTable:
     """A record starts with its key. Keys beyond the capacity share one record, which is never read."""
 
     def __init__(self, dtype: np.dtype[Any], capacity: int) -> None:
         slots = 2 << capacity.bit_length()
-        (index, self._index), (records, self._owner) = (
-            zeros(8 * slots),
-            zeros((capacity + 1) * dtype.itemsize),
-        )
+        index, self._index = zeros(8 * slots)
+        records, self._owner = zeros((capacity + 1) * dtype.itemsize)
         self._head = np.array([(slots - 1, index, records, dtype.itemsize, 0, capacity)], _HEAD)
         self._records = view(dtype, records, capacity)
         self.address = self._head.ctypes.data
@@ -30,10 +28,11 @@ class Ledger:
 
 
 @Native
-def entry(ledger: Value, key: Value) -> None:
+def entry(table: Value, key: Value) -> None:
     """The record of a key."""
-    head: Any = Record(_HEAD, ledger)
-    index, slot = Cells(head.index, "u64"), Variable(key * 0x9E3779B97F4A7C15 >> 32)
+    head: Any = Record(_HEAD, table)
+    index = Cells(head.index, "u64")
+    slot = Variable(key * 0x9E3779B97F4A7C15 >> 32)
     with forever() as leave_if:
         slot.value &= head.mask
         leave_if((found := index[slot.value]) == 0)
@@ -42,6 +41,7 @@ def entry(ledger: Value, key: Value) -> None:
         slot.value += 1
     fresh = head.records + head.used * head.itemsize
     with when(head.used < head.capacity):
-        index[slot.value], Cells(fresh, "u64")[0] = fresh, key
+        index[slot.value] = fresh
+        Cells(fresh, "u64")[0] = key
         head.used += 1
     give(fresh)

@@ -5,7 +5,8 @@ import threading
 from collections import defaultdict
 
 from cudabench.emulator import printf
-from cudabench.emulator.block_slots import Context
+from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.faults import HostError
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region
 from cudabench.emulator.observer import Observer
@@ -14,24 +15,24 @@ HEAP_BYTES = 8 * 2**20  # as on a GPU
 _PRINTED_BYTES = 8 * 2**20
 
 
-class HostError(Exception):
-    """The kind of KernelError, and what the thread did."""
-
-
 class Heap:
     """Each allocation is a region of its own, with its own bounds. It lasts from one launch to the next."""
 
     def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
-        self._space, self._observer, self._lock = space, observer, threading.Lock()
+        self._space = space
+        self._observer = observer
+        self._lock = threading.Lock()
         self._live: dict[int, Region] = {}
-        self._taken, self.limit = 0, HEAP_BYTES
+        self._taken = 0
+        self.limit = HEAP_BYTES
 
     def allocate(self, size: int) -> int:
         with self._lock:
             if not size or self._taken + self._cost(size) > self.limit:
                 return 0
             region = self._space.add(size, [("memory from malloc", 0, size, 0)])
-            self._live[region.start], region.from_heap = region, True
+            self._live[region.start] = region
+            region.from_heap = True
             self._taken += self._cost(size)
             return region.start
 
@@ -60,23 +61,28 @@ class Caller:
     def __init__(
         self,
         space: AddressSpace,
-        context: Context,
+        slot: BlockSlot,
         layout: Layout,
         thread: int,
         observer: Observer | None = None,
     ) -> None:
-        self._space, self.context, self.thread, self._observer = space, context, thread, observer
-        start, width = layout.arguments
-        self._frame = start + width * int(context.warps[thread // 32]["depth"])  # its results and arguments
+        self._space = space
+        self.slot = slot
+        self.thread = thread
+        self._observer = observer
+        depth = int(slot.warps[thread // 32]["depth"])
+        self._frame = (
+            layout.arguments_start + layout.arguments_stride * depth
+        )  # the result, then the arguments
 
     def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
-        host, room = self._space.host(address, self.context.memory, self.thread)
+        host, room = self._space.host(address, self.slot.memory, self.thread)
         if room < size:
             raise HostError(
                 "out-of-bounds", "gave printf a bad address, or fewer arguments than its format needs"
             )
         if self._observer:
-            self._observer.inspect(self, address, size, writes)
+            self._observer.host_access(self.slot, self.thread, address, size, writes)
         return host, room
 
     def read(self, address: int, size: int) -> bytes:
@@ -95,7 +101,7 @@ class Caller:
         return ctypes.string_at(host, min(room, 2**16)).partition(b"\0")[0]
 
 
-class Library:
+class DeviceLibrary:
     """One launch's calls."""
 
     def __init__(self, heap: Heap) -> None:
@@ -111,9 +117,10 @@ class Library:
     def call(self, name: str, caller: Caller) -> None:
         if name == "vprintf":
             if self._size <= _PRINTED_BYTES:
-                template, values = caller.string(caller.argument(8)), caller.argument(16)
+                template = caller.string(caller.argument(8))
+                values = caller.argument(16)
                 text = printf.render(template, lambda at, size: caller.read(values + at, size), caller.string)
-                self._printed[int(caller.context.block["index"])].append(text)
+                self._printed[int(caller.slot.block["index"])].append(text)
                 self._size += len(text)
                 caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
         elif name == "__assertfail":

@@ -6,7 +6,7 @@ from typing import Any
 from cudabench.compiler import names
 from cudabench.emulator.code_order import components
 from cudabench.emulator.jit.state import MAX_DEPTH, Space
-from cudabench.emulator.memory import Loaded, Region, small_start
+from cudabench.emulator.memory import LoadedModule, Part, Region, small_start
 from cudabench.emulator.ops import Constant, Source, UnsupportedError
 from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
 
@@ -26,7 +26,8 @@ def _names(operands: Iterable[Any]) -> Iterator[str]:
 
 
 def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
-    offsets, end = {}, 0
+    offsets = {}
+    end = 0
     for variable in variables:
         if not isinstance(variable, Variable):
             raise UnsupportedError("a call with arguments in registers")
@@ -36,7 +37,7 @@ def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
 
 
 class Layout:
-    def __init__(self, loaded: Loaded, kernel: Function) -> None:
+    def __init__(self, loaded: LoadedModule, kernel: Function) -> None:
         self._loaded = loaded
         self.regions: list[Region] = []
         self._places: dict[Variable, tuple[int, int]] = {}
@@ -89,9 +90,7 @@ class Layout:
             each for group in groups for each in group if len(group) > 1 or each in callees[each]
         }
 
-    def _region(
-        self, space: Space, size: int, parts: list[tuple[str, int, int, int]], offset: int = 0
-    ) -> Region:
+    def _region(self, space: Space, size: int, parts: list[Part], offset: int = 0) -> Region:
         start = small_start(1 + len(self._loaded.constants) + len(self.regions), offset)
         self.regions.append(Region(space, start, size, parts, offset, in_block=space != Space.PARAM))
         return self.regions[-1]
@@ -152,7 +151,8 @@ class Layout:
         width += -width % 32
         self.depth_limit = min(self.depth_limit, 2**19 // (width or 1) - 1)
         start = self._local(width * (self.depth_limit + 1), "the arguments of a call")
-        self.arguments = start, width
+        self.arguments_start = start
+        self.arguments_stride = width  # for each depth of call
         for lists, base in ((outgoing, start), (incoming, start - width)):
             self._places |= {each: (base + at, width) for offsets, _ in lists for each, at in offsets.items()}
 
@@ -162,7 +162,7 @@ class Layout:
         return region.start
 
 
-def _taken(loaded: Loaded) -> list[str]:
+def _taken(loaded: LoadedModule) -> list[str]:
     """A pointer can lead to any function whose address is taken: another kernel may have stored it."""
     if loaded.taken is None:
         moves = (

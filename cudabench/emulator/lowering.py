@@ -75,7 +75,7 @@ def _find(opcode: str) -> tuple[Callable[..., None], tuple[str, ...]]:
     raise UnsupportedError
 
 
-def kind_of(name: str) -> str:
+def value_type(name: str) -> str:
     """The kind of Value that holds a PTX type. Narrow floats are handled as their bits."""
     if name in ("pred", "f32", "f64") or (name[0] in "su" and name[1:].isdigit()):
         return "u1" if name == "pred" else name
@@ -94,7 +94,9 @@ class Lowering:
     """Collects the operations of one function. If it is `observed`, steps may be put between any two."""
 
     def __init__(self, function: Function, layout: Layout, observed: bool) -> None:
-        self.function, self.layout, self._observed = function, layout, observed
+        self.function = function
+        self.layout = layout
+        self._observed = observed
         self.ops: list[Op | Label] = []
         self.opcode = ""
         self.operands: Sequence[Given] = ()
@@ -130,7 +132,8 @@ class Lowering:
         """Lower an instruction, also one that a rule makes up."""
         function, words = _find(opcode)
         outer = self.opcode, self.operands
-        self.opcode, self.operands = opcode, operands
+        self.opcode = opcode
+        self.operands = operands
         function(self, *words)
         self.opcode, self.operands = outer
 
@@ -172,19 +175,17 @@ class Lowering:
 
         Handlers are shared by opcode, so whatever else the function depends on must be in `variant`.
         """
-        given, results, kinds = (
-            flat(self.operands if operands is None else operands),
-            outs.split(),
-            ins.split(),
-        )
+        given = flat(self.operands if operands is None else operands)
+        results = outs.split()
+        kinds = ins.split()
         if len(given) != len(results) + len(kinds):
             raise UnsupportedError(f"{self.opcode} with {len(given)} operands")
         targets = [
-            self.target(each, int(kind_of(kind)[1:])) for each, kind in zip(given, results, strict=False)
+            self.target(each, int(value_type(kind)[1:])) for each, kind in zip(given, results, strict=False)
         ]
         sources = [self.source(each, kind) for each, kind in zip(given[len(results) :], kinds, strict=True)]
-        out_slots = tuple(zip(map(kind_of, results), map(storage, targets), strict=True))
-        in_slots = tuple(zip(map(kind_of, kinds), map(storage, sources), strict=True))
+        out_slots = tuple(zip(map(value_type, results), map(storage, targets), strict=True))
+        in_slots = tuple(zip(map(value_type, kinds), map(storage, sources), strict=True))
         key = ("copy" if is_copy else self.opcode, variant, out_slots, in_slots)
         if key not in _handlers:
             _handlers[key] = step.handler(step.lanewise)(function, out_slots, in_slots, rounding)
@@ -211,7 +212,7 @@ class Lowering:
 
     def source(self, operand: Given, kind: str) -> Source:
         """An operand as a register, for reading as this PTX type."""
-        bits = int(kind_of(kind)[1:])
+        bits = int(value_type(kind)[1:])
         match operand:
             case Register() | Constant():
                 return operand
@@ -240,7 +241,9 @@ class Lowering:
         start, stride = self.layout.address(base)
         if not stride:
             return Constant(start, 32 if start < 2**32 else 64), offset
-        self.emit(Simple.FRAME_ADDRESS, control.frame(), [frame := Register("", 64)], data=[start, stride])
+        self.emit(
+            Simple.FRAME_ADDRESS, control.frame_address(), [frame := Register("", 64)], data=[start, stride]
+        )
         return frame, offset
 
     def _special(self, name: str, bits: int) -> Source:
@@ -256,5 +259,5 @@ class Lowering:
             raise UnsupportedError(f"the special register {name}")
         result = Register(name, bits)
         field = f"ctaid_{name[-1]}" if "ctaid" in name else "clock"
-        self.emit(Simple.SPECIAL_REGISTER, control.special(field, storage(result)), [result])
+        self.emit(Simple.SPECIAL_REGISTER, control.special_register(field, storage(result)), [result])
         return result

@@ -25,6 +25,8 @@ from cudabench.ptx import syntax
 from cudabench.ptx.syntax import Byte, Name, Number, Variable
 
 _LARGE_WINDOWS = 2**19
+# Something that lies in a region: its name, its offset, its bytes, and the bytes of an element or 0.
+Part = tuple[str, int, int, int]
 
 
 def zeros(size: int) -> tuple[int, Any]:
@@ -40,6 +42,21 @@ def view(dtype: Any, address: int, count: int = 1) -> Any:
     return np.frombuffer((ctypes.c_char * (np.dtype(dtype).itemsize * count)).from_address(address), dtype)
 
 
+class Arena:
+    """Zeroed host memory that lives as long as this object does."""
+
+    def __init__(self) -> None:
+        self._owners: list[Any] = []
+
+    def zeros(self, size: int) -> int:
+        address, owner = zeros(size)
+        self._owners.append(owner)
+        return address
+
+    def array(self, dtype: np.dtype[Any], count: int = 1) -> Any:
+        return view(dtype, self.zeros(count * dtype.itemsize), count)
+
+
 @dataclass
 class Region:
     """See `REGION`. `parts` names what lies in it: (name, offset, bytes, bytes an element or 0)."""
@@ -47,13 +64,18 @@ class Region:
     space: Space
     start: int
     size: int
-    parts: list[tuple[str, int, int, int]]
+    parts: list[Part]
     host: int = 0
     in_block: bool = False
     stride: int = 0
     owner: Any = None
     freed: bool = False
     from_heap: bool = False
+
+    @property
+    def name(self) -> str:
+        """The name of the first thing that lies in it."""
+        return self.parts[0][0]
 
 
 def small_start(window: int, offset: int = 0) -> int:
@@ -81,7 +103,7 @@ class AddressSpace:
         self._medium = deque(range(16, WINDOWS - FIRST_MEDIUM))
         self._spare: deque[int] = deque()
 
-    def add(self, size: int, parts: list[tuple[str, int, int, int]], host: int | None = None) -> Region:
+    def add(self, size: int, parts: list[Part], host: int | None = None) -> Region:
         """Global memory at `host`, or new zeros. Raises MemoryError if no window is left."""
         # A freed window rests for a while, so that a use after free is seen.
         if len(self._spare) > 4096 or (self._spare and self._used == _LARGE_WINDOWS - 1):
@@ -95,7 +117,7 @@ class AddressSpace:
         start = (window << LARGE_WINDOW) + 2**43 + (window % 509 << 33) + host % 256
         return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
 
-    def add_shared(self, size: int, parts: list[tuple[str, int, int, int]], host: int) -> Region:
+    def add_shared(self, size: int, parts: list[Part], host: int) -> Region:
         """Like `add`, at an address where another process can map it."""
         if not self._medium or size > 3 * 2**30:
             raise MemoryError
@@ -105,7 +127,8 @@ class AddressSpace:
 
     def remove(self, region: Region) -> None:
         self._table[window_of(region.start)] = 0
-        region.freed, region.owner = True, None
+        region.freed = True
+        region.owner = None
         if (window := window_of(region.start)) >= FIRST_MEDIUM:
             self._medium.append(window - FIRST_MEDIUM)
         else:
@@ -130,13 +153,14 @@ class AddressSpace:
         return start + address - region.start, region.start + region.size - address
 
     def _set(self, region: Region) -> Region:
-        window, mask = window_of(region.start), 2**64 - 1 if region.in_block else 0
+        window = window_of(region.start)
+        mask = 2**64 - 1 if region.in_block else 0
         self._table[window] = region.start, region.size, region.host, mask, region.stride, region.space
         self._regions[window] = region
         return region
 
 
-class Loaded:
+class LoadedModule:
     """A module with memory for its global and constant variables."""
 
     def __init__(self, module: syntax.Module, space: AddressSpace) -> None:

@@ -1,103 +1,112 @@
-"""What the observers have in common: how they join a launch, and how they name source lines."""
+"""What the sanitizer and the profiler have in common: how they join a launch, and how they number lines.
+
+An observer puts steps of its own between a kernel's, so a launch without one pays nothing for them.
+"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.faults import Failure
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Value, where
 from cudabench.emulator.jit.step import Step, handler
 from cudabench.emulator.layout import Layout
-from cudabench.emulator.memory import Region, view, zeros
+from cudabench.emulator.memory import Arena, Region
 from cudabench.emulator.observations import LINE_BITS, Checked, Profiled
 from cudabench.emulator.ops import Lowered, Op, internal
 from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.ptx.outline import Place
-from cudabench.ptx.syntax import Instruction, Label
+from cudabench.ptx.syntax import Label
 
-if TYPE_CHECKING:
-    from cudabench.emulator.block_slots import Context
-    from cudabench.emulator.faults import Explainer
-    from cudabench.emulator.host import Caller
+
+class PlacedArray(NamedTuple):
+    """An array of the launch, and where it lies."""
+
+    region: Region
+    offset: int
+    array: ObservedArray
 
 
 class Observer:
-    """A warp's `watch` record starts with the line of its latest call. `files` are the user's own."""
+    """Watches one launch. The emulator calls `instrument`, `begin`, `admit` and `result`, in that order.
 
-    explains = False  # whether its result tells of a fault, which then is no error
+    Each warp gets a record as its `observer_state`, whose first word must be the line of its latest call.
+    `files` are the user's own.
+    """
+
+    reports_failures = False  # whether its result tells of a fault, so that the launch does not raise
 
     def __init__(self, files: dict[int, str]) -> None:
         self._files = files
-        self._numbers: dict[Place, int] = {(None, None): 0}
-        self._owners: list[Any] = []
-        self.fields: dict[str, int] = {}  # for the LAUNCH record
+        self._line_numbers: dict[Place, int] = {(None, None): 0}
+        self._arena = Arena()
+        self.launch_fields: dict[str, int] = {}  # what `begin` wants set in the LAUNCH record
 
     @property
     def places(self) -> list[Place]:
-        """By line number."""
-        return list(self._numbers)
+        """The place that each line number stands for."""
+        return list(self._line_numbers)
 
-    def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
-        """One function's operations, with the observer's among them."""
+    def instrument(self, function: list[Lowered]) -> list[Op | Label]:
+        """Give one function's operations, with the observer's among them. The kernel comes first."""
         raise NotImplementedError
 
-    def begin(
-        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
-    ) -> None:
-        """Get ready for a launch. Each array comes with its region and its offset there."""
+    def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
+        """Get ready for a grid of so many blocks, each of so many threads."""
         raise NotImplementedError
 
-    def admit(self, context: "Context") -> None:
-        """Give a new context its `watch` records."""
+    def admit(self, slot: BlockSlot) -> None:
+        """Give a new slot and its warps their `observer_state` records."""
         raise NotImplementedError
 
-    def result(self, explainer: "Explainer") -> Checked | Profiled:
+    def result(self, symbolizer: Symbolizer, failure: Failure | None) -> Checked | Profiled:
+        """Say what was seen. There is a failure only if the observer `reports_failures`."""
         raise NotImplementedError
 
-    def inspect(self, caller: "Caller", address: int, size: int, writes: bool) -> None:
-        """A host function touches a thread's memory."""
+    def host_access(self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool) -> None:
+        """Called when a device library function, such as printf, touches a thread's memory."""
 
     def forget(self, region: Region) -> None:
-        """It has been freed, and its window may be used again."""
+        """Called when the kernel frees a region, whose addresses may be used again."""
 
-    def _zeros(self, size: int) -> int:
-        address, owner = zeros(size)
-        self._owners.append(owner)
-        return address
+    def _attach_warp_states(self, slot: BlockSlot, dtype: np.dtype[Any]) -> Any:
+        states = self._arena.array(dtype, len(slot.warps))
+        slot.warps["observer_state"] = states.ctypes.data + dtype.itemsize * np.arange(len(slot.warps))
+        return states
 
-    def _give_watches(self, context: "Context", dtype: np.dtype[Any]) -> Any:
-        start = self._zeros(len(context.warps) * dtype.itemsize)
-        context.warps["watch"] = start + dtype.itemsize * np.arange(len(context.warps))
-        return view(dtype, start, len(context.warps))
-
-    def _lines(self, pieces: list[Lowered]) -> Iterator[tuple[Lowered, Place]]:
-        """Each piece with its place. What the compiler gave no line belongs to the line before."""
+    def _with_places(self, function: list[Lowered]) -> Iterator[tuple[Lowered, Place]]:
+        """Pair each instruction with its line in the user's files. Library code has none."""
         place: Place = None, None
-        for piece in pieces:
-            own = (each for each in _location(piece.instruction) if each[0] in self._files)
-            if (found := next(own, None)) is None or found[1]:
-                place = (self._files[found[0]], found[1]) if found else (None, None)
-            yield piece, place
+        for lowered in function:
+            location = lowered.instruction.location if lowered.instruction else ()
+            own = [(self._files[file], line) for file, line in location if file in self._files]
+            if not own:
+                place = None, None
+            elif own[0][1]:  # the compiler's line 0 belongs to the line before
+                place = own[0]
+            yield lowered, place
 
     def _number(self, place: Place) -> int:
-        if len(self._numbers) < 2**LINE_BITS:
-            self._numbers.setdefault(place, len(self._numbers))
-        return self._numbers.get(place, 0)
+        """The number by which machine code knows a line. Once the numbers have run out, it is zero."""
+        if len(self._line_numbers) < 2**LINE_BITS:
+            self._line_numbers.setdefault(place, len(self._line_numbers))
+        return self._line_numbers.get(place, 0)
 
     def _before_call(self, place: Place) -> list[Op]:
         """Remember the line of a call, which library code that has no line of its own is charged to."""
-        return [internal(_call_from(), data=[self._number(place)])] if place[1] else []
-
-
-def _location(instruction: Instruction | None) -> Any:
-    return instruction.location if instruction else ()
+        return [internal(_remember_call(), data=[self._number(place)])] if place[1] else []
 
 
 @handler
-def _call_from(step: Step) -> None:
-    ir.store(step.warp.watch, step.word(0))
+def _remember_call(step: Step) -> None:
+    """Note that the warp is making a call. Operand 0 is the source line."""
+    ir.store(step.warp.observer_state, step.word(0))
 
 
 def line_of(warp: Any, line: Value) -> Value:
-    return where(line == 0, ir.load("u64", warp.watch), line)
+    """This line number, or for library code, whose number is zero, that of the warp's latest call."""
+    return where(line == 0, ir.load("u64", warp.observer_state), line)

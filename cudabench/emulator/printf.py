@@ -23,10 +23,12 @@ def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[
         return int.from_bytes(take(4), "little", signed=True) if text == b"*" else int(text or 0)
 
     def convert(match: re.Match[bytes]) -> bytes:
-        flags, letter = match[1].decode(), match[5].decode()
+        flags = match[1].decode()
+        letter = match[5].decode()
         if letter == "%":
             return b"%"
-        width, precision = number(match[2]), -1 if match[3] is None else number(match[3])
+        width = number(match[2])
+        precision = -1 if match[3] is None else number(match[3])
         width, flags, precision = min(abs(width), 2**16), flags + "-" * (width < 0), min(precision, 2**16)
         if letter in "cs":
             text = take(4)[:1] if letter == "c" else string(int.from_bytes(take(8), "little"))
@@ -35,11 +37,13 @@ def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[
         if letter in "diouxXp":
             size = 8 if letter == "p" else _SIZES.get(match[4] or b"", 8)
             value = int.from_bytes(take(max(size, 4))[:size], "little", signed=letter in "di")
-            negative, pads = value < 0, precision < 0
+            negative = value < 0
+            pads = precision < 0
             prefix, digits = _integer(abs(value), letter, flags, precision)
         else:
             raw = take(8)
-            real, negative = abs(struct.unpack("<d", raw)[0]), raw[7] >= 128
+            real = abs(struct.unpack("<d", raw)[0])
+            negative = raw[7] >= 128
             prefix, digits = _real(real, letter, flags, precision)
             pads = digits[0].isdigit()
         if letter not in "ouxXp":
@@ -63,10 +67,12 @@ def _integer(value: int, letter: str, flags: str, precision: int) -> tuple[str, 
 def _real(value: float, letter: str, flags: str, precision: int) -> tuple[str, str]:
     if letter not in "aA":
         return "", format(value, f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter}")
-    prefix, digits = "", value.hex()
+    prefix = ""
+    digits = value.hex()
     if match := re.fullmatch(r"0x(\d)\.(\w+)(p.*)", digits):
         places = len(match[2].rstrip("0")) if precision < 0 else precision
         scaled = int(match[1] + match[2].ljust(13, "0"), 16) << 4 * places
         whole = f"{scaled + 2**51 - 1 + (scaled >> 52 & 1) >> 52:0{places + 1}x}"  # to nearest, ties to even
-        prefix, digits = "0x", f"{whole[0]}{'.' * (places > 0)}{whole[1:]}{match[3]}"
+        prefix = "0x"
+        digits = f"{whole[0]}{'.' * (places > 0)}{whole[1:]}{match[3]}"
     return (prefix.upper(), digits.upper()) if letter == "A" else (prefix, digits)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cudabench.emulator.code_order import Blocks
+from cudabench.emulator.code_order import BasicBlocks
 from cudabench.emulator.jit import control
 from cudabench.emulator.kinds import Lanewise, Simple
 from cudabench.emulator.ops import Constant, Op, Source, internal, storage
@@ -29,11 +29,11 @@ class RegisterFile:
         return self.offsets[operand]
 
 
-def _ops(blocks: Blocks) -> Iterator[Op]:
+def _ops(blocks: BasicBlocks) -> Iterator[Op]:
     return (op for ops in blocks.values() for op in ops)
 
 
-def fold_constants(blocks: Blocks) -> None:
+def fold_constants(blocks: BasicBlocks) -> None:
     """Use a constant in place of a register that is only ever a copy of it, such as a parameter."""
     writes = Counter(each for op in _ops(blocks) for each in op.outs)
     known: dict[Source, Source] = {}
@@ -52,7 +52,7 @@ def fold_constants(blocks: Blocks) -> None:
         op.ins = [known.get(each, each) for each in op.ins]
 
 
-def _runs(blocks: Blocks) -> Iterator[list[Op]]:
+def _runs(blocks: BasicBlocks) -> Iterator[list[Op]]:
     """Stretches of code that one group of lanes runs with no other lanes in between."""
     for ops in blocks.values():
         start = 0
@@ -62,7 +62,7 @@ def _runs(blocks: Blocks) -> Iterator[list[Op]]:
                 start = end
 
 
-def lasting(blocks: Blocks) -> dict[Register, None]:
+def lasting(blocks: BasicBlocks) -> dict[Register, None]:
     """The registers whose inactive lanes matter: all but those set, used and done with in one run."""
     home: dict[Register, int] = {}
     found: dict[Register, None] = {}
@@ -77,7 +77,7 @@ def lasting(blocks: Blocks) -> dict[Register, None]:
     return found
 
 
-def keep_across_calls(blocks: Blocks, registers: list[Register], stride: int) -> None:
+def keep_across_calls(blocks: BasicBlocks, registers: list[Register], stride: int) -> None:
     """All depths of a function share its registers, so a recursive one sets them aside while it calls."""
 
     def spills(call: Op, restore: bool) -> Iterator[Op]:
@@ -93,7 +93,7 @@ def keep_across_calls(blocks: Blocks, registers: list[Register], stride: int) ->
         ]
 
 
-def allocate(blocks: Blocks, kept: dict[Register, None]) -> RegisterFile:
+def allocate(blocks: BasicBlocks, kept: dict[Register, None]) -> RegisterFile:
     file = RegisterFile(lasting=set(kept))
     file.constants = list(
         dict.fromkeys(each for op in _ops(blocks) for each in op.ins if isinstance(each, Constant))

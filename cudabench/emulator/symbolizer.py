@@ -3,17 +3,26 @@
 import re
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from cudabench.display.view import count
 from cudabench.emulator.jit.state import Space
-from cudabench.emulator.memory import AddressSpace, Region
-from cudabench.emulator.translate import Plan
+from cudabench.emulator.memory import AddressSpace, Part, Region
+from cudabench.emulator.plan import Plan
 from cudabench.ptx.indices import Dim3, unravel
 
 
+class Located(NamedTuple):
+    """The variable nearest to an address."""
+
+    name: str
+    offset: int  # of the address from the variable's start, which may be out of its bounds
+    size: int
+    shape: tuple[int, ...]  # empty for a scalar
+
+
 @dataclass
-class Names:
-    kernel: str
+class Symbolizer:
     plan: Plan
     grid: Dim3
     block: Dim3
@@ -32,36 +41,49 @@ class Names:
         typed = re.search(r"\.b?[bsuf](\d+)(x2)?$", self.opcode(step))
         return max(int(typed[1]) // (4 if typed[2] else 8), 1) if typed else 1
 
-    def part(self, address: int, width: int) -> tuple[str, int, int, tuple[int, ...]]:
-        """The nearest variable's name, the offset from it, its bytes, and its shape if it is indexed."""
+    def locate(self, address: int, width: int) -> Located:
+        """Find the variable that an address was meant for. `width` is a guess at its element's bytes."""
         region = self.space.around(address)
         assert region
         offset = address - region.start
-        name, start, length, known = min(
-            region.parts, key=lambda part: max(part[1] - offset, offset - part[1] - part[2] + 1)
-        )
-        shapes = [] if known else [each for label, each in self.shapes if label == name and all(each)]
-        fitting = [each for each in shapes if length and length % prod(each) == 0]
-        shape = min(fitting, key=lambda each: abs(length // prod(each) - width), default=None)
-        return name, offset - start, length, (length // (known or width),) if shape is None else shape
+
+        def distance(part: Part) -> int:
+            _, start, size, _ = part
+            return max(start - offset, offset - start - size + 1)
+
+        name, start, size, itemsize = min(region.parts, key=distance)
+        # PTX keeps no shapes, so look for a declaration of this name whose shape fits.
+        declared = [] if itemsize else [each for label, each in self.shapes if label == name and all(each)]
+        fitting = [each for each in declared if size and size % prod(each) == 0]
+        flat = (size // (itemsize or width),)
+        shape = min(fitting, key=lambda each: abs(size // prod(each) - width), default=flat)
+        return Located(name, offset - start, size, shape)
 
     def element(self, address: int, width: int, extent: bool = False) -> str:
-        """Such as tile[3][4], and with `extent` how large that array is."""
-        region, (name, offset, length, shape) = self.space.around(address), self.part(address, width)
+        """Name an address, as in "tile[3][4]". With `extent`, also say how large that array is."""
+        region = self.space.around(address)
         assert region
-        if region.space in (Space.LOCAL, Space.PARAM) or " " in name or (not shape and offset):
-            return f"byte {offset} of {name}" + f" ({count(length, 'byte')})" * extent
-        index, indices = offset // (length // prod(shape) if prod(shape) else width), ""
-        for size in shape[:0:-1]:
-            index, last = divmod(index, size)
-            indices = f"[{last}]{indices}"
-        sizes = " × ".join(map(str, shape))
-        ending = f", which has {sizes} element{'s' * (sizes != '1')}" * extent
-        return f"{name}[{index}]{indices}{ending}" if shape else name
+        name, offset, size, shape = self.locate(address, width)
+        is_description = " " in name  # such as "memory from malloc"
+        if region.space in (Space.LOCAL, Space.PARAM) or is_description or (not shape and offset):
+            text = f"byte {offset} of {name}"
+            return f"{text} ({count(size, 'byte')})" if extent else text
+        if not shape:
+            return name
+        index = offset // (size // prod(shape) if prod(shape) else width)
+        inner = ""
+        for length in shape[:0:-1]:
+            index, last = divmod(index, length)
+            inner = f"[{last}]{inner}"
+        text = f"{name}[{index}]{inner}"
+        if extent:
+            text += f", which has {' × '.join(map(str, shape))} {'element' if shape == (1,) else 'elements'}"
+        return text
 
     def bad_access(self, step: int, address: int, size: int) -> tuple[str, str, str]:
         """The kind of fault, what the thread did, and the likely fix."""
-        opcode, region = self.opcode(step), self.space.around(address)
+        opcode = self.opcode(step)
+        region = self.space.around(address)
         writes = opcode.startswith(("st", "wmma.store"))
         verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
         if address < 2**18:
@@ -73,9 +95,9 @@ class Names:
             what = f"{verb} address {address:#x}, which is in no array"
             return "out-of-bounds", what, "Check how that pointer or its index is computed"
         if region.freed:
-            what = f"{verb} {region.parts[0][0]}, which has been freed or belongs to an earlier launch"
+            what = f"{verb} {region.name}, which has been freed or belongs to an earlier launch"
             return "out-of-bounds", what, "Do not keep the pointer beyond that"
-        name, offset, length, _ = self.part(address, self.width(step))
+        name, offset, length, _ = self.locate(address, self.width(step))
         if not 0 <= offset < length or (address % size == 0 and offset + size > length):
             wide = f"{size} bytes at " if 0 <= offset < length else ""
             what = f"{verb} {wide}{self.element(address, self.width(step), extent=True)}"

@@ -2,7 +2,7 @@
 
 import re
 
-from cudabench.emulator.memory import AddressSpace, Loaded
+from cudabench.emulator.memory import AddressSpace, LoadedModule
 from cudabench.emulator.translate import translate
 from cudabench.ptx.parser import parse
 
@@ -24,4 +24,4 @@ def compile_common(space: AddressSpace) -> None:
     body = "".join(f"{opcode} {', '.join(map(spelled.__getitem__, letters))};" for opcode, letters in forms)
     registers = ".reg .pred p; .reg .b32 r; .reg .b64 d; mov.u32 r, %ctaid.x; mov.u32 r, %ctaid.y;"
     module = parse(f".version 8.0\n.entry common() {{ {registers} top: {body} @p bra top; }}")
-    translate(Loaded(module, space), module.functions["common"])
+    translate(LoadedModule(module, space), module.functions["common"])

@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from cudabench.emulator.jit.ir import Value, alike, intrinsic, minimum, where
-from cudabench.emulator.lowering import Lowering, flat, kind_of, rule
+from cudabench.emulator.lowering import Lowering, flat, rule, value_type
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.ptx.syntax import Group, Number
 
@@ -35,7 +35,8 @@ def _move(lower: Lowering, name: str, kind: str) -> None:
         for target, source in zip(targets, sources, strict=True):
             lower.copy(target, lower.source(source, kind))
         return
-    whole, count = kind_of(kind), max(len(targets), len(sources))
+    whole = value_type(kind)
+    count = max(len(targets), len(sources))
     bits = int(whole[1:]) // count
     parts_kinds = f"u{bits} " * count
     if len(targets) > 1:
@@ -108,9 +109,11 @@ def _find(lower: Lowering, name: str, as_shift: str, kind: str) -> None:
 @rule("fns", r"\.b32")
 def _nth(lower: Lowering, name: str) -> None:
     def function(mask: Value, base: Value, offset: Value) -> Value:
-        down, base = offset < 0, base & 31
+        down = offset < 0
+        base = base & 31
         rest = where(down, intrinsic("bitreverse", mask) >> 31 - base, mask >> base)
-        rest, skipped = where(offset == 0, rest & 1, rest), where(down, -offset, offset).to("u32")
+        rest = where(offset == 0, rest & 1, rest)
+        skipped = where(down, -offset, offset).to("u32")
         for index in range(1, 33):
             rest = where(skipped > index, rest & rest - 1, rest)
         distance = intrinsic("cttz", rest)
@@ -122,7 +125,8 @@ def _nth(lower: Lowering, name: str) -> None:
 @rule("bfe", r"\.([su](?:32|64))")
 def _extract(lower: Lowering, name: str, kind: str) -> None:
     def function(a: Value, start: Value, length: Value) -> Value:
-        shifted, length = _right(a, start & 255), length & 255
+        shifted = _right(a, start & 255)
+        length = length & 255
         spare = a.bits - minimum(length, a.bits)
         return where(length == 0, 0, _right(_left(shifted, spare), spare))
 

@@ -8,7 +8,7 @@ from typing import Any
 from cudabench.emulator.instructions.bits import LOGIC
 from cudabench.emulator.instructions.float_formats import decode, flush, is_nan, magnitude
 from cudabench.emulator.jit.ir import Value, where
-from cudabench.emulator.lowering import Lowering, flat, kind_of, rule
+from cudabench.emulator.lowering import Lowering, flat, rule, value_type
 
 ORDERS: dict[str, Callable[[Any, Any], Value]] = {
     **{name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")},
@@ -30,9 +30,11 @@ def _tests(order: str, unordered: str, ftz: str, kind: str, a: Value, b: Value) 
     if kind.endswith("x2"):
         return [_tests(order, unordered, ftz, kind[:-2], a >> at, b >> at)[0] for at in (0, 16)]
     if kind.endswith("f16"):
-        a, b = decode(a.to("u16"), kind), decode(b.to("u16"), kind)
+        a = decode(a.to("u16"), kind)
+        b = decode(b.to("u16"), kind)
     if ftz:
-        a, b = flush(a, kind), flush(b, kind)
+        a = flush(a, kind)
+        b = flush(b, kind)
     return [ORDERS[order](a, b) | ORDERS["nan"](a, b) if unordered else ORDERS[order](a, b)]
 
 
@@ -60,7 +62,7 @@ def _set(
         tests = [LOGIC[joint](each, *other) if joint else each for each in tests]
         return sum(each.to("u32") * (true << 16 * index) for index, each in enumerate(tests))
 
-    lower.apply(function, f"u{kind_of(result)[1:]}", f"{kind} {kind} {'pred' * bool(joint)}")
+    lower.apply(function, f"u{value_type(result)[1:]}", f"{kind} {kind} {'pred' * bool(joint)}")
 
 
 @rule("selp", _TYPE)

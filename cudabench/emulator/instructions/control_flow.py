@@ -23,7 +23,8 @@ def _branch(lower: Lowering, name: str) -> None:
 
 @rule("brx", r"\.idx(?:\.uni)?")
 def _switch(lower: Lowering, name: str) -> None:
-    index, targets = lower.source(lower.operands[0], "u32"), _label(lower.operands[1]).targets
+    index = lower.source(lower.operands[0], "u32")
+    targets = _label(lower.operands[1]).targets
     lower.emit(
         Simple.SWITCH, control.switch(), [], [index], [len(targets), *map(_label, targets)], flow="jump"
     )
@@ -32,9 +33,9 @@ def _switch(lower: Lowering, name: str) -> None:
 @rule("ret exit", r"(?:\.uni)?")
 def _end(lower: Lowering, name: str) -> None:
     if name == "exit" or lower.function.is_kernel:
-        lower.emit(Simple.EXIT, control.leave(), flow="jump")
+        lower.emit(Simple.EXIT, control.exit_threads(), flow="jump")
     else:
-        lower.emit(Simple.RETURN, control.come_back(), flow="jump")
+        lower.emit(Simple.RETURN, control.return_from_call(), flow="jump")
 
 
 @rule("trap brkpt")
@@ -51,7 +52,7 @@ def _call(lower: Lowering, name: str) -> None:
     elif callee.text in lower.layout.entries:
         lower.emit(Simple.CALL, control.call(False), data=[lower.layout.entries[callee.text]], pauses=True)
     elif callee.text in HOST_FUNCTIONS:
-        lower.emit(HostCall(callee.text), control.host(), data=[HOST_FUNCTIONS.index(callee.text)])
+        lower.emit(HostCall(callee.text), control.host_call(), data=[HOST_FUNCTIONS.index(callee.text)])
     else:
         raise UnsupportedError(f"the external function {callee.text}")
 

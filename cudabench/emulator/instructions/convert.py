@@ -68,7 +68,8 @@ def _from_integer(lower: Lowering, name: str, mode: str, ftz: str, sat: str, res
     def function(a: Value) -> Value:
         if a.bits < 64:
             return _rounded(exact(a), result, mode, ftz, sat)
-        high, low = exact((a >> 32).to(f"{kind[0]}32")) * 2.0**32, exact(a.to("u32"))
+        high = exact((a >> 32).to(f"{kind[0]}32")) * 2.0**32
+        low = exact(a.to("u32"))
         if result == "f64":
             return _rounded(high + low, result, mode, ftz, sat)
         value = unit_interval(high + low) if sat else odd_sum(high, low)

@@ -53,8 +53,10 @@ def canonical(value: Value) -> Value:
 def decode(pattern: Value, name: str) -> Value:
     """The number in the low bits of an integer, as an f64."""
     exponent, fraction, special = FORMATS[name]
-    pattern, bits = pattern.to("u64"), exponent + fraction
-    size, first_special = pattern & 2**bits - 1, 2**bits - special
+    pattern = pattern.to("u64")
+    bits = exponent + fraction
+    size = pattern & 2**bits - 1
+    first_special = 2**bits - special
     value = (size << 52 - fraction).view("f64") * 2.0 ** (1024 - 2 ** (exponent - 1))
     value = where(size >= first_special, math.nan, value)
     if special > 1:
@@ -65,11 +67,10 @@ def decode(pattern: Value, name: str) -> Value:
 def encode(value: Value, name: str, mode: str = "rn", finite: bool = False) -> Value:
     """An f64 rounded to a narrower format, in the low bits of a u32. `finite` is .satfinite."""
     exponent, fraction, special = FORMATS[name]
-    bias, bits = 2 ** (exponent - 1) - 1, exponent + fraction
-    negative, size = (
-        is_negative(value),
-        where(magnitude(value) < 2.0 ** (bias + 2), magnitude(value), 2.0 ** (bias + 2)),
-    )
+    bias = 2 ** (exponent - 1) - 1
+    bits = exponent + fraction
+    negative = is_negative(value)
+    size = where(magnitude(value) < 2.0 ** (bias + 2), magnitude(value), 2.0 ** (bias + 2))
     power = maximum(size.view("s64") >> 52, 1024 - bias)
     units = size * (2046 + fraction - power << 52).view("f64")  # of the last place
     largest: Any = 2**bits - special - 1
@@ -92,7 +93,8 @@ def odd_sum(a: Value, b: Value) -> Value:
     total = a + b
     part = total - a
     error = a - (total - part) + (b - part)
-    pattern, inexact = total.view("u64"), magnitude(error) > 0
+    pattern = total.view("u64")
+    inexact = magnitude(error) > 0
     return where(inexact, pattern - (is_negative(error) ^ is_negative(total)).to("u64") | 1, pattern).view(
         "f64"
     )

@@ -65,7 +65,8 @@ def _exact(lower: Lowering, name: str, mode: str, ftz: str, sat: str, kind: str,
 
     def flushing(a: Value, *rest: Value) -> Value:
         # A GPU also flushes what reaches the smallest normal only by a subnormal's coarser rounding.
-        result, doubled = operation(a, *rest), operation(a + a, rest[0], *(c + c for c in rest[1:]))
+        result = operation(a, *rest)
+        doubled = operation(a + a, rest[0], *(c + c for c in rest[1:]))
         return where(magnitude(doubled) < 2.0**-125, intrinsic("copysign", 0, result), result)
 
     one = _finished(flushing if ftz and name in ("mul", "div", "fma", "mad") else operation, kind, ftz, sat)

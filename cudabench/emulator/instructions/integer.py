@@ -15,7 +15,8 @@ def wide(value: Value) -> Value:
 
 def saturate(value: Value, kind: str) -> Value:
     """Clamp to the range of an integer type, without changing the value's kind."""
-    bits, own = int(kind[1:]) - (kind[0] == "s"), value.bits - (value.kind[0] == "s")
+    bits = int(kind[1:]) - (kind[0] == "s")
+    own = value.bits - (value.kind[0] == "s")
     if value.kind[0] == "s" and (kind[0] == "u" or bits < own):
         value = maximum(value, 0 if kind[0] == "u" else -(2**bits))
     return minimum(value, 2**bits - 1) if bits < own else value
@@ -98,7 +99,8 @@ def _difference(lower: Lowering, name: str, kind: str) -> None:
 
 @rule("dp4a dp2a", r"(?:\.(lo|hi))?\.([su])32\.([su])32")
 def _dot(lower: Lowering, name: str, half: str, first: str, second: str) -> None:
-    bits, start = 8 if name == "dp4a" else 16, 16 * (half == "hi")
+    bits = 8 if name == "dp4a" else 16
+    start = 16 * (half == "hi")
 
     def function(a: Value, b: Value, total: Value) -> Value:
         for index in range(32 // bits):
@@ -111,20 +113,24 @@ def _dot(lower: Lowering, name: str, half: str, first: str, second: str) -> None
 @rule("add sub mad", r"(?:\.(lo|hi))?(\.cc)\.([su](?:32|64))")
 @rule("addc subc madc", r"(?:\.(lo|hi))?(\.cc)?\.([su](?:32|64))")
 def _carry(lower: Lowering, name: str, how: str, writes: str, kind: str) -> None:
-    reads, unsigned = name.endswith("c"), f"u{kind[1:]}"
+    reads = name.endswith("c")
+    unsigned = f"u{kind[1:]}"
 
     def function(*values: Value) -> list[Value]:
         a, b, *rest = values
         if how:
-            a, b = _product(how, a, b), rest.pop(0)
-        a, b = a.to(unsigned), b.to(unsigned)
+            a = _product(how, a, b)
+            b = rest.pop(0)
+        a = a.to(unsigned)
+        b = b.to(unsigned)
         # As in the hardware, a subtraction adds the complement, and its flag is set where it did not borrow.
         b, incoming = (~b, 1) if name.startswith("sub") else (b, 0)
         partial = a + b
         total = partial + (rest[0].to(unsigned) if reads else incoming)
         return [total, (partial < a) | (total < partial)][: 1 + bool(writes)]
 
-    flag, (result, *sources) = lower.hidden("carry", 1), lower.operands
+    flag = lower.hidden("carry", 1)
+    result, *sources = lower.operands
     operands = [result, *[flag] * bool(writes), *sources, *[flag] * reads]
     lower.apply(
         function, f"{kind} {'pred' * bool(writes)}", f"{kind} " * len(sources) + "pred" * reads, operands

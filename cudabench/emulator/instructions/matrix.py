@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from cudabench.emulator.instructions.float_formats import FORMATS, decode, encode
-from cudabench.emulator.instructions.warp import gather
+from cudabench.emulator.instructions.warp import sync_members
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum
 from cudabench.emulator.jit.state import MATRIX_CELLS, block_at
@@ -56,7 +56,8 @@ def _matrices(step: Step) -> Cells:
 @handler
 def _unpack(step: Step, kind: str) -> None:
     """Register, each lane's cell, shift."""
-    bits, values = _bits(kind), Cells(step.warp.scratch.address, "f64")
+    bits = _bits(kind)
+    values = Cells(step.warp.scratch.address, "f64")
     for part in count(4):
         held = ir.load(f"u{max(bits, 32)}", step.slot(0) + part * max(bits, 32), 8)
         held >>= step.word(2).to(held.kind)
@@ -69,7 +70,8 @@ def _unpack(step: Step, kind: str) -> None:
                 ((held << 32 - bits).to("s32" if kind[0] == "s" else "u32") >> 32 - bits).to("s32").to("f64")
             )
         ir.store(values.address + part * 64, value)
-    matrices, cells = _matrices(step), step.cells(1)
+    matrices = _matrices(step)
+    cells = step.cells(1)
     for lane in count(32):
         matrices[cells[lane].to("u64")] = values[lane]
 
@@ -77,7 +79,8 @@ def _unpack(step: Step, kind: str) -> None:
 @handler
 def _pack(step: Step, kind: str, saturates: bool) -> None:
     """Register, then each lane's cell for each element in it."""
-    bits, matrices = _bits(kind), _matrices(step)
+    bits = _bits(kind)
+    matrices = _matrices(step)
     for lane in ir.lanes_of(step.mask):
         total = ir.constant(0, f"u{max(bits, 32)}")
         for index in range(max(32 // bits, 1)):
@@ -95,7 +98,8 @@ def _pack(step: Step, kind: str, saturates: bool) -> None:
 @handler
 def _multiply(step: Step, how: str) -> None:
     """m, n, k: C += A B."""
-    start, (m, n, k) = _matrices(step).address, map(step.word, range(3))
+    start = _matrices(step).address
+    m, n, k = map(step.word, range(3))
 
     def at(matrix: int, cell: Value) -> Value:
         return start + 8 * (matrix + cell)
@@ -104,10 +108,8 @@ def _multiply(step: Step, how: str) -> None:
         for part in count(n >> 3):
             total = Variable(ir.load("f64", at(_C, row * n + part * 8), 8))
             for inner in count(k):
-                a, b = (
-                    ir.load("f64", at(_A, row * k + inner)),
-                    ir.load("f64", at(_B, inner * n + part * 8), 8),
-                )
+                a = ir.load("f64", at(_A, row * k + inner))
+                b = ir.load("f64", at(_B, inner * n + part * 8), 8)
                 total.value = (
                     total.value + (b - a) * (b - a)
                     if how == "xor"
@@ -184,7 +186,8 @@ def _product(
     how: str,
     saturates: str,
 ) -> None:
-    (_, n, k), fragments = shape, [flat([each]) for each in lower.operands]
+    _, n, k = shape
+    fragments = [flat([each]) for each in lower.operands]
     for index, start, columns in ((1, _A, k), (2, _B, n), (3, _C, n)):
         _put(lower, fragments[index], kinds[index], places[index], start, columns)
     lower.emit(Matrix("multiply"), _multiply(how), data=shape)
@@ -198,9 +201,10 @@ _TYPES = rf"(?:\.rn)?(\.satfinite)?{_TYPE}{_TYPE}(?:{_TYPE}{_TYPE})?"
 def _mma(lower: Lowering, name: str, shape_name: str, first: str, second: str, *rest: str) -> None:
     saturates, *kinds, how = rest
     shape = _sizes(shape_name)
-    gather(lower, -1, finish=False)
+    sync_members(lower, -1, finish=False)
     if shape == [8, 8, 4] and kinds[1] == "f16":
-        shape, places = [32, 8, 16], _quad_pairs(first, second, kinds[0], kinds[3])
+        shape = [32, 8, 16]
+        places = _quad_pairs(first, second, kinds[0], kinds[3])
         lower.emit(Matrix("clear"), _clear(), data=[32 * 16])
     else:
         places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
@@ -216,7 +220,7 @@ def _wmma(lower: Lowering, name: str, how: str, shape_name: str, *rest: str) -> 
     shape = _sizes(shape_name)
     if not kinds[2]:  # with f16 operands, only the types of D and C are named
         kinds = [kinds[0], "f16", "f16", kinds[1]]
-    gather(lower, -1, finish=False)
+    sync_members(lower, -1, finish=False)
     places = [_placement(which, kind, *shape) for which, kind in zip("dabc", kinds, strict=True)]
     _product(lower, kinds, places, shape, how, saturates + saturates_too)
 
@@ -229,24 +233,26 @@ def _wmma(lower: Lowering, name: str, how: str, shape_name: str, *rest: str) -> 
 def _fragment(lower: Lowering, name: str, action: str, which: str, order: str, *rest: str) -> None:
     shape_name, order_after, space, kind = rest
     m, n, k = _sizes(shape_name)
-    by_rows, bits, place = (order or order_after) == "row", _bits(kind), _placement(which, kind, m, n, k)
+    by_rows = (order or order_after) == "row"
+    bits = _bits(kind)
+    place = _placement(which, kind, m, n, k)
     packed = {"a": (m, k), "b": (k, n)}.get(which, (m, n))[by_rows]
     one, other, stride = (*lower.operands, packed)[:3]
-    registers, (base, offset) = (
-        flat([one if action == "load" else other]),
-        lower.address(other if action == "load" else one),
-    )
+    registers = flat([one if action == "load" else other])
+    base, offset = lower.address(other if action == "load" else one)
     # Neighbours in a register are neighbours in memory only in one of the two orders.
-    run, size = max(32 // bits, 1), max(bits, 32) if by_rows != (which == "b") else bits
+    run = max(32 // bits, 1)
+    size = max(bits, 32) if by_rows != (which == "b") else bits
     if size < 8:
         raise UnsupportedError
-    gather(lower, -1, finish=False)
+    sync_members(lower, -1, finish=False)
     for index in range(0, len(registers) * run, size // bits):
         major, minor = zip(*(place(lane, index)[:: 1 if by_rows else -1] for lane in range(32)), strict=True)
         element = lower.value("mad.lo.u32", Constant(major, 32), stride, Constant(minor, 32))
         distance = lower.value("shr.u64", lower.value("mul.wide.u32", element, bits, bits=64), 3, bits=64)
         address = Address(lower.value("add.u64", distance, base, bits=64), offset)
-        register, shift = registers[index // run], index % run * bits
+        register = registers[index // run]
+        shift = index % run * bits
         if action == "store":
             lower.run(
                 f"st{space}.b{size}", address, lower.value("shr.u32", register, shift) if shift else register
@@ -275,12 +281,10 @@ def _squares(transposed: str) -> Placement:
 def _move_rows(lower: Lowering, name: str, qualifiers: str) -> None:
     loads = name == "ldmatrix"
     fragment, address = lower.operands if loads else lower.operands[::-1]
-    registers, row, place = (
-        flat([fragment]),
-        [Register("", 32) for _ in range(4)],
-        _squares("trans" * ("trans" in qualifiers)),
-    )
-    gather(lower, -1, finish=False)
+    registers = flat([fragment])
+    row = [Register("", 32) for _ in range(4)]
+    place = _squares("trans" * ("trans" in qualifiers))
+    sync_members(lower, -1, finish=False)
     if not loads:
         _put(lower, registers, "u16", place, _C, 8)
         _get(lower, row, "u16", _rows, 8)
@@ -299,6 +303,6 @@ def _move_rows(lower: Lowering, name: str, qualifiers: str) -> None:
 
 @rule("movmatrix", r"\.sync\.aligned\.m8n8\.trans\.b16")
 def _transpose(lower: Lowering, name: str) -> None:
-    gather(lower, -1, finish=False)
+    sync_members(lower, -1, finish=False)
     _put(lower, lower.operands[1:], "u16", _squares(""), _C, 8)
     _get(lower, lower.operands[:1], "u16", _squares("trans"), 8)

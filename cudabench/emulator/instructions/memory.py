@@ -11,7 +11,7 @@ from cudabench.emulator.jit import control, memory_access
 from cudabench.emulator.jit.ir import Value, maximum, minimum, where
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.kinds import Access, Simple
-from cudabench.emulator.lowering import Given, Lowering, flat, kind_of, rule
+from cudabench.emulator.lowering import Given, Lowering, flat, rule, value_type
 from cudabench.emulator.ops import Constant, Parameter, UnsupportedError, storage
 from cudabench.ptx.syntax import Address, Group, Name, Number, Register
 
@@ -71,7 +71,8 @@ def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], 
 @rule("ldu", _any_of("global") + _VALUE)
 def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[0], kind)
-    bits, signed = int(kind[1:]), kind[0] == "s"
+    bits = int(kind[1:])
+    signed = kind[0] == "s"
     targets = [lower.target(each, bits) for each in given]
     base, offset = lower.address(lower.operands[1])
     if (start := lower.layout.parameter_offset(base, offset, len(targets) * bits // 8)) is not None:
@@ -82,7 +83,9 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
         return
     extends = signed and any(storage(each) > bits for each in targets)
     element_type = f"s{bits}" if extends else f"u{bits}"
-    load = Access("load", element_type, len(targets), offset, _spaces(qualifiers) | memory_access.READING)
+    load = Access(
+        "load", element_type, len(targets), offset, _spaces(qualifiers) | memory_access.MAY_OVERREAD
+    )
     handler = memory_access.load(element_type, tuple(map(storage, targets)), storage(base))
     polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
     lower.emit(load, handler, targets, [base], [offset, load.spaces], polls=polls)
@@ -92,9 +95,10 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
 @rule("st", _STORE + _VALUE)
 def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[1], kind)
-    sources, (base, offset) = [lower.source(each, kind) for each in given], lower.address(lower.operands[0])
+    sources = [lower.source(each, kind) for each in given]
+    base, offset = lower.address(lower.operands[0])
     _ordered(lower, qualifiers, "release")
-    spaces = _spaces(qualifiers) & _WRITABLE | (memory_access.PASSING if "param" in qualifiers else 0)
+    spaces = _spaces(qualifiers) & _WRITABLE | (memory_access.PASSES_ARGUMENT if "param" in qualifiers else 0)
     store = Access("store", f"u{kind[1:]}", len(sources), offset, spaces)
     handler = memory_access.store(store.element_type, tuple(map(storage, sources)), storage(base))
     lower.emit(store, handler, [], [*sources, base], [offset, spaces])
@@ -109,7 +113,7 @@ def _change(name: str, kind: str) -> Callable[..., Value]:
             return on_halves(join, kind.removesuffix("x2"), kind.partition("16")[2])(old, operands[0]).to(
                 old.kind
             )
-        old, value, *other = (each.view(kind_of(kind)) for each in (old, *operands))
+        old, value, *other = (each.view(value_type(kind)) for each in (old, *operands))
         if kind == "f32" and name == "add":  # only global memory's adder flushes subnormals
             return canonical(where(shared, old + value, flush(flush(old) + flush(value))))
         if name in LOGIC:
@@ -140,7 +144,7 @@ def _update(
     operation: str,
     polls: bool,
 ) -> None:
-    bits = int(kind_of(kind)[1:])
+    bits = int(value_type(kind)[1:])
     registers = [lower.target(result, bits), *(lower.source(each, kind) for each in operands)]
     base, offset = lower.address(place)
     atomic = Access("atomic", f"u{bits}", 1, offset, spaces & (Space.GLOBAL | Space.SHARED), operation)
@@ -155,12 +159,14 @@ def _update(
 )
 def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str, kind: str) -> None:
     result, place, *rest = lower.operands if name == "atom" else [Name("_"), *lower.operands]
-    values, results = flat(rest[:1]), flat([result])
+    values = flat(rest[:1])
+    results = flat([result])
     assert isinstance(place, Address)
     for index, value in enumerate(values):  # a vector is atomic element by element
-        element = Address(place.base, place.offset + index * int(kind_of(kind)[1:]) // 8)
+        element = Address(place.base, place.offset + index * int(value_type(kind)[1:]) // 8)
         operands = [value, rest[1]] if operation == "cas" else [value]
-        target, spaces = results[index % len(results)], _spaces(before + after)
+        target = results[index % len(results)]
+        spaces = _spaces(before + after)
         change = _change(operation, kind)
         _update(
             lower,
@@ -225,7 +231,8 @@ def _copy_async(lower: Lowering, name: str, hints: str) -> None:
     if not isinstance(size, Number) or not isinstance(source, Address):
         raise UnsupportedError
     words = [Register("", 32) for _ in range(size.value // 4)]
-    vector, whole = f".v{len(words)}" * (len(words) > 1), Group(tuple(words))
+    vector = f".v{len(words)}" * (len(words) > 1)
+    whole = Group(tuple(words))
     if not rest or rest == [size]:
         lower.run(f"ld.global{vector}.b32", whole, source)
     else:  # only so many bytes are read, and zeros fill the rest
@@ -255,7 +262,8 @@ _COUNT = 2**20 - 1
 def _advance(drops: bool) -> Callable[..., Value]:
     def change(old: Value, arrivals: Value, bytes_due: Value, shared: Value) -> Value:
         expected = (old >> 20) - arrivals * drops & _COUNT
-        pending, due = old - arrivals & _COUNT, (old >> 40) + bytes_due & _COUNT
+        pending = old - arrivals & _COUNT
+        due = (old >> 40) + bytes_due & _COUNT
         phase = old & 2**63 | expected << 20
         return where(pending | due == 0, phase ^ 2**63 | expected, phase | due << 40 | pending)
 

@@ -49,7 +49,8 @@ def _scalar(
     limit: str,
     then: str,
 ) -> None:
-    result, kind = lower.operands[0], f"{sign or 'u'}32"
+    result = lower.operands[0]
+    kind = f"{sign or 'u'}32"
 
     def function(a: Value, b: Value, *c: Value) -> Value:
         b = where(b > 31, 32 if limit == "clamp" else b & 31, b) if limit else b

@@ -10,19 +10,19 @@ from cudabench.emulator.jit.state import (
     CHANGED,
     DEFERRED,
     FAULTED,
-    FINISH,
     FUEL,
     FUNCTION_BASE,
-    MEETING,
     PARKED,
     PAUSE,
     POLL_COST,
     PROGRESS,
+    RUN_ON_RELEASE,
+    WARP_SYNC,
     Fault,
     block_at,
     launch_at,
 )
-from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge, truths
+from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, mask_to_vector, merge
 
 
 @handler
@@ -58,7 +58,7 @@ def switch(step: Step) -> Any:
 
 
 @handler
-def turn(step: Step) -> Any:
+def loop_back(step: Step) -> Any:
     """The way back to a loop's top, with its cost. Other warps, and lanes that it starves, get their turn."""
     warp = step.warp
     fuel = warp.fuel - step.word(0)
@@ -82,7 +82,7 @@ def turn(step: Step) -> Any:
 
 
 @handler
-def leave(step: Step) -> Any:
+def exit_threads(step: Step) -> Any:
     scheduler.retire(step.warp.address, step.mask)
     return PARKED
 
@@ -101,7 +101,8 @@ def _returns(step: Step, depth: Value) -> Cells:
 @handler
 def call(step: Step, indirect: bool) -> Any:
     """The function's first step, or a register that holds its address."""
-    warp, launch = step.warp, launch_at(step.warp.launch)
+    warp = step.warp
+    launch = launch_at(step.warp.launch)
     with when(warp.depth >= launch.depth_limit):
         step.fail(Fault.STACK)
     for lane in lanes_of(step.mask):
@@ -120,8 +121,9 @@ def call(step: Step, indirect: bool) -> Any:
 
 
 @handler
-def come_back(step: Step) -> Any:
-    calls, rest = _returns(step, step.warp.depth - 1), Variable(step.mask)
+def return_from_call(step: Step) -> Any:
+    calls = _returns(step, step.warp.depth - 1)
+    rest = Variable(step.mask)
     with forever() as leave_if:
         site = calls[ir.intrinsic("cttz", rest.value)]
         group = mask_of(calls.all() == site) & rest.value
@@ -139,14 +141,14 @@ def spill(step: Step, bits: int, restore: bool) -> None:
 
 
 @handler
-def frame(step: Step) -> None:
+def frame_address(step: Step) -> None:
     """Output, base, bytes a depth: the address of something that each depth of call has its own of."""
     address = step.word(1) + step.warp.depth * step.word(2)
     lanewise(step, lambda: address, (("u64", 64),), ())
 
 
 @handler
-def host(step: Step) -> Any:
+def host_call(step: Step) -> Any:
     """A call that Python answers."""
     step.warp.activity |= PROGRESS
     with when(
@@ -158,17 +160,21 @@ def host(step: Step) -> Any:
 @handler
 def barrier(step: Step, how: str) -> Any:
     """Number, thread count or zero, and for "red" a predicate."""
-    warp, block, number = step.warp, block_at(step.warp.block), step.first(0) & 15
+    warp = step.warp
+    block = block_at(step.warp.block)
+    number = step.first(0) & 15
     block.expected[number] = step.first(1)
     if how == "red":
         block.votes[number] += ir.intrinsic("ctpop", step.predicate(2) & step.mask)
         block.voters[number] += ir.intrinsic("ctpop", step.mask)
-    kind = number | {"sync": 0, "arrive": ARRIVING, "red": FINISH}[how]
+    kind = number | {"sync": 0, "arrive": ARRIVING, "red": RUN_ON_RELEASE}[how]
     if how != "arrive":
         with when(step.mask == warp.alive):  # the usual case, in which nothing else can be waiting
-            warp.wait_keys[0], warp.wait_masks[0], warp.wait_kinds[0] = step.key(step.next), step.mask, kind
+            warp.wait_keys[0] = step.key(step.next)
+            warp.wait_masks[0] = step.mask
+            warp.wait_kinds[0] = kind
             warp.wait_count = 1
-            scheduler.count_in(warp, number, 1)
+            scheduler.count_warp_at_barrier(warp, number, 1)
             give(PARKED)
     scheduler.wait(warp.address, step.key(step.next), step.mask, kind)
     warp.at_barrier[number] |= step.mask.to("u32")
@@ -179,25 +185,26 @@ def barrier(step: Step, how: str) -> Any:
 @handler
 def barrier_result(step: Step, how: str) -> None:
     """Output, number."""
-    block, number = block_at(step.warp.block), step.first(1) & 15
+    block = block_at(step.warp.block)
+    number = step.first(1) & 15
     votes = block.votes[number]
     result = {"popc": votes.to("u32"), "and": votes == block.voters[number], "or": votes != 0}[how]
     lanewise(step, lambda: result, ((result.kind, result.bits),), ())
 
 
 @handler
-def gather(step: Step, bits: int, finish: bool) -> Any:
+def warp_sync(step: Step, bits: int, finish: bool) -> Any:
     """Member mask, a value if `bits`, and a number for the operation: waits for the members to come."""
     warp = step.warp
     if bits:
         merge(bits)(getattr(warp, f"exchange{bits}").address, step.slot(1), step.mask)
-    named = ir.reduce("or", where(truths(step.mask), step.cells(0).all(), 0)).to("u64")
+    named = ir.reduce("or", where(mask_to_vector(step.mask), step.cells(0).all(), 0)).to("u64")
     with when(named & warp.alive & ~step.mask == 0):
         step.go(step.next)
     merge(32)(warp.members.address, step.slot(0), step.mask)
-    kind = step.word(2 if bits else 1) << 8 | MEETING | FINISH * finish
+    kind = step.word(2 if bits else 1) << 8 | WARP_SYNC | RUN_ON_RELEASE * finish
     scheduler.wait(warp.address, step.key(step.next), step.mask, kind)
-    scheduler.meet(warp.address)
+    scheduler.release_warp_syncs(warp.address)
     return PARKED
 
 
@@ -221,7 +228,7 @@ def sleep(step: Step) -> None:
 
 
 @handler
-def special(step: Step, name: str, bits: int) -> None:
+def special_register(step: Step, name: str, bits: int) -> None:
     """A value that the whole warp shares but that is not constant."""
     if name == "clock":
         value = _nanoseconds(step) + step.warp.slept

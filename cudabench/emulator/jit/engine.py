@@ -67,7 +67,8 @@ def _start() -> tuple[Any, Any, Any]:
 def _tidy(binding: Any, machine: Any, module: Any) -> None:
     """Variables into registers. The code is written to need nothing more, and more would delay a launch."""
     if hasattr(binding, "create_module_pass_manager"):
-        passes, arguments = binding.create_module_pass_manager(), []
+        passes = binding.create_module_pass_manager()
+        arguments = []
     else:
         passes = binding.create_new_module_pass_manager()
         arguments = [binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())]
@@ -77,7 +78,8 @@ def _tidy(binding: Any, machine: Any, module: Any) -> None:
 
 def functions(*natives: Native) -> list[Any]:
     """Natives for Python to call. They run without the GIL."""
-    found, word = addresses(natives), ctypes.c_uint64
+    found = addresses(natives)
+    word = ctypes.c_uint64
     return [ctypes.CFUNCTYPE(word, *[word] * each.arity)(found[each]) for each in natives]
 
 
@@ -90,7 +92,9 @@ def addresses(natives: Iterable[Native]) -> dict[Native, int]:
 
 def _compile(natives: Iterable[Native]) -> None:
     binding, machine, engine = _start()
-    pending, texts, declarations = list(natives), {}, set()
+    pending = list(natives)
+    texts = {}
+    declarations = set()
     while pending:
         native = pending.pop()
         if native in _addresses:
@@ -101,7 +105,8 @@ def _compile(natives: Iterable[Native]) -> None:
             pending += builder.calls
     if texts:
         module = binding.parse_assembly("\n".join([*declarations, *texts.values()]))
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
         _tidy(binding, machine, module)
         engine.add_module(module)

@@ -70,7 +70,9 @@ class Value:
     __slots__ = ("kind", "lanes", "text")
 
     def __init__(self, text: str, kind: str, lanes: int = 0) -> None:
-        self.text, self.kind, self.lanes = text, kind, lanes
+        self.text = text
+        self.kind = kind
+        self.lanes = lanes
 
     __add__ = __radd__ = _operator("add", real="fadd")
     __sub__ = _operator("sub", real="fsub")
@@ -112,7 +114,9 @@ class Value:
 
     def to(self, kind: str) -> "Value":
         """The same number as another kind, as a C cast gives it."""
-        old, new, grows = self.kind[0], kind[0], int(kind[1:]) > self.bits
+        old = self.kind[0]
+        new = kind[0]
+        grows = int(kind[1:]) > self.bits
         if (old == "f") != (new == "f"):
             name = f"fpto{new}i" if old == "f" else f"{old}itofp"
         elif int(kind[1:]) == self.bits:
@@ -165,7 +169,8 @@ def constant(number: float | Sequence[int], kind: str = "u64", lanes: int = 0) -
 def alike(*values: Any) -> list[Value]:
     """Numbers and scalars brought to the kind and the lanes of the other values."""
     given = [each for each in values if isinstance(each, Value)]
-    kind, lanes = given[0].kind if given else "u64", max((each.lanes for each in given), default=0)
+    kind = given[0].kind if given else "u64"
+    lanes = max((each.lanes for each in given), default=0)
     return [each.spread(lanes) if isinstance(each, Value) else constant(each, kind, lanes) for each in values]
 
 
@@ -263,7 +268,8 @@ class Variable:
     """A value that can change."""
 
     def __init__(self, initial: Value | int) -> None:
-        (self._like,), name = alike(initial), _stack[-1].name()
+        (self._like,) = alike(initial)
+        name = _stack[-1].name()
         self._type = _llvm(self._like.kind, self._like.lanes)
         self._place = f"{self._type}* %{name}"
         _stack[-1].entry.append(f"%{name} = alloca {self._type}")
@@ -284,7 +290,8 @@ def _go(label: str, then: str | None = None) -> None:
 
 @contextlib.contextmanager
 def when(test: Any) -> Iterator[None]:
-    inside, after = _stack[-1].name(), _stack[-1].name()
+    inside = _stack[-1].name()
+    after = _stack[-1].name()
     line(f"br {test.typed}, label %{inside}, label %{after}\n{inside}:")
     yield
     _go(after)
@@ -293,7 +300,8 @@ def when(test: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def forever() -> Iterator[Callable[[Any], None]]:
     """A loop. It gives a function that leaves the loop if its argument is true."""
-    top, after = _stack[-1].name(), _stack[-1].name()
+    top = _stack[-1].name()
+    after = _stack[-1].name()
 
     def leave_if(test: Any) -> None:
         rest = _stack[-1].name()
@@ -334,7 +342,8 @@ class Native:
 
     def __init__(self, body: Callable[..., Any], arity: int | None = None) -> None:
         Native._made += 1
-        self.name, self._body = f"cb{Native._made}_{body.__name__}", body
+        self.name = f"cb{Native._made}_{body.__name__}"
+        self._body = body
         self.arity = body.__code__.co_argcount if arity is None else arity
 
     def __call__(self, *arguments: Value | int) -> Value:
@@ -356,7 +365,8 @@ class Cells:
     """An array in memory."""
 
     def __init__(self, address: Value, kind: str) -> None:
-        self.address, self.kind = address, kind
+        self.address = address
+        self.kind = kind
 
     def __getitem__(self, index: Value | int) -> Any:
         return load(self.kind, self.address + index * (int(self.kind[1:]) // 8))

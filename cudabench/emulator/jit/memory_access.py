@@ -26,9 +26,9 @@ from cudabench.emulator.jit.state import (
 from cudabench.emulator.jit.step import Step, handler, record_fault
 
 # Among the Spaces: a read may run off the end of a shared array, as loads that the compiler widened do.
-READING = 128
+MAY_OVERREAD = 128
 # Passing arguments is no sign that a polling loop is getting anywhere.
-PASSING = 256
+PASSES_ARGUMENT = 256
 
 
 def window_of(address: Value) -> Value:
@@ -42,20 +42,22 @@ def region_of(warp: Any, address: Value) -> Any:
 
 def permits(region: Any, address: Value, size: Value, spaces: Value) -> Value:
     offset = address - region.start
-    lenient = (spaces & READING != 0) & (region.space == Space.SHARED.value)
+    lenient = (spaces & MAY_OVERREAD != 0) & (region.space == Space.SHARED.value)
     inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
     allowed: Value = inside & (address & size - 1 == 0) & (region.space & spaces != 0)
     return allowed
 
 
-def host_of(warp: Any, region: Any) -> Value:
+def host_start(warp: Any, region: Any) -> Value:
     """Where the region starts for the warp's first lane."""
     start: Value = region.host + (warp.memory & region.in_block) + warp.number * 32 * region.stride
     return start
 
 
 @Native
-def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value) -> Value:
+def _region_or_fault(
+    warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value
+) -> Value:
     """The address's region, or zero after recording a fault."""
     region = region_of(warp_at(warp), address)
     with when(permits(region, address, size, spaces)):
@@ -65,20 +67,26 @@ def _checked(warp: Value, step: Value, lane: Value, address: Value, size: Value,
     return ir.constant(0)
 
 
-def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[tuple[Value, Value, Any]]:
+def _active_lanes(
+    step: Step, index: int, bits: int, size: int, data: int
+) -> Iterator[tuple[Value, Value, Any]]:
     """A loop over the active lanes, with their host addresses and regions. `index` is the address's."""
-    addresses, offset = step.cells(index, bits), step.word(data).to(f"u{bits}")
-    rest, lane = Variable(step.mask), Variable(ir.intrinsic("cttz", step.mask))
+    addresses = step.cells(index, bits)
+    offset = step.word(data).to(f"u{bits}")
+    rest = Variable(step.mask)
+    lane = Variable(ir.intrinsic("cttz", step.mask))
     with forever() as done_if:
         address = Variable((addresses[lane.value] + offset).to("u64"))
-        found = _checked(
+        found = _region_or_fault(
             step.warp.address, step.address, lane.value, address.value, size, step.word(data + 1)
         )
         with when(found == 0):
             give(FAULTED)
         region = Record(REGION, found)
-        start, stride, room = region.start, region.stride, ir.maximum(region.size, size) - size
-        host = host_of(step.warp, region) - start
+        start = region.start
+        stride = region.stride
+        room = ir.maximum(region.size, size) - size
+        host = host_start(step.warp, region) - start
         with forever() as look_again_if:  # while the lanes stay in one region
             yield lane.value, host + address.value + lane.value * stride, region
             rest.value &= rest.value - 1
@@ -90,7 +98,8 @@ def places(step: Step, index: int, bits: int, size: int, data: int) -> Iterator[
 
 def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) -> None:
     """The common cases, without a check for each lane: all are active, in one region that threads share."""
-    size, word = int(kind[1:]) // 8, f"u{bits}"
+    size = int(kind[1:]) // 8
+    word = f"u{bits}"
 
     def move(host: Value, first: Value | int, lanes: int, same: bool = False) -> None:
         place = step.slot(0) + first * (register // 8)
@@ -119,15 +128,19 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
             step.go(step.next)
 
     with when(step.mask == ALL):
-        addresses, first = step.cells(1, bits).all(), step.cells(1, bits)[0]
+        addresses = step.cells(1, bits).all()
+        first = step.cells(1, bits)[0]
         address = (first + step.word(2).to(word)).to("u64")
         region = region_of(step.warp, address)
-        offset, length, space = address - region.start, region.size, region.space
+        offset = address - region.start
+        length = region.size
+        space = region.space
         allowed = space & step.word(3) & ~Space.LOCAL.value != 0
         with when(allowed & (offset < length) & (address & size - 1 == 0)):
             if not loads:
                 step.warp.activity |= space
-            host, distances = region.host + (step.warp.memory & region.in_block), addresses - first
+            host = region.host + (step.warp.memory & region.in_block)
+            distances = addresses - first
             apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], word))
             with when((apart == 0) & (offset + 32 * size <= length)):
                 move(host + offset, 0, 32)
@@ -146,7 +159,7 @@ def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
     if len(outs) == 1:
         _whole_warp(step, kind, outs[0], bits, loads=True)
     targets = [step.cells(index, each) for index, each in enumerate(outs)]
-    for lane, host, _ in places(step, len(outs), bits, size * len(outs), len(outs) + 1):
+    for lane, host, _ in _active_lanes(step, len(outs), bits, size * len(outs), len(outs) + 1):
         for index, target in enumerate(targets):
             target[lane] = ir.load(kind, host + index * size)
 
@@ -157,8 +170,8 @@ def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
     if len(ins) == 1:
         _whole_warp(step, kind, ins[0], bits, loads=False)
     sources = [step.cells(index, each) for index, each in enumerate(ins)]
-    for lane, host, region in places(step, len(ins), bits, size * len(ins), len(ins) + 1):
-        step.warp.activity |= where(step.word(len(ins) + 2) & PASSING == 0, region.space, 0)
+    for lane, host, region in _active_lanes(step, len(ins), bits, size * len(ins), len(ins) + 1):
+        step.warp.activity |= where(step.word(len(ins) + 2) & PASSES_ARGUMENT == 0, region.space, 0)
         for index, source in enumerate(sources):
             ir.store(host + index * size, source[lane].to(kind))
 
@@ -169,8 +182,11 @@ def atomic(
 ) -> None:
     """Output, operands, address. `change(old, *operands, shared)` gives the new value."""
     result, *operands = (step.cells(index, each) for index, each in enumerate(registers))
-    for lane, host, region in places(step, len(registers), bits, int(kind[1:]) // 8, len(registers) + 1):
-        given, old = [each[lane].to(kind) for each in operands], Variable(ir.load(kind, host))
+    for lane, host, region in _active_lanes(
+        step, len(registers), bits, int(kind[1:]) // 8, len(registers) + 1
+    ):
+        given = [each[lane].to(kind) for each in operands]
+        old = Variable(ir.load(kind, host))
         with forever() as leave_if:
             seen = old.value
             new = change(seen, *given, region.space == Space.SHARED.value).view(kind)

@@ -25,15 +25,15 @@ from cudabench.emulator.jit.state import (
     DEFERRED,
     DEPTH_SHIFT,
     FAULTED,
-    FINISH,
     FUEL,
     MAX_DEPTH,
-    MEETING,
     PARKED,
     PAUSE,
     PROGRESS,
+    RUN_ON_RELEASE,
     STEP_MASK,
     WARP,
+    WARP_SYNC,
     Fault,
     Space,
     block_at,
@@ -46,7 +46,8 @@ ALL = 2**32 - 1
 # What `run_blocks` gives: no block is left; one faulted; all only poll; nothing changed in the call.
 DONE, FAILED, STALLED, FROZEN = range(4)
 # More rounds than it can take to give every lane of a warp its turn.
-_FROZEN_ROUNDS, _STALLED_ROUNDS = 150, 2000
+_FROZEN_ROUNDS = 150
+_STALLED_ROUNDS = 2000
 
 
 def run_step(step: Value, warp: Value, mask: Value) -> Value:
@@ -55,10 +56,12 @@ def run_step(step: Value, warp: Value, mask: Value) -> Value:
 
 
 @Native
-def park(address: Value, key: Value, mask: Value) -> None:
+def park(warp_address: Value, key: Value, mask: Value) -> None:
     """Make lanes ready to run."""
-    warp = warp_at(address)
-    keys, masks, size = warp.ready_keys, warp.ready_masks, warp.ready_count
+    warp = warp_at(warp_address)
+    keys = warp.ready_keys
+    masks = warp.ready_masks
+    size = warp.ready_count
     place = Variable(size)
     with forever() as leave_if:
         leave_if((index := place.value) == 0)
@@ -68,67 +71,80 @@ def park(address: Value, key: Value, mask: Value) -> None:
         leave_if(keys[index - 1] > key)
         place.value = index - 1
     for moved in count(size - place.value):
-        keys[size - moved], masks[size - moved] = keys[size - moved - 1], masks[size - moved - 1]
-    keys[place.value], masks[place.value], warp.ready_count = key, mask, size + 1
+        keys[size - moved] = keys[size - moved - 1]
+        masks[size - moved] = masks[size - moved - 1]
+    keys[place.value] = key
+    masks[place.value] = mask
+    warp.ready_count = size + 1
 
 
 @Native
-def wait(address: Value, key: Value, mask: Value, kind: Value) -> None:
-    warp = warp_at(address)
+def wait(warp_address: Value, key: Value, mask: Value, kind: Value) -> None:
+    warp = warp_at(warp_address)
     size = warp.wait_count
     for index in count(size):
         with when((warp.wait_keys[index] == key) & (warp.wait_kinds[index] == kind)):
             warp.wait_masks[index] |= mask
             give()
-    warp.wait_keys[size], warp.wait_masks[size], warp.wait_kinds[size] = key, mask, kind
+    warp.wait_keys[size] = key
+    warp.wait_masks[size] = mask
+    warp.wait_kinds[size] = kind
     warp.wait_count = size + 1
 
 
 @Native
-def release(address: Value, kind: Value, lanes: Value) -> None:
+def release(warp_address: Value, kind: Value, lanes: Value) -> None:
     """Make ready those of these lanes that wait for this."""
-    warp, kept = warp_at(address), Variable(0)
+    warp = warp_at(warp_address)
+    kept = Variable(0)
     for index in count(warp.wait_count):
-        key, mask, reason = Variable(warp.wait_keys[index]), warp.wait_masks[index], warp.wait_kinds[index]
-        freed = where(reason & FINISH - 1 == kind, mask & lanes, 0)
-        warp.wait_keys[kept.value], warp.wait_kinds[kept.value] = key.value, reason
+        key = Variable(warp.wait_keys[index])
+        mask = warp.wait_masks[index]
+        reason = warp.wait_kinds[index]
+        freed = where(reason & RUN_ON_RELEASE - 1 == kind, mask & lanes, 0)
+        warp.wait_keys[kept.value] = key.value
+        warp.wait_kinds[kept.value] = reason
         warp.wait_masks[kept.value] = mask ^ freed
         kept.value += (mask != freed).to("u64")
         with when(freed != 0):
             # At once, because the first group to run on could overwrite what the others exchanged.
-            with when(reason & FINISH != 0):
-                key.value = key.value & ~STEP_MASK | run_step(key.value & STEP_MASK, address, freed)
-            park(address, key.value, freed)
+            with when(reason & RUN_ON_RELEASE != 0):
+                key.value = key.value & ~STEP_MASK | run_step(key.value & STEP_MASK, warp_address, freed)
+            park(warp_address, key.value, freed)
     warp.wait_count = kept.value
 
 
 @Native
-def meet(address: Value) -> None:
+def release_warp_syncs(warp_address: Value) -> None:
     """Release the lanes whose warp operation has all the members that it names."""
-    warp, complete = warp_at(address), Variable(0)
+    warp = warp_at(warp_address)
+    complete = Variable(0)
     for index in count(warp.wait_count):
-        operation, arrived = warp.wait_kinds[index], Variable(0)
-        with when(operation & FINISH - 1 == MEETING):
+        operation = warp.wait_kinds[index]
+        arrived = Variable(0)
+        with when(operation & RUN_ON_RELEASE - 1 == WARP_SYNC):
             for other in count(warp.wait_count):
                 arrived.value |= where(warp.wait_kinds[other] == operation, warp.wait_masks[other], 0)
             for lane in lanes_of(warp.wait_masks[index]):
                 members = warp.members[lane]
                 peers = mask_of(warp.members.all() == members) & arrived.value
                 complete.value |= where(members.to("u64") & warp.alive & ~peers == 0, 1 << lane, 0)
-    release(address, MEETING, complete.value)
+    release(warp_address, WARP_SYNC, complete.value)
 
 
 @Native
-def _open(address: Value, barrier: Value) -> None:
-    block = block_at(address)
-    with when((observer := launch_at(block.launch).on_open) != 0):
-        ir.call_address(observer, address, barrier)
+def _release_barrier(block_address: Value, barrier: Value) -> None:
+    block = block_at(block_address)
+    with when((observer := launch_at(block.launch).on_barrier_release) != 0):
+        ir.call_address(observer, block_address, barrier)
     for number in lanes_of(block.waiting[barrier]):
         warp = warp_at(block.warps + number * WARP.itemsize)
         simple = (warp.wait_masks[0] == warp.alive) & (warp.wait_kinds[0] == barrier)
         with when(simple):
-            warp.ready_keys[0], warp.ready_masks[0] = warp.wait_keys[0], warp.wait_masks[0]
-            warp.ready_count, warp.wait_count = 1, 0
+            warp.ready_keys[0] = warp.wait_keys[0]
+            warp.ready_masks[0] = warp.wait_masks[0]
+            warp.ready_count = 1
+            warp.wait_count = 0
         with when(~simple):
             release(warp.address, barrier, ALL)
     for field in (block.arrived, block.waiting, block.votes, block.voters):
@@ -136,80 +152,84 @@ def _open(address: Value, barrier: Value) -> None:
     block.pending &= ~(1 << barrier)
 
 
-def _open_if_complete(block: Any, barrier: Value) -> None:
+def _release_if_complete(block: Any, barrier: Value) -> None:
     expected = block.expected[barrier]
     counted = (expected != 0) & (block.arrived[barrier] * 32 >= expected)
     with when(counted | (ir.intrinsic("ctpop", block.waiting[barrier]) == block.live_warps)):
-        _open(block.address, barrier)
+        _release_barrier(block.address, barrier)
 
 
-def count_in(warp: Any, barrier: Value, waits: Value | int) -> None:
+def count_warp_at_barrier(warp: Any, barrier: Value, waits: Value | int) -> None:
     block = block_at(warp.block)
     block.arrived[barrier] += 1
     block.waiting[barrier] |= waits << warp.number
     block.pending |= 1 << barrier
-    _open_if_complete(block, barrier)
+    _release_if_complete(block, barrier)
 
 
 @Native
-def arrive(address: Value, barrier: Value) -> None:
+def arrive(warp_address: Value, barrier: Value) -> None:
     """Count the warp in at a barrier, if all its living lanes are there."""
-    warp = warp_at(address)
+    warp = warp_at(warp_address)
     with when(warp.at_barrier[barrier].to("u64") == warp.alive):
         warp.at_barrier[barrier] = 0
-        release(address, barrier | ARRIVING, ALL)
-        count_in(warp, barrier, (warp.wait_count != 0).to("u64"))
+        release(warp_address, barrier | ARRIVING, ALL)
+        count_warp_at_barrier(warp, barrier, (warp.wait_count != 0).to("u64"))
 
 
 @Native
-def retire(address: Value, mask: Value) -> None:
+def retire(warp_address: Value, mask: Value) -> None:
     """End these threads. Nothing waits for them any longer."""
-    warp = warp_at(address)
+    warp = warp_at(warp_address)
     block = block_at(warp.block)
     warp.alive &= ~mask
     warp.activity |= PROGRESS
     with when(warp.alive == 0):
         block.live_warps -= 1
         for barrier in lanes_of(block.pending):
-            _open_if_complete(block, barrier)
+            _release_if_complete(block, barrier)
     with when(warp.wait_count != 0):
-        meet(address)
+        release_warp_syncs(warp_address)
         for barrier in count(16):
-            arrive(address, barrier)
+            arrive(warp_address, barrier)
 
 
 @Native
-def _run_warp(address: Value) -> None:
+def _run_warp(warp_address: Value) -> None:
     """Until every lane waits or has ended (PARKED), or the warp pauses or faults."""
-    warp = warp_at(address)
+    warp = warp_at(warp_address)
     registers = warp.registers
     with forever():
         with when((size := warp.ready_count) == 0):
             with when(warp.deferred != 0):
                 warp.deferred = 0
-                release(address, DEFERRED, ALL)
+                release(warp_address, DEFERRED, ALL)
             give(where(warp.ready_count == 0, PARKED, PAUSE))
-        key, mask, warp.ready_count = warp.ready_keys[size - 1], warp.ready_masks[size - 1], size - 1
+        key = warp.ready_keys[size - 1]
+        mask = warp.ready_masks[size - 1]
+        warp.ready_count = size - 1
         warp.depth = MAX_DEPTH - (key >> DEPTH_SHIFT)
-        step, depth = Variable(key & STEP_MASK), key & ~STEP_MASK
+        step = Variable(key & STEP_MASK)
+        depth = key & ~STEP_MASK
         # The next group's step, if it is in the same call. Reading before the array gives another field.
         rival = where(size > 1, warp.ready_keys[size - 2], 2**64 - 1)
         limit = ir.minimum(rival - depth, STEP_MASK)
         with forever() as leave_if:
             now = step.value
-            step.value = ir.call_address(ir.load("u64", now), now, registers, mask, address, limit)
+            step.value = ir.call_address(ir.load("u64", now), now, registers, mask, warp_address, limit)
             leave_if(step.value >= limit)
         with when(step.value > PARKED):
             give(step.value)
         with when(step.value != PARKED):
-            park(address, depth | step.value, mask)
+            park(warp_address, depth | step.value, mask)
 
 
 @Native
-def _note_change(address: Value) -> None:
+def _note_change(warp_address: Value) -> None:
     """A warp that polls with the same registers as at its last pause will do so until memory changes."""
-    warp = warp_at(address)
-    launch, total = launch_at(warp.launch), Variable(0)
+    warp = warp_at(warp_address)
+    launch = launch_at(warp.launch)
+    total = Variable(0)
     words = Cells(warp.registers + launch.state_start, "u64")
     for index in count(launch.state_words):
         mixed = (total.value ^ words[index]) * 0x9E3779B97F4A7C15
@@ -219,11 +239,12 @@ def _note_change(address: Value) -> None:
 
 
 @Native
-def _run_block(address: Value) -> None:
+def _run_block(block_address: Value) -> None:
     """Until it ends, faults, or has had a round in which a warp paused."""
-    block = block_at(address)
+    block = block_at(block_address)
     with forever() as leave_if:
-        ran, paused = Variable(0), Variable(0)
+        ran = Variable(0)
+        paused = Variable(0)
         for number in count(launch_at(block.launch).warps):
             warp = warp_at(block.warps + number * WARP.itemsize)
             with when(warp.ready_count != 0):
@@ -233,24 +254,28 @@ def _run_block(address: Value) -> None:
                 with when((result == PAUSE) & (warp.activity == 0)):
                     _note_change(warp.address)
                 block.activity |= warp.activity | where(result == PAUSE, 0, CHANGED)
-                warp.activity, ran.value = 0, 1
+                warp.activity = 0
+                ran.value = 1
                 paused.value |= (result == PAUSE).to("u64")
         block.running = block.live_warps
         leave_if((block.live_warps == 0) | (paused.value != 0))
         with when(ran.value == 0):
-            block.fault, launch_at(block.launch).failed = Fault.DEADLOCK, 1
+            block.fault = Fault.DEADLOCK
+            launch_at(block.launch).failed = 1
             give()
 
 
 @Native
-def _start_block(address: Value, claim: Value) -> None:
-    block, claimed = block_at(address), Cells(claim, "u64")
+def _start_block(block_address: Value, claim: Value) -> None:
+    block = block_at(block_address)
+    claimed = Cells(claim, "u64")
     launch = launch_at(block.launch)
     with when((claimed[0] >= claimed[1]) & ((taken := ir.load("u64", launch.counter)) < launch.blocks)):
         # Several at once while many are left: neighbouring blocks, and the counter, share cache lines.
         many = where(launch.blocks - taken > launch.threads * 256, 16, 1)
         first = ir.fetch_add(launch.counter, many)
-        claimed[0], claimed[1] = first, ir.minimum(first + many, launch.blocks)
+        claimed[0] = first
+        claimed[1] = ir.minimum(first + many, launch.blocks)
     with when((index := claimed[0]) < claimed[1]):
         claimed[0] = index + 1
         chosen = Variable(
@@ -260,29 +285,37 @@ def _start_block(address: Value, claim: Value) -> None:
             chosen.value = Cells(launch.chosen, "u64")[index]
         index = chosen.value
         row = index / launch.grid_x
-        block.index, block.ctaid_x = index, index % launch.grid_x
-        block.ctaid_y, block.ctaid_z = row % launch.grid_y, row / launch.grid_y
+        block.index = index
+        block.ctaid_x = index % launch.grid_x
+        block.ctaid_y = row % launch.grid_y
+        block.ctaid_z = row / launch.grid_y
         block.running = block.live_warps = launch.warps
         block.activity = PROGRESS
         for number in count(launch.warps):
             warp = warp_at(block.warps + number * WARP.itemsize)
             warp.alive = warp.ready_masks[0] = warp.lanes
             warp.ready_keys[0] = MAX_DEPTH << DEPTH_SHIFT | launch.entry
-            warp.ready_count, warp.fuel, warp.starving = 1, FUEL, 0
-        with when(launch.on_start != 0):
-            ir.call_address(launch.on_start, address)
+            warp.ready_count = 1
+            warp.fuel = FUEL
+            warp.starving = 0
+        with when(launch.on_block_start != 0):
+            ir.call_address(launch.on_block_start, block_address)
 
 
 @Native
-def run_blocks(contexts: Value, size: Value, claim: Value) -> None:
-    """One thread's work: it runs the grid's blocks in these contexts, each context taking its turn.
+def run_blocks(slots: Value, size: Value, claim: Value) -> None:
+    """One thread's work: it runs the grid's blocks in these slots, each slot taking its turn.
 
     `claim` holds the first and the end of the blocks that the thread has taken but not started.
     """
-    blocks, frozen, stalled = Cells(contexts, "u64"), Variable(0), Variable(0)
-    launch, moved = launch_at(block_at(blocks[0]).launch), Variable(0)
+    blocks = Cells(slots, "u64")
+    frozen = Variable(0)
+    stalled = Variable(0)
+    launch = launch_at(block_at(blocks[0]).launch)
+    moved = Variable(0)
     with forever():
-        activity, busy = Variable(0), Variable(0)
+        activity = Variable(0)
+        busy = Variable(0)
         for index in count(size):
             block = block_at(blocks[index])
             with when(block.running == 0):
@@ -290,7 +323,8 @@ def run_blocks(contexts: Value, size: Value, claim: Value) -> None:
             with when(block.running != 0):
                 _run_block(block.address)
                 activity.value |= block.activity
-                block.activity, busy.value = 0, 1
+                block.activity = 0
+                busy.value = 1
             with when(launch.failed != 0):
                 give(FAILED)
         with when(busy.value == 0):

@@ -8,7 +8,8 @@ import numpy as np
 from cudabench.emulator.jit.ir import Record, Value
 
 
-def layout(words: str, **others: Any) -> np.dtype[Any]:
+def record_type(words: str, **others: Any) -> np.dtype[Any]:
+    """A structured dtype: a 64-bit field for each name in `words`, then the `others` with their own types."""
     return np.dtype([*((name, "u8") for name in words.split()), *others.items()])
 
 
@@ -30,51 +31,99 @@ class Fault(enum.IntEnum):
 
 
 # A region is an array, a variable or a stack frame. Each lies alone in a wide window of addresses, so a
-# stray index still tells which one was meant. Windows below 2**32 serve the spaces with 32-bit pointers.
-SMALL_WINDOW, LARGE_WINDOW, SMALL_WINDOWS = 20, 44, 2**12
-# Those up to 2**44 are for memory that a whole program's host code shares, at an address that it can have.
-MEDIUM_WINDOW, FIRST_MEDIUM = 32, SMALL_WINDOWS + 2**20
+# stray index still tells which one was meant. These are the windows' sizes, as powers of two.
+SMALL_WINDOW = 20  # below 2**32, for the spaces that have 32-bit pointers
+MEDIUM_WINDOW = 32  # below 2**44, for memory that a whole program's host code maps at the same address
+LARGE_WINDOW = 44  # for all other global memory
+# The table of regions has the small windows first, then the large, then the medium.
+SMALL_WINDOWS = 2**12
+FIRST_MEDIUM = SMALL_WINDOWS + 2**20
 WINDOWS = FIRST_MEDIUM + 2**12
-# Its bytes are at host + (the block's memory & in_block) + thread * stride.
-REGION = layout("start size host in_block stride space")
 
-# Blocks start from `first` and wrap round, or are those `chosen`. `watch`, here and below, is an observer's.
-LAUNCH = layout(
-    "entry blocks counter threads warps grid_x grid_y failed callback depth_limit "
-    "state_start state_words sleepers functions function_count first chosen watch on_start on_open"
+# A region's bytes lie at host + (the slot's memory & in_block) + thread * stride.
+REGION = record_type("start size host in_block stride space")
+
+LAUNCH = record_type(
+    "entry "  # the kernel's first step
+    "blocks counter "  # how many blocks to run, and the address of the count of those that have started
+    "threads warps "  # how many worker threads there are, and how many warps a block has
+    "grid_x grid_y "
+    "failed "  # set to make every worker stop
+    "callback "  # the Python function that answers calls to the device library
+    "depth_limit "
+    "state_start state_words "  # the registers that are hashed, to see whether a polling warp has changed
+    "sleepers "  # how many warps a GPU would hold, whose nanosleeps overlap
+    "functions function_count "  # the table for calls through pointers
+    "first chosen "  # blocks start from `first` and wrap round, unless `chosen` points to a list of them
+    "observer_state on_block_start on_barrier_release"  # an observer's record and hooks, or zeros
 )
-BLOCK = layout(
-    "launch warps running index ctaid_x ctaid_y ctaid_z live_warps pending activity matrices watch "
-    "fault fault_step fault_warp fault_lane fault_address fault_size",
-    **dict.fromkeys(["arrived", "waiting", "expected", "votes", "voters"], ("u8", 16)),  # for each barrier
+BLOCK = record_type(
+    "launch warps "  # the addresses of the LAUNCH record and of the WARP records
+    "running "  # zero while the slot is free
+    "index ctaid_x ctaid_y ctaid_z live_warps "
+    "pending "  # a bit for each barrier that some warp has reached
+    "activity "
+    "matrices "  # scratch memory for tensor-core instructions
+    "observer_state fault fault_step fault_warp fault_lane fault_address fault_size",
+    # For each of the 16 barriers:
+    arrived=("u8", 16),  # how many warps have arrived
+    waiting=("u8", 16),  # a bit for each warp that waits
+    expected=("u8", 16),  # the thread count, or zero for the whole block
+    votes=("u8", 16),  # for bar.red, how many threads gave true
+    voters=("u8", 16),  # and how many took part
 )
-WARP = layout(
-    "block launch regions memory registers number lanes alive depth fuel activity hash starving slept "
-    "deferred returns saved watch ready_count wait_count",
+WARP = record_type(
+    "block launch regions memory registers "  # addresses; `memory` is the slot's shared and local memory
+    "number "
+    "lanes alive "  # masks of the lanes that exist, and of those that have not exited
+    "depth "  # the call depth of the lanes that are running
+    "fuel activity "
+    "hash "  # of its registers, when it last paused
+    "starving "  # identifies the lanes that waited behind a polling loop, when it last paused
+    "slept "  # nanoseconds by which its clock has been put forward
+    "deferred "  # whether a polling group has been set aside for others to run
+    "returns saved "  # the addresses of its call stack and of its spilled registers
+    "observer_state ready_count wait_count",
     # Groups of lanes that stand at the same step. The ready ones are sorted, with the next to run last.
-    **dict.fromkeys(["ready_keys", "ready_masks", "wait_keys", "wait_masks", "wait_kinds"], ("u8", 33)),
-    at_barrier=("u4", 16),
-    members=("u4", 32),
-    exchange32=("u4", 32),
+    ready_keys=("u8", 33),
+    ready_masks=("u8", 33),
+    wait_keys=("u8", 33),
+    wait_masks=("u8", 33),
+    wait_kinds=("u8", 33),
+    at_barrier=("u4", 16),  # for each barrier, the lanes that have reached it
+    members=("u4", 32),  # for each lane in a warp operation, its member mask
+    exchange32=("u4", 32),  # and the value that it contributes
     exchange64=("u8", 32),
     scratch=("u8", 4 * 32),
 )
 
-# A group's key orders deeper calls first, then earlier steps.
-MAX_DEPTH, DEPTH_SHIFT = 1000, 52
+# A group's key is its step, under a number that falls with depth. So deeper calls run first, then earlier
+# steps.
+MAX_DEPTH = 1000
+DEPTH_SHIFT = 52
 STEP_MASK = 2**DEPTH_SHIFT - 1
-# What a handler gives instead of the next step: its lanes are parked, the warp should pause, or it faulted.
-PARKED, PAUSE, FAULTED = 2**60, 2**60 + 1, 2**60 + 2
-# What a group waits for: a barrier's number, or one of these.
-MEETING, DEFERRED, ARRIVING = 16, 17, 32
-FINISH = 64  # added where the step that they stand at must run as they are released
+
+# What a handler may give instead of the next step.
+PARKED = 2**60  # its lanes have been put in a queue, or have ended
+PAUSE = 2**60 + 1  # the warp should let others run
+FAULTED = 2**60 + 2
+
+# What a group waits for is a barrier's number, or one of these.
+WARP_SYNC = 16  # the other members of a warp operation
+DEFERRED = 17  # the other lanes to have had a turn
+ARRIVING = 32  # added to a barrier's number by bar.arrive, which waits only for the rest of its warp
+RUN_ON_RELEASE = 64  # added where the step that the lanes stand at must run as they are released
+
 # `activity` holds the Spaces that were written, and these.
-CHANGED, PROGRESS = 32, 64
-# A warp pauses when its loops have burnt this much. A turn of a loop that polls memory costs a 33rd.
+CHANGED = 32  # registers differ from the last pause, so this is not yet a spin
+PROGRESS = 64  # something happened that may release another block
+
+# A warp pauses when its loops have burnt this much fuel. One turn of a loop that polls memory costs a 33rd.
 FUEL = 2**21
 POLL_COST = FUEL // 33
-MATRIX_CELLS = 16 * 256  # the most that an operand of a tensor-core instruction has
-FUNCTION_BASE = 2**19  # in the window of null, where there is no memory
+
+MATRIX_CELLS = 16 * 256  # the most elements that an operand of a tensor-core instruction has
+FUNCTION_BASE = 2**19  # function pointers lie in the window of null, where there is no memory
 
 
 def warp_at(address: Value) -> Any:

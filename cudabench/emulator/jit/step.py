@@ -27,7 +27,10 @@ class Step:
 
     def __init__(self, address: Value, registers: Value, mask: Value, warp: Value, limit: Value) -> None:
         self._limit = limit
-        self.address, self.registers, self.mask, self.warp = address, registers, mask, warp_at(warp)
+        self.address = address
+        self.registers = registers
+        self.mask = mask
+        self.warp = warp_at(warp)
 
     @property
     def next(self) -> Value:
@@ -70,8 +73,11 @@ class Step:
 @Native
 def record_fault(warp: Value, step: Value, fault: Value, lane: Value, address: Value) -> None:
     block = block_at(warp_at(warp).block)
-    block.fault, block.fault_step, block.fault_warp = fault, step, warp_at(warp).number
-    block.fault_lane, block.fault_address = lane, address
+    block.fault = fault
+    block.fault_step = step
+    block.fault_warp = warp_at(warp).number
+    block.fault_lane = lane
+    block.fault_address = address
     launch_at(block.launch).failed = 1
 
 
@@ -92,7 +98,7 @@ def handler(body: Callable[..., Any]) -> Callable[..., Native]:
     return make
 
 
-def truths(mask: Value) -> Value:
+def mask_to_vector(mask: Value) -> Value:
     """A mask as a vector."""
     return mask.to("u32").view("u1", 32)
 
@@ -108,7 +114,9 @@ def merge(bits: int) -> Native:
 
     def merge(destination: Value, source: Value, mask: Value) -> None:
         if bits == 1:
-            old, new, chosen = ir.load("u32", destination), ir.load("u32", source), mask.to("u32")
+            old = ir.load("u32", destination)
+            new = ir.load("u32", source)
+            chosen = mask.to("u32")
             ir.store(destination, old & ~chosen | new & chosen)
         else:
             kind = f"u{bits}"
@@ -126,7 +134,7 @@ def lanewise(
     with ir.building() as trial:
         function(*(Value("%x", kind, 8) for kind, _ in ins))
     simple = sum(9 if "div" in each or "call" in each else 1 for each in trial.lines) <= 12
-    # Eight truths become bits in one instruction on x86, where 32 take a chain of shuffles.
+    # Eight mask_to_vector become bits in one instruction on x86, where 32 take a chain of shuffles.
     width = 8 if not simple or (outs[0][1] == 1 and ins and ins[0][1] > 1) else 32
     keep = (ir.load("u64", step.address + 16) & step.warp.alive & ~step.mask) != 0
     scratch = [step.warp.scratch.address + 256 * index for index in range(len(outs))]
@@ -142,7 +150,8 @@ def lanewise(
             *(_read(at + part * (width * bits // 8), kind, bits, width) for at, (kind, bits) in given)
         )
         for index, result in enumerate(results if isinstance(results, Sequence) else [results]):
-            (kind, bits), result = outs[index], result.spread(width)
+            kind, bits = outs[index]
+            result = result.spread(width)
             if bits == 1:
                 shift = part * width if simple else (part * width).to("u32")
                 masks[index].value |= result.view(f"u{width}", 0).to("u32") << shift

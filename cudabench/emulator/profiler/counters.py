@@ -16,46 +16,49 @@ from cudabench.emulator.jit.ir import (
     when,
     where,
 )
-from cudabench.emulator.jit.state import SMALL_WINDOWS, WARP, Space, block_at, launch_at, layout, warp_at
-from cudabench.emulator.jit.step import Step, handler, mask_of, truths
+from cudabench.emulator.jit.state import SMALL_WINDOWS, WARP, Space, block_at, launch_at, record_type, warp_at
+from cudabench.emulator.jit.step import Step, handler, mask_of, mask_to_vector
 from cudabench.emulator.observations import LINE_BITS
 from cudabench.emulator.observer import line_of
 
-TRACED_BLOCKS, EVENTS = 8, 2**16
-_RUNS_TRACED, _REQUESTS_TRACED = 400, 8  # for each warp, and for each of its lines
-PROFILE = layout("runs requests events event_count writers", traced=("u8", TRACED_BLOCKS))
-WARP_WATCH = layout("line profile traced runs", places=("u8", 32), requests=("u1", 2**LINE_BITS))
+TRACED_BLOCKS = 8
+EVENTS = 2**16
+_RUNS_TRACED = 400  # for each warp, and for each of its lines
+_REQUESTS_TRACED = 8
+PROFILE = record_type("runs requests events event_count writers", traced=("u8", TRACED_BLOCKS))
+WARP_STATE = record_type("line profile traced runs", addresses=("u8", 32), requests=("u1", 2**LINE_BITS))
 # Keys are a step's number, then for a request whether it is to shared memory, and then the line.
-RUN = layout("key count lanes divergent")
+RUN = record_type("key count lanes divergent")
 # A run of code, with no `cost`, or a request. `start` + `offsets` are the lanes' addresses.
-EVENT = layout("key block warp mask cost least group start", offsets=("u4", 32))
+EVENT = record_type("key block warp mask cost least group start", offsets=("u4", 32))
 # `last` remembers the latest pattern and its cost, since a loop tends to repeat it.
-REQUESTS = layout("key count lanes cost least", last=EVENT, worst=EVENT)
+REQUESTS = record_type("key count lanes cost least", last=EVENT, worst=EVENT)
 # Which block wrote each 2**shift bytes of an array.
-WRITERS = layout("cells shift")
+WRITERS = record_type("cells shift")
 
 
-def _watch(warp: Any) -> Any:
-    return Record(WARP_WATCH, warp.watch)
+def _warp_state(warp: Any) -> Any:
+    return Record(WARP_STATE, warp.observer_state)
 
 
 def _profile(warp: Any) -> Any:
-    return Record(PROFILE, _watch(warp).profile)
+    return Record(PROFILE, _warp_state(warp).profile)
 
 
-def _population(mask: Value) -> Any:
+def _popcount(mask: Value) -> Any:
     return ir.intrinsic("ctpop", mask)
 
 
 @Native
-def block_started(address: Value) -> None:
-    block = block_at(address)
+def block_started(block_address: Value) -> None:
+    block = block_at(block_address)
     launch = launch_at(block.launch)
-    chosen = ir.load("u64", Record(PROFILE, launch.watch).at("traced"), TRACED_BLOCKS) == block.index
+    chosen = ir.load("u64", Record(PROFILE, launch.observer_state).at("traced"), TRACED_BLOCKS) == block.index
     traced = (chosen.view(f"u{TRACED_BLOCKS}", 0) != 0).to("u64")
     for number in ir.count(launch.warps):
-        own = _watch(warp_at(block.warps + number * WARP.itemsize))
-        own.traced, own.runs = traced, 0
+        own = _warp_state(warp_at(block.warps + number * WARP.itemsize))
+        own.traced = traced
+        own.runs = 0
         with when(traced != 0):
             ir.call(
                 "memset", "u64", 0, own.requests.address, ir.constant(0, "u32"), ir.constant(2**LINE_BITS)
@@ -63,43 +66,49 @@ def block_started(address: Value) -> None:
 
 
 @Native
-def _event(address: Value, key: Value, mask: Value) -> None:
+def _new_event(warp_address: Value, key: Value, mask: Value) -> None:
     """The next one. When the trace is full, a spare one."""
-    warp = warp_at(address)
+    warp = warp_at(warp_address)
     profile = _profile(warp)
     event: Any = Record(EVENT, profile.events + profile.event_count * EVENT.itemsize)
     profile.event_count = ir.minimum(profile.event_count + 1, EVENTS)
-    event.key, event.block, event.warp, event.mask = key, block_at(warp.block).index, warp.number, mask
+    event.key = key
+    event.block = block_at(warp.block).index
+    event.warp = warp.number
+    event.mask = mask
     give(event.address)
 
 
-def _run(step: Step, index: int) -> Any:
+def _run_record(step: Step, index: int) -> Any:
     key = step.word(index) << LINE_BITS + 1 | line_of(step.warp, step.word(index + 1))
     return Record(RUN, entry(_profile(step.warp).runs, key))
 
 
 @handler
-def ran(step: Step) -> None:
+def count_run(step: Step) -> None:
     """The number of the straight run of code that starts here, and a line."""
-    run, own = _run(step, 0), _watch(step.warp)
-    run.count, run.lanes = run.count + 1, run.lanes + _population(step.mask)
+    run = _run_record(step, 0)
+    own = _warp_state(step.warp)
+    run.count = run.count + 1
+    run.lanes = run.lanes + _popcount(step.mask)
     with when((own.traced != 0) & (own.runs < _RUNS_TRACED)):
         own.runs += 1
-        _event(step.warp.address, run.key, step.mask)
+        _new_event(step.warp.address, run.key, step.mask)
 
 
 @handler
-def branching(step: Step, many_ways: bool) -> None:
+def count_divergence(step: Step, many_ways: bool) -> None:
     """A predicate or an index, then like `ran` for the run that it ends."""
     same = mask_of(step.cells(0).all() == step.first(0).to("u32")) if many_ways else step.predicate(0)
     with when((same & step.mask != 0) & (same & step.mask != step.mask)):
-        _run(step, 1).divergent += 1
+        _run_record(step, 1).divergent += 1
 
 
 def _distinct(keys: Value, lanes: Value, scratch: Value) -> Value:
     """The first lane of each key, as a mask."""
     ir.store(scratch, keys)
-    rest, found = Variable(lanes), Variable(0)
+    rest = Variable(lanes)
+    found = Variable(0)
     with forever() as leave_if:
         leave_if((now := rest.value) == 0)
         found.value |= now & -now
@@ -108,38 +117,43 @@ def _distinct(keys: Value, lanes: Value, scratch: Value) -> Value:
 
 
 @Native
-def _sectors(address: Value, size: Value, scratch: Value) -> None:
-    event: Any = Record(EVENT, address)
+def _sectors(event_address: Value, size: Value, scratch: Value) -> None:
+    event: Any = Record(EVENT, event_address)
     offsets = event.offsets.all()
-    event.cost = _population(_distinct(offsets >> 5, event.mask, scratch))
-    event.least = _population(_distinct(offsets, event.mask, scratch)) * size + 31 >> 5
+    event.cost = _popcount(_distinct(offsets >> 5, event.mask, scratch))
+    event.least = _popcount(_distinct(offsets, event.mask, scratch)) * size + 31 >> 5
 
 
 @Native
-def _wavefronts(address: Value, size: Value, scratch: Value, loads: Value) -> None:
+def _wavefronts(event_address: Value, size: Value, scratch: Value, loads: Value) -> None:
     """A wavefront serves one 32-bit word of each bank, to half or a quarter of the lanes if they are wide."""
-    event: Any = Record(EVENT, address)
-    offsets, lanes, width = event.offsets.all(), event.mask, ir.minimum(ir.maximum(size, 4), 16)
+    event: Any = Record(EVENT, event_address)
+    offsets = event.offsets.all()
+    lanes = event.mask
+    width = ir.minimum(ir.maximum(size, 4), 16)
     # Twice as many lanes fit if each reads the same as its neighbour, or each as the next but one.
     twins = [
-        lanes & mask_of(truths(lanes).pick(other) & (offsets != offsets.pick(other))) == 0
+        lanes & mask_of(mask_to_vector(lanes).pick(other) & (offsets != offsets.pick(other))) == 0
         for other in ([lane ^ distance for lane in range(32)] for distance in (1, 2))
     ]
     group = ir.minimum(128 / width << ((twins[0] | twins[1]) & (loads != 0)).to("u64"), 32)
-    units, event.cost, event.least = offsets >> ir.intrinsic("cttz", width).to("u32"), 0, 0
+    units = offsets >> ir.intrinsic("cttz", width).to("u32")
+    event.cost = 0
+    event.least = 0
     event.group = group
     banks = units & (128 / width - 1).to("u32")
     for part in ir.count(32 / group):
-        firsts, deepest = _distinct(units, lanes & (1 << group) - 1 << part * group, scratch), Variable(0)
+        firsts = _distinct(units, lanes & (1 << group) - 1 << part * group, scratch)
+        deepest = Variable(0)
         ir.store(scratch, banks)
         for lane in lanes_of(firsts):
             rivals = firsts & mask_of(banks == Cells(scratch, "u32")[lane])
-            deepest.value = ir.maximum(deepest.value, _population(rivals))
+            deepest.value = ir.maximum(deepest.value, _popcount(rivals))
         event.cost += deepest.value
         event.least += (firsts != 0).to("u64")
 
 
-def _copy(target: Any, source: Any) -> None:
+def _copy_event(target: Any, source: Any) -> None:
     for name in ("mask", "cost", "least", "group", "start"):
         setattr(target, name, getattr(source, name))
     ir.store(target.offsets.address, source.offsets.all())
@@ -150,16 +164,18 @@ _OFFSET, _NUMBER, _LINE, _SIZE, _LOADS = range(1, 6)
 
 
 @Native
-def _request(address: Value, at: Value, lanes: Value, shared: Value) -> None:
-    step = Step(at, at, lanes, address, at)
-    warp, own, line = step.warp, _watch(step.warp), line_of(step.warp, step.word(_LINE))
+def _request(warp_address: Value, step_address: Value, lanes: Value, shared: Value) -> None:
+    step = Step(step_address, step_address, lanes, warp_address, step_address)
+    warp = step.warp
+    own = _warp_state(step.warp)
+    line = line_of(step.warp, step.word(_LINE))
     key = (step.word(_NUMBER) << 1 | shared) << LINE_BITS | line
     total: Any = Record(REQUESTS, entry(_profile(warp).requests, key))
     last: Any = Record(EVENT, total.at("last"))
     # Folding the high bits in keeps different arrays apart, and leaves those that decide banks and sectors.
-    start = own.places[ir.intrinsic("cttz", lanes)] & -128
-    apart = own.places.all() - start
-    offsets = where(truths(lanes), (apart + ((apart + 2**31 >> 32) * 0x9E3779B1 << 7)).to("u32"), 0)
+    start = own.addresses[ir.intrinsic("cttz", lanes)] & -128
+    apart = own.addresses.all() - start
+    offsets = where(mask_to_vector(lanes), (apart + ((apart + 2**31 >> 32) * 0x9E3779B1 << 7)).to("u32"), 0)
     last.start = start
     with when((lanes != last.mask) | (ir.reduce("or", offsets ^ last.offsets.all()) != 0)):
         last.mask = lanes
@@ -169,35 +185,40 @@ def _request(address: Value, at: Value, lanes: Value, shared: Value) -> None:
         with when(shared != 0):
             _wavefronts(last.address, step.word(_SIZE), warp.scratch.address, step.word(_LOADS))
     worst: Any = Record(EVENT, total.at("worst"))
-    block, (mine, its) = (
-        block_at(warp.block).index,
-        ((each.cost - each.least) * 64 + _population(each.mask) for each in (last, worst)),
-    )
+    block = block_at(warp.block).index
+    mine, its = ((each.cost - each.least) * 64 + _popcount(each.mask) for each in (last, worst))
     with when((mine > its) | ((mine == its) & (block == worst.block) & (warp.number < worst.warp))):
-        _copy(worst, last)
-        worst.key, worst.block, worst.warp = key, block, warp.number
-    total.count, total.lanes = total.count + 1, total.lanes + _population(lanes)
-    total.cost, total.least = total.cost + last.cost, total.least + last.least
+        _copy_event(worst, last)
+        worst.key = key
+        worst.block = block
+        worst.warp = warp.number
+    total.count = total.count + 1
+    total.lanes = total.lanes + _popcount(lanes)
+    total.cost = total.cost + last.cost
+    total.least = total.least + last.least
     with when(own.traced != 0), when(own.requests[line] < _REQUESTS_TRACED):
         own.requests[line] += 1
-        _copy(Record(EVENT, _event(address, key, lanes)), last)
+        _copy_event(Record(EVENT, _new_event(warp_address, key, lanes)), last)
 
 
 @handler
-def requested(step: Step, writes: bool, bits: int) -> None:
+def count_request(step: Step, writes: bool, bits: int) -> None:
     """Address, then the data above. It comes before the access, so the addresses may be bad."""
-    warp, places = step.warp, _watch(step.warp).places
-    ir.store(places.address, (step.cells(0, bits).all() + step.word(_OFFSET).to(f"u{bits}")).to("u64"))
-    rest, in_shared, in_global = Variable(step.mask), Variable(0), Variable(0)
+    warp = step.warp
+    addresses = _warp_state(step.warp).addresses
+    ir.store(addresses.address, (step.cells(0, bits).all() + step.word(_OFFSET).to(f"u{bits}")).to("u64"))
+    rest = Variable(step.mask)
+    in_shared = Variable(0)
+    in_global = Variable(0)
     with forever() as leave_if:
         first = ir.intrinsic("cttz", rest.value)
-        region = memory_access.region_of(warp, places[first])
-        inside = rest.value & mask_of(places.all() - region.start < region.size)
+        region = memory_access.region_of(warp, addresses[first])
+        inside = rest.value & mask_of(addresses.all() - region.start < region.size)
         in_shared.value |= where(region.space == Space.SHARED.value, inside, 0)
         with when(region.space == Space.GLOBAL.value):
             in_global.value |= inside
             if writes:
-                _note_writers(step, region, places, inside, memory_access.window_of(places[first]))
+                _note_writers(step, region, addresses, inside, memory_access.window_of(addresses[first]))
         rest.value &= ~(inside | 1 << first)
         leave_if(rest.value == 0)
     for shared, lanes in enumerate((in_global.value, in_shared.value)):
@@ -205,11 +226,14 @@ def requested(step: Step, writes: bool, bits: int) -> None:
             _request(warp.address, step.address, lanes, shared)
 
 
-def _note_writers(step: Step, region: Any, places: Cells, lanes: Value, window: Value) -> None:
+def _note_writers(step: Step, region: Any, addresses: Cells, lanes: Value, window: Value) -> None:
     writers: Any = Record(WRITERS, _profile(step.warp).writers + (window - SMALL_WINDOWS) * WRITERS.itemsize)
     with when(writers.cells != 0):
-        cells, shift, start = Cells(writers.cells, "u32"), writers.shift, region.start
-        block, spans = block_at(step.warp.block).index + 1, step.word(_SIZE) - 1 >> shift
+        cells = Cells(writers.cells, "u32")
+        shift = writers.shift
+        start = region.start
+        block = block_at(step.warp.block).index + 1
+        spans = step.word(_SIZE) - 1 >> shift
         for lane in lanes_of(lanes):
             for part in ir.count(spans + 1):
-                cells[(places[lane] - start >> shift) + part] = block
+                cells[(addresses[lane] - start >> shift) + part] = block

@@ -10,19 +10,20 @@ from typing import Any, assert_never
 import numpy as np
 
 from cudabench.emulator import observations
-from cudabench.emulator.block_slots import Context
-from cudabench.emulator.faults import Explainer
-from cudabench.emulator.hash_table import Ledger
+from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.faults import Failure
+from cudabench.emulator.hash_table import HashTable
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS
 from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
 from cudabench.emulator.layout import Layout
-from cudabench.emulator.memory import Region, view, window_of
+from cudabench.emulator.memory import view, window_of
 from cudabench.emulator.observations import LINE_BITS, Profiled
-from cudabench.emulator.observer import Observer
+from cudabench.emulator.observer import Observer, PlacedArray
 from cudabench.emulator.ops import Lowered, Op, internal, storage
 from cudabench.emulator.options import ObservedArray
 from cudabench.emulator.profiler import counters
+from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label
 
@@ -61,32 +62,36 @@ class Profiler(Observer):
         self._traced = [blocks[(len(blocks) - 1) * index // last] for index in range(last + 1)]
         self._runs: list[_Run] = []
         self._accesses: list[tuple[str, int, int]] = []
-        self._foreign = 0
+        self._library_steps = 0
 
-    def instrument(self, pieces: list[Lowered]) -> list[Op | Label]:
+    def instrument(self, function: list[Lowered]) -> list[Op | Label]:
         found: list[Op | Label] = []
         data: list[int] = []
 
         def start_run(place: Place) -> None:
             data[:] = len(self._runs), self._number(place)
             self._runs.append(_Run())
-            self._foreign += not place[1]
-            found.append(internal(counters.ran(), data=[*data]))
+            self._library_steps += not place[1]
+            found.append(internal(counters.count_run(), data=[*data]))
 
-        for (instruction, items), place in self._lines(pieces):
+        for (instruction, items), place in self._with_places(function):
             if instruction:
                 if not data:
                     start_run(place)
-                run, opcode = self._runs[-1], instruction.opcode
+                run = self._runs[-1]
+                opcode = instruction.opcode
                 run.for_warp[place, "instructions"] += 1
                 run.for_lane[place, "active_lanes"] += 1
                 if opcode.startswith("brx") or (opcode.startswith("bra") and instruction.guard):
-                    run.for_warp[place, "branches"], run.branch = 1, place
+                    run.for_warp[place, "branches"] = 1
+                    run.branch = place
                     tested = next(op for op in items if isinstance(op, Op) and op.flow != "on")
                     items = [
                         *items[: (at := items.index(tested))],
                         internal(
-                            counters.branching(tested.kind is Simple.SWITCH), ins=tested.ins, data=[*data]
+                            counters.count_divergence(tested.kind is Simple.SWITCH),
+                            ins=tested.ins,
+                            data=[*data],
                         ),
                         *items[at:],
                     ]
@@ -126,44 +131,47 @@ class Profiler(Observer):
         if re.search(r"\.(param|local|const)\b", op.opcode):
             return []
         if not place[1]:
-            self._foreign += 1
+            self._library_steps += 1
         address = op.ins[-1]
         loads = access.mode == "load"
         data = [access.offset, len(self._accesses), self._number(place), access.size, loads]
         self._accesses.append((access.mode, access.size, access.width))
-        return [internal(counters.requested(not loads, storage(address)), ins=[address], data=data)]
+        return [internal(counters.count_request(not loads, storage(address)), ins=[address], data=data)]
 
-    def begin(
-        self, layout: Layout, blocks: int, threads: int, arrays: list[tuple[Region, int, ObservedArray]]
-    ) -> None:
-        more = self._foreign * len(self.places)
-        self._counted_runs = Ledger(counters.RUN, len(self._runs) + more)
-        self._requests = Ledger(counters.REQUESTS, 2 * (len(self._accesses) + more))
-        self._profile = view(counters.PROFILE, self._zeros(counters.PROFILE.itemsize))
-        self._profile["runs"], self._profile["requests"] = self._counted_runs.address, self._requests.address
-        self._profile["events"] = self._zeros((counters.EVENTS + 1) * counters.EVENT.itemsize)
-        self._profile["writers"] = table = self._zeros(WINDOWS * counters.WRITERS.itemsize)
+    def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
+        more = self._library_steps * len(self.places)
+        self._counted_runs = HashTable(counters.RUN, len(self._runs) + more)
+        self._requests = HashTable(counters.REQUESTS, 2 * (len(self._accesses) + more))
+        self._profile = view(counters.PROFILE, self._arena.zeros(counters.PROFILE.itemsize))
+        self._profile["runs"] = self._counted_runs.address
+        self._profile["requests"] = self._requests.address
+        self._profile["events"] = self._arena.zeros((counters.EVENTS + 1) * counters.EVENT.itemsize)
+        self._profile["writers"] = table = self._arena.zeros(WINDOWS * counters.WRITERS.itemsize)
         self._profile["traced"] = self._traced
-        self._regions, self._writers = [*layout.regions, *(region for region, _, _ in arrays)], {}
+        self._regions = [*layout.regions, *(region for region, _, _ in arrays)]
+        self._writers = {}
         for region, offset, array in arrays:
             if array.position >= 0 and array.size and array.whole and not array.const:
                 at = table + (window_of(region.start) - SMALL_WINDOWS) * counters.WRITERS.itemsize
-                record, width = view(counters.WRITERS, at)[0], array.size // prod(array.shape)
+                record = view(counters.WRITERS, at)[0]
+                width = array.size // prod(array.shape)
                 if not record["cells"]:
                     record["shift"] = (width & -width).bit_length() - 1
-                    record["cells"] = self._zeros(4 * (region.size + 32 >> int(record["shift"])))
+                    record["cells"] = self._arena.zeros(4 * (region.size + 32 >> int(record["shift"])))
                 self._writers[array] = offset, record
-        on_start = engine.addresses([counters.block_started])[counters.block_started]
-        self.fields = {"watch": self._profile.ctypes.data, "on_start": on_start}
+        on_block_start = engine.addresses([counters.block_started])[counters.block_started]
+        self.launch_fields = {"observer_state": self._profile.ctypes.data, "on_block_start": on_block_start}
 
-    def admit(self, context: Context) -> None:
-        self._give_watches(context, counters.WARP_WATCH)["profile"] = self._profile.ctypes.data
+    def admit(self, slot: BlockSlot) -> None:
+        self._attach_warp_states(slot, counters.WARP_STATE)["profile"] = self._profile.ctypes.data
 
-    def result(self, explainer: Explainer) -> Profiled:
-        places, mask = self.places, 2**LINE_BITS - 1
+    def result(self, symbolizer: Symbolizer, failure: Failure | None) -> Profiled:
+        places = self.places
+        mask = 2**LINE_BITS - 1
         totals: dict[Place, Counter[str]] = defaultdict(Counter)
         for key, times, lanes, divergent in self._counted_runs.records().tolist():
-            run, caller = self._runs[key >> LINE_BITS + 1], places[key & mask]
+            run = self._runs[key >> LINE_BITS + 1]
+            caller = places[key & mask]
             for each, factor in ((run.for_warp, times), (run.for_lane, lanes)):
                 for (place, name), amount in each.items():
                     totals[place if place[1] else caller][name] += amount * factor
@@ -171,7 +179,8 @@ class Profiler(Observer):
                 totals[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
         requests = self._requests.records()
         for key, times, lanes, cost, least in requests[["key", "count", "lanes", "cost", "least"]].tolist():
-            how, found = self._accesses[key >> LINE_BITS + 1][0], totals[places[key & mask]]
+            how = self._accesses[key >> LINE_BITS + 1][0]
+            found = totals[places[key & mask]]
             space, unit, waste = observations.UNITS[key >> LINE_BITS & 1]
             if how == "atomic":
                 found["atomics"] += lanes

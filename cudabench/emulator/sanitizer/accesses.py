@@ -23,77 +23,92 @@ from cudabench.emulator.sanitizer.records import (
     GRAIN,
     LANE_SHIFT,
     LINE,
-    MANNER,
     OFFSET,
+    ORDER,
     OUTS,
     REACH,
+    SHADOW,
     SIZE,
     SPACES,
-    WATCH,
-    Kind,
-    Question,
+    FindingKind,
+    Request,
     Stop,
-    block_watch,
+    block_state,
     check_of,
-    note,
+    record_finding,
     stamp_of,
-    warp_watch,
+    warp_state,
 )
 
 _MOST_FAULTS = 2**16  # of one warp
 
 
 @Native
-def watch_of(address: Value, place: Value, grain: Value, writes: Value) -> None:
+def shadow_of(warp_address: Value, address: Value, grain: Value, writes: Value) -> None:
     """The history of the region around a place, or zero if Python failed to make it.
 
-    It has cells no larger than a `grain`. With none, it has marks if the access `writes`.
+    It has cells no larger than a `grain`. With none, it has shadow_bits if the access `writes`.
     """
-    warp = warp_at(address)
-    region, check = memory_access.region_of(warp, place), check_of(warp)
-    table = Cells(where(region.in_block == 0, check.watches, block_watch(warp).watches), "u64")
-    with when((found := table[memory_access.window_of(place)]) != 0):
-        watch: Any = Record(WATCH, found)
-        has_cells = where(watch.writers == 0, watch.shift | writes == 0, 1 << watch.shift <= grain)
-        with when(where(grain == 0, (writes == 0) | (watch.marks != 0), has_cells)):
+    warp = warp_at(warp_address)
+    region = memory_access.region_of(warp, address)
+    check = check_of(warp)
+    table = Cells(where(region.in_block == 0, check.shadows, block_state(warp).shadows), "u64")
+    with when((found := table[memory_access.window_of(address)]) != 0):
+        shadow: Any = Record(SHADOW, found)
+        has_cells = where(shadow.writers == 0, shadow.shift | writes == 0, 1 << shadow.shift <= grain)
+        with when(where(grain == 0, (writes == 0) | (shadow.shadow_bits != 0), has_cells)):
             give(found)
-    give(ir.call_address(check.ask, ir.constant(Question.WATCH.value), address, place, grain, writes))
+    give(
+        ir.call_address(
+            check.callback, ir.constant(Request.SHADOW.value), warp_address, address, grain, writes
+        )
+    )
 
 
 @Native
-def _admit(address: Value, at: Value, stamp: Value, place: Value, writes: Value) -> None:
+def _admit(warp_address: Value, step_address: Value, stamp: Value, address: Value, writes: Value) -> None:
     """The history for a lane's access, or zero after noting that it is out of bounds or misaligned."""
-    step = Step(at, at, at, address, at)
-    region, size = memory_access.region_of(step.warp, place), step.word(SIZE)
+    step = Step(step_address, step_address, step_address, warp_address, step_address)
+    region = memory_access.region_of(step.warp, address)
+    size = step.word(SIZE)
     used = step.word(REACH)
     with when(
-        memory_access.permits(region, place, size, step.word(SPACES))
-        & (place - region.start + used < region.size)
+        memory_access.permits(region, address, size, step.word(SPACES))
+        & (address - region.start + used < region.size)
     ):
         tracked = region.space & (Space.GLOBAL | Space.SHARED).value != 0
-        give(watch_of(address, place, where(tracked, step.word(GRAIN), 0), writes))
+        give(shadow_of(warp_address, address, where(tracked, step.word(GRAIN), 0), writes))
     number = Variable(0)
-    with when(region.space != 0), when((found := watch_of(address, place, 0, 0)) != 0):
-        watch: Any = Record(WATCH, found)
-        number.value, watch.skipped = watch.number, watch.skipped | writes
-    variant = writes | (place - region.start < region.size).to("u64") << 1
-    with when((fresh := note(step.warp, Kind.ADDRESS, stamp, 0, variant, number.value, place, size)) != 0):
+    with when(region.space != 0), when((found := shadow_of(warp_address, address, 0, 0)) != 0):
+        shadow: Any = Record(SHADOW, found)
+        number.value = shadow.number
+        shadow.skipped = shadow.skipped | writes
+    variant = writes | (address - region.start < region.size).to("u64") << 1
+    with when(
+        (
+            fresh := record_finding(
+                step.warp, FindingKind.ADDRESS, stamp, 0, variant, number.value, address, size
+            )
+        )
+        != 0
+    ):
         Record(records.FINDING, fresh).step = step.next
-    warp_watch(step.warp).faults += 1
-    with when(warp_watch(step.warp).faults > _MOST_FAULTS):
+    warp_state(step.warp).faults += 1
+    with when(warp_state(step.warp).faults > _MOST_FAULTS):
         records.stop(step.warp, Stop.STRAY)
 
 
-def marks_at(warp: Any, watch: Any, region: Any, lane: Value, place: Value) -> Value:
-    """The index of a lane's byte among the marks and the origins."""
-    index: Value = (warp.number * 32 + lane) * region.stride + place - region.start
+def shadow_index(warp: Any, shadow: Any, region: Any, lane: Value, address: Value) -> Value:
+    """The index of a lane's byte among the shadow_bits and the origins."""
+    index: Value = (warp.number * 32 + lane) * region.stride + address - region.start
     return index
 
 
 @Native
-def _zero_results(at: Value, registers: Value, lanes: Value) -> None:
-    step = Step(at, registers, at, at, at)
-    skipped, index = Step(step.next, registers, at, at, at), Variable(0)
+def _zero_results(step_address: Value, registers: Value, lanes: Value) -> None:
+    step = Step(step_address, registers, step_address, step_address, step_address)
+    skipped = Step(step.next, registers, step_address, step_address, step_address)
+    index = Variable(0)
     with forever() as leave_if:
         leave_if((bits := step.word(index.value + OUTS)) == 0)
         for lane in lanes_of(lanes):
@@ -103,31 +118,37 @@ def _zero_results(at: Value, registers: Value, lanes: Value) -> None:
 
 
 @handler
-def checked(step: Step, how: str, size: int, bits: int) -> Any:
+def check_access(step: Step, how: str, size: int, bits: int) -> Any:
     """Checks the access that the next step makes, and lets only the lanes with a good address make it."""
-    warp, own, writes = step.warp, warp_watch(step.warp), how != "load"
-    stamp, rest, good = stamp_of(warp, step.word(LINE)) | step.word(MANNER), Variable(step.mask), Variable(0)
-    places = own.places
-    ir.store(places.address, (step.cells(0, bits).all() + step.word(OFFSET).to(f"u{bits}")).to("u64"))
+    warp = step.warp
+    own = warp_state(step.warp)
+    writes = how != "load"
+    stamp = stamp_of(warp, step.word(LINE)) | step.word(ORDER)
+    rest = Variable(step.mask)
+    good = Variable(0)
+    addresses = own.addresses
+    ir.store(addresses.address, (step.cells(0, bits).all() + step.word(OFFSET).to(f"u{bits}")).to("u64"))
     with forever() as done_if:
         first = ir.intrinsic("cttz", rest.value)
-        found = _admit(warp.address, step.address, stamp | first << LANE_SHIFT, places[first], int(writes))
+        found = _admit(warp.address, step.address, stamp | first << LANE_SHIFT, addresses[first], int(writes))
         rest.value ^= 1 << first
         with when(found != 0):
-            watch: Any = Record(WATCH, found)
-            region = memory_access.region_of(warp, places[first])
-            room, offsets = ir.maximum(region.size, size) - size, places.all() - region.start
-            lanes = rest.value & mask_of((offsets <= room) & (places.all() & size - 1 == 0)) | 1 << first
-            rest.value, good.value = rest.value & ~lanes, good.value | lanes
+            shadow: Any = Record(SHADOW, found)
+            region = memory_access.region_of(warp, addresses[first])
+            room = ir.maximum(region.size, size) - size
+            offsets = addresses.all() - region.start
+            lanes = rest.value & mask_of((offsets <= room) & (addresses.all() & size - 1 == 0)) | 1 << first
+            rest.value = rest.value & ~lanes
+            good.value = good.value | lanes
             with when(region.space & (Space.GLOBAL | Space.SHARED).value != 0):
                 own.strayed |= lanes & own.expected
                 if how == "store":
                     own.worked |= lanes
                     own.unstored = lanes
-            with when(watch.writers != 0):
-                races.track(step, watch, lanes, stamp, writes)
-            with when(watch.marks != 0):
-                _mark(step, watch, region, lanes, how, size)
+            with when(shadow.writers != 0):
+                races.track(step, shadow, lanes, stamp, writes)
+            with when(shadow.shadow_bits != 0):
+                _update_shadow_bits(step, shadow, region, lanes, how, size)
         done_if(rest.value == 0)
     with when(launch_at(warp.launch).failed != 0):
         give(FAULTED)
@@ -139,16 +160,19 @@ def checked(step: Step, how: str, size: int, bits: int) -> Any:
     return scheduler.run_step(step.next, warp.address, good.value)
 
 
-def _mark(step: Step, watch: Any, region: Any, lanes: Value, how: str, size: int) -> None:
+def _update_shadow_bits(step: Step, shadow: Any, region: Any, lanes: Value, how: str, size: int) -> None:
     """Note what is written. A read of anything else ends a run that cannot follow it."""
-    warp, kind = step.warp, f"u{8 * size}"
-    places, seen = warp_watch(warp).places, Variable(ir.constant(0, kind))
-    start, stride = watch.marks + marks_at(warp, watch, region, ir.constant(0), ir.constant(0)), region.stride
+    warp = step.warp
+    kind = f"u{8 * size}"
+    addresses = warp_state(warp).addresses
+    seen = Variable(ir.constant(0, kind))
+    start = shadow.shadow_bits + shadow_index(warp, shadow, region, ir.constant(0), ir.constant(0))
+    stride = region.stride
     for lane in lanes_of(lanes):
-        at = start + lane * stride + places[lane]
+        bits_address = start + lane * stride + addresses[lane]
         if how != "store":
-            seen.value |= ir.load(kind, at)
+            seen.value |= ir.load(kind, bits_address)
         if how != "load":
-            ir.store(at, ir.constant(0, kind))
-    with when((seen.value != 0) & (check_of(warp).follows == 0)):
-        records.stop(warp, Stop.FOLLOW)
+            ir.store(bits_address, ir.constant(0, kind))
+    with when((seen.value != 0) & (check_of(warp).tracks_taint == 0)):
+        records.stop(warp, Stop.NEEDS_TAINT)

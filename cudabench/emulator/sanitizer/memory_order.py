@@ -11,7 +11,7 @@ from typing import Any
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, forever, give, when, where
 from cudabench.emulator.jit.state import warp_at
-from cudabench.emulator.jit.step import Step, handler, mask_of, truths
+from cudabench.emulator.jit.step import Step, handler, mask_of, mask_to_vector
 from cudabench.emulator.sanitizer.records import (
     CHECK,
     LANE_SHIFT,
@@ -19,10 +19,10 @@ from cudabench.emulator.sanitizer.records import (
     NODES,
     SEARCH_STEPS,
     WARP_SHIFT,
-    block_watch,
+    block_state,
     check_of,
     tick,
-    warp_watch,
+    warp_state,
 )
 
 # Once the nodes have run out, this one stands for all, and covers everything.
@@ -39,33 +39,36 @@ def word(cells: Cells, index: Value | int) -> Value:
 
 
 def fill(cells: Cells, lanes: Value, value: Value) -> None:
-    ir.store(cells.address, where(truths(lanes), value.to("u32"), cells.all()))
+    ir.store(cells.address, where(mask_to_vector(lanes), value.to("u32"), cells.all()))
 
 
 @Native
-def _node(address: Value, time: Value, first: Value, second: Value) -> None:
-    check: Any = Record(CHECK, address)
+def _node(check_address: Value, time: Value, first: Value, second: Value) -> None:
+    check: Any = Record(CHECK, check_address)
     check.node_count = number = ir.minimum(check.node_count + 1, EVERYTHING)
     node = node_at(check, number)
-    node.time, node.first, node.second = where(number == EVERYTHING, -1, time), first, second
+    node.time = where(number == EVERYTHING, -1, time)
+    node.first = first
+    node.second = second
     give(number)
 
 
 @Native
-def join(address: Value, old: Value, new: Value) -> None:
+def join(check_address: Value, old: Value, new: Value) -> None:
     """A node that covers what both do."""
-    check = Record(CHECK, address)
+    check = Record(CHECK, check_address)
     for one, other in ((old, new), (new, old)):
         node = node_at(check, one)
         parent = (node.first.to("u64") == other) | (node.second.to("u64") == other)
         with when((other == 0) | (other == one) | parent):
             give(one)
-    give(_node(address, ir.maximum(node_at(check, old).time, node_at(check, new).time), old, new))
+    give(_node(check_address, ir.maximum(node_at(check, old).time, node_at(check, new).time), old, new))
 
 
 @Native
 def join_lanes(check: Value, total: Value, nodes: Value, lanes: Value) -> None:
-    cells, joined = Cells(nodes, "u32"), Variable(total)
+    cells = Cells(nodes, "u32")
+    joined = Variable(total)
     rest = Variable(lanes & mask_of(cells.all() != 0))
     with forever() as leave_if:
         leave_if(rest.value == 0)
@@ -76,45 +79,55 @@ def join_lanes(check: Value, total: Value, nodes: Value, lanes: Value) -> None:
 
 
 @Native
-def fence(address: Value, lanes: Value, narrow: Value) -> None:
-    """A `narrow` fence publishes to its own block only."""
-    warp = warp_at(address)
-    watch, block, check, rest = warp_watch(warp), block_watch(warp), check_of(warp), Variable(lanes)
-    now, block.linked = tick(check, warp.block), 1
-    watch.publishing, watch.worked = watch.publishing & ~lanes | watch.worked & lanes, watch.worked & ~lanes
+def fence(warp_address: Value, lanes: Value, block_scope: Value) -> None:
+    """A `block_scope` fence publishes to its own block only."""
+    warp = warp_at(warp_address)
+    own = warp_state(warp)
+    block = block_state(warp)
+    check = check_of(warp)
+    rest = Variable(lanes)
+    now = tick(check, warp.block)
+    block.linked = 1
+    own.publishing = own.publishing & ~lanes | own.worked & lanes
+    own.worked = own.worked & ~lanes
     with forever() as leave_if:
         lane = ir.intrinsic("cttz", rest.value)
-        known, fenced = watch.known[lane], watch.fenced[lane]
-        alike = rest.value & mask_of((watch.known.all() == known) & (watch.fenced.all() == fenced))
+        known = own.known[lane]
+        fenced = own.fenced[lane]
+        same = rest.value & mask_of((own.known.all() == known) & (own.fenced.all() == fenced))
         number = _node(check.address, now, known.to("u64"), fenced.to("u64"))
         node = node_at(check, number)
-        row = Cells(watch.pairs.address + 256 * lane, "u64").all()
-        node.synced = ir.maximum(watch.synced, ir.reduce("umax", row))
-        node.barrier, node.who, node.lanes, node.narrow = block.barrier, watch.who, alike, narrow
-        fill(watch.fenced, alike, number)
-        rest.value ^= alike
+        row = Cells(own.pairs.address + 256 * lane, "u64").all()
+        node.synced = ir.maximum(own.synced, ir.reduce("umax", row))
+        node.barrier = block.barrier
+        node.who = own.who
+        node.lanes = same
+        node.block_scope = block_scope
+        fill(own.fenced, same, number)
+        rest.value ^= same
         leave_if(rest.value == 0)
 
 
 @handler
-def fenced(step: Step) -> None:
-    """Whether it is narrow."""
+def before_fence(step: Step) -> None:
+    """Whether it is block_scope."""
     fence(step.warp.address, step.mask, step.word(0))
 
 
-def _covers(check: Any, node: Any, stamp: Value, sees_narrow: Any) -> Any:
+def _covers(check: Any, node: Any, stamp: Value, sees_block_scope: Any) -> Any:
     apart = (stamp ^ node.who) & check.threads
     own = (node.lanes.to("u64") >> (stamp >> LANE_SHIFT & 31) & 1 != 0) & (stamp < node.time)
     in_warp = (apart < 2**WARP_SHIFT) & (own | (stamp < node.synced))
     in_block = (apart & check.blocks == 0) & (stamp < node.barrier)
-    return (in_warp | in_block) & ((node.narrow == 0) | sees_narrow)
+    return (in_warp | in_block) & ((node.block_scope == 0) | sees_block_scope)
 
 
 @Native
-def _reaches(address: Value, root: Value, stamp: Value, who: Value) -> None:
+def _reaches(check_address: Value, root: Value, stamp: Value, who: Value) -> None:
     """A long search gives up and says yes. A bug shows between close neighbours too, where it is short."""
-    check: Any = Record(CHECK, address)
-    block, stack = who & check.blocks, check.stack
+    check: Any = Record(CHECK, check_address)
+    block = who & check.blocks
+    stack = check.stack
     neighbour = stamp & check.blocks == block
     with when((root == check.known_root) & (block == check.known_block)):  # noqa: SIM117
         with when(_covers(check, node_at(check, check.known_node), stamp, neighbour)):
@@ -122,36 +135,45 @@ def _reaches(address: Value, root: Value, stamp: Value, who: Value) -> None:
     with when((root == check.deep_root) & (stamp < check.deep_time)):
         give(1)
     check.query += 2
-    # The low bit says that a device-wide fence lies on the way, which passes on what narrow ones published.
-    stack[0], size, steps = root * 2, Variable(1), Variable(0)
+    # The low bit of an entry says that a device-wide fence lies on the way. That passes on what fences of
+    # block scope published.
+    stack[0] = root * 2
+    size = Variable(1)
+    steps = Variable(0)
     with forever() as leave_if:
         leave_if(size.value == 0)
         size.value -= 1
-        number, wide = word(stack, size.value) >> 1, word(stack, size.value) & 1
+        number = word(stack, size.value) >> 1
+        wide = word(stack, size.value) & 1
         node = node_at(check, number)
         with when((node.time > stamp) & (node.seen.to("u64") < check.query + wide)):
-            node.seen, steps.value = check.query + wide, steps.value + 1
+            node.seen = check.query + wide
+            steps.value = steps.value + 1
             with when((number == EVERYTHING) | (steps.value == SEARCH_STEPS)):
-                check.deep_root, check.deep_time = root, (stamp | check.tick - 1) + 1
+                check.deep_root = root
+                check.deep_time = (stamp | check.tick - 1) + 1
                 give(1)
             with when(_covers(check, node, stamp, neighbour | (wide != 0))):
-                check.known_root, check.known_block, check.known_node = root, block, number
+                check.known_root = root
+                check.known_block = block
+                check.known_node = number
                 give(1)
-            widens = ((node.lanes != 0) & (node.narrow == 0)).to("u64")
+            widens = ((node.lanes != 0) & (node.block_scope == 0)).to("u64")
             stack[size.value] = node.first.to("u64") * 2 | wide | widens
             stack[size.value + 1] = node.second.to("u64") * 2 | wide
             size.value += 2
 
 
 @Native
-def ordered(address: Value, stamp: Value, mine: Value, was_read: Value) -> None:
+def ordered(warp_address: Value, stamp: Value, mine: Value, was_read: Value) -> None:
     """Whether another thread's access, which no barrier separates from `mine`, comes before it."""
-    watch, check = warp_watch(warp_at(address)), check_of(warp_at(address))
+    own = warp_state(warp_at(warp_address))
+    check = check_of(warp_at(warp_address))
     lane = mine >> LANE_SHIFT & 31
     with when((stamp ^ mine) & check.threads < 2**WARP_SHIFT):
         # A shuffle or a vote orders no writes, but a lane's earlier reads are done by then.
-        synced = where(was_read != 0, ir.maximum(watch.met, watch.synced), watch.synced)
-        with when(stamp < ir.maximum(synced, watch.pairs[32 * lane + (stamp >> LANE_SHIFT & 31)])):
+        synced = where(was_read != 0, ir.maximum(own.met, own.synced), own.synced)
+        with when(stamp < ir.maximum(synced, own.pairs[32 * lane + (stamp >> LANE_SHIFT & 31)])):
             give(1)
-    with when((root := word(watch.known, lane)) != 0):
+    with when((root := word(own.known, lane)) != 0):
         give(_reaches(check.address, root, stamp, mine))

@@ -22,273 +22,324 @@ from cudabench.emulator.sanitizer.memory_order import join, node_at, ordered, wo
 from cudabench.emulator.sanitizer.records import (
     ACQUIRES,
     ATOMIC,
+    BLOCK_SCOPE,
     DEFERRED,
     DEFERRED_READS,
     LANE_SHIFT,
     LIVE,
-    NARROW,
     PLAIN,
+    READ_MODIFY_WRITE,
+    SHADOW,
     SIZE,
-    UPDATE,
     VOLATILE,
     WARP_SHIFT,
-    WATCH,
-    Kind,
-    block_watch,
+    FindingKind,
+    block_state,
     check_of,
-    note,
-    warp_watch,
+    order_in,
+    record_finding,
+    warp_state,
 )
 
 # The variant of a race: how far apart the threads are, and which of the two accesses wrote.
 SAME_WARP, SAME_BLOCK, OTHER_BLOCK = range(3)
-EARLIER_WROTE, LATER_WROTE = 4, 8
-_EARLIER_WRITE = PLAIN | NARROW  # a manner that no access has, for a write kept among the readers
+EARLIER_WROTE = 4
+LATER_WROTE = 8
+_EARLIER_WRITE = PLAIN | BLOCK_SCOPE  # a order that no access has, for a write kept among the readers
 
 
-class _Present:
+class _QuickTests:
     """The quick tests of an earlier stamp, for one warp's accesses to one region."""
 
     def __init__(self, warp: Any, region: Any) -> None:
-        check, shared = check_of(warp), region.in_block != 0
-        self.threads, self.barrier = check.threads, block_watch(warp).barrier
+        check = check_of(warp)
+        shared = region.in_block != 0
+        self.threads = check.threads
+        self.barrier = block_state(warp).barrier
         # Shared memory may hold the stamps of an earlier block, which are all below the barrier.
         self.blocks = where(shared, 0, check.blocks)
         self.far = where(shared, 2**WARP_SHIFT, 1 << check.block_shift)
 
-    def follows(self, stamp: Any, mine: Value) -> Any:
+    def is_ordered(self, stamp: Any, mine: Value) -> Any:
         apart = stamp ^ mine
         return (
             (apart & self.threads == 0) | ((stamp < self.barrier) & (apart & self.blocks == 0)) | (stamp == 0)
         )
 
-    def rather(self, newer: Any, older: Any, mine: Value) -> Any:
+    def riskier(self, newer: Any, older: Any, mine: Value) -> Any:
         """Of two stamps, the one that a later write is likelier to race with."""
         further = (newer ^ mine) & self.threads >= ir.minimum((older ^ mine) & self.threads, self.far)
-        return where(~self.follows(newer, mine) & (self.follows(older, mine) | further), newer, older)
+        return where(~self.is_ordered(newer, mine) & (self.is_ordered(older, mine) | further), newer, older)
 
 
 def _tolerates(check: Any, writer: Value, other: Value, lowest: int) -> Any:
     """Whether a write and another access are atomic enough for each other."""
-    reach = ((writer | other) & NARROW == 0) | ((writer ^ other) & check.blocks == 0)
-    return (writer & 3 >= ATOMIC) & (other & 3 >= lowest) & reach
+    reach = ((writer | other) & BLOCK_SCOPE == 0) | ((writer ^ other) & check.blocks == 0)
+    return (order_in(writer) >= ATOMIC) & (order_in(other) >= lowest) & reach
 
 
 @Native
-def _race(
-    address: Value, earlier: Value, mine: Value, place: Value, watch: Value, at: Value, wrote: Value
+def _report_race(
+    warp_address: Value,
+    earlier: Value,
+    mine: Value,
+    address: Value,
+    shadow: Value,
+    step_address: Value,
+    wrote: Value,
 ) -> None:
-    warp = warp_at(address)
+    warp = warp_at(warp_address)
     apart = (earlier ^ mine) & check_of(warp).threads
     reach = (apart >= 2**WARP_SHIFT).to("u64") + (apart & check_of(warp).blocks != 0).to("u64")
     earlier = where(earlier & 7 == _EARLIER_WRITE, earlier & -8, earlier)
-    fresh = note(warp, Kind.RACE, mine, earlier, reach | wrote, Record(WATCH, watch).number, place)
+    fresh = record_finding(
+        warp, FindingKind.RACE, mine, earlier, reach | wrote, Record(SHADOW, shadow).number, address
+    )
     with when(fresh != 0):
-        Record(records.FINDING, fresh).step = ir.load("u64", at + 8)
+        Record(records.FINDING, fresh).step = ir.load("u64", step_address + 8)
     give(1)
 
 
-def _planes(watch: Any) -> list[Value]:
-    return [watch.writers, watch.readers, watch.others]
+def _planes(shadow: Any) -> list[Value]:
+    return [shadow.writers, shadow.readers, shadow.others]
 
 
 class _Cell:
-    def __init__(self, address: Value, at: Value, watch: Value, place: Value) -> None:
-        self.step = Step(at, at, at, address, at)
-        self.warp, self.place, self.watch = self.step.warp, place, Record(WATCH, watch)
-        self.region = memory_access.region_of(self.warp, place)
-        self.check, self.present = check_of(self.warp), _Present(self.warp, self.region)
-        index = place - self.region.start >> self.watch.shift
+    def __init__(self, warp_address: Value, step_address: Value, shadow: Value, address: Value) -> None:
+        self.step = Step(step_address, step_address, step_address, warp_address, step_address)
+        self.warp = self.step.warp
+        self.location = address
+        self.shadow = Record(SHADOW, shadow)
+        self.region = memory_access.region_of(self.warp, address)
+        self.check = check_of(self.warp)
+        self.quick_tests = _QuickTests(self.warp, self.region)
+        index = address - self.region.start >> self.shadow.shift
         self.writer, self.reader, self.other = (
-            Cells(each + 8 * index, "u64") for each in _planes(self.watch)
+            Cells(each + 8 * index, "u64") for each in _planes(self.shadow)
         )
-        self.link = Cells(self.watch.links + 4 * index, "u32")
+        self.link = Cells(self.shadow.links + 4 * index, "u32")
 
     def published(self, mine: Value) -> Value:
         """The node that the atomic writes here have left."""
-        last, found = self.writer[0], Variable(0)
+        last = self.writer[0]
+        found = Variable(0)
         current = (self.region.in_block == 0) | ((last ^ mine) & self.check.blocks == 0)
-        with when((last & 3 >= ATOMIC) & current & (self.check.node_count != 0)):
+        with when((order_in(last) >= ATOMIC) & current & (self.check.node_count != 0)):
             found.value = word(self.link, 0)
         return found.value  # type: ignore[no-any-return]
 
     def acquire(self, node: Value, mine: Value) -> None:
         with when(node != 0):
-            known, lane = warp_watch(self.warp).known, mine >> LANE_SHIFT & 31
-            known[lane], block_watch(self.warp).linked = join(self.check.address, word(known, lane), node), 1
+            known = warp_state(self.warp).known
+            lane = mine >> LANE_SHIFT & 31
+            known[lane] = join(self.check.address, word(known, lane), node)
+            block_state(self.warp).linked = 1
 
     def unordered(self, stamp: Value, mine: Value, harmless: Any, was_read: Any) -> Any:
         found = Variable(0)
-        with when(~self.present.follows(stamp, mine) & ~harmless):
+        with when(~self.quick_tests.is_ordered(stamp, mine) & ~harmless):
             found.value = ordered(self.warp.address, stamp, mine, was_read) ^ 1
         return found.value != 0
 
     def race(self, stamp: Value, mine: Value, wrote: Value | int) -> Value:
-        return _race(self.warp.address, stamp, mine, self.place, self.watch.address, self.step.address, wrote)
+        return _report_race(
+            self.warp.address, stamp, mine, self.location, self.shadow.address, self.step.address, wrote
+        )
 
 
 @Native
-def _read(address: Value, at: Value, watch: Value, place: Value, mine: Value) -> None:
+def _read(warp_address: Value, step_address: Value, shadow: Value, address: Value, mine: Value) -> None:
     """A read that a quick test could not clear. Gives whether it races."""
-    cell = _Cell(address, at, watch, place)
-    with when(mine & 3 != PLAIN):
+    cell = _Cell(warp_address, step_address, shadow, address)
+    with when(order_in(mine) != PLAIN):
         cell.acquire(cell.published(mine), mine)
-    last, before = cell.writer[0], cell.other[0]
-    for stamp in (last, where((last & 3 >= ATOMIC) & (before & 3 == UPDATE), before, 0)):
+    last = cell.writer[0]
+    before = cell.other[0]
+    for stamp in (
+        last,
+        where((order_in(last) >= ATOMIC) & (order_in(before) == READ_MODIFY_WRITE), before, 0),
+    ):
         with when(cell.unordered(stamp, mine, _tolerates(cell.check, stamp, mine, VOLATILE), 0)):
             give(cell.race(stamp, mine, EARLIER_WROTE))
 
 
 def _changes(cell: _Cell, lane: Value) -> Any:
     """Whether this lane's store differs from what is there, found by making it, after the lanes before it."""
-    warp, own, store = cell.warp, warp_watch(cell.warp), cell.step.next
-    start = own.places[lane]
+    warp = cell.warp
+    own = warp_state(cell.warp)
+    store = cell.step.next
+    start = own.addresses[lane]
     with when(own.unstored >> lane & 1 != 0):
         with when((earlier := own.unstored & (1 << lane) - 1) != 0):
             scheduler.run_step(store, warp.address, earlier)
-        host = memory_access.host_of(warp, cell.region) + start - cell.region.start
+        host = memory_access.host_start(warp, cell.region) + start - cell.region.start
         before = ir.load("u8", host, 32)
         scheduler.run_step(store, warp.address, 1 << lane)
-        own.changed, own.unstored = mask_of(ir.load("u8", host, 32) != before), own.unstored & -2 << lane
-    return own.changed >> cell.place - start & (1 << (1 << cell.watch.shift)) - 1 != 0
+        own.changed = mask_of(ir.load("u8", host, 32) != before)
+        own.unstored = own.unstored & -2 << lane
+    return own.changed >> cell.location - start & (1 << (1 << cell.shadow.shift)) - 1 != 0
 
 
 @Native
-def _write(address: Value, at: Value, watch: Value, place: Value, given: Value) -> None:
+def _write(warp_address: Value, step_address: Value, shadow: Value, address: Value, given: Value) -> None:
     """Like `_read`, and it records the write."""
-    cell, raced, lane = _Cell(address, at, watch, place), Variable(0), given >> LANE_SHIFT & 31
-    own, check, present = warp_watch(cell.warp), cell.check, cell.present
-    last, readers, fenced = cell.writer[0], [cell.reader[0], cell.other[0]], word(own.fenced, lane)
+    cell = _Cell(warp_address, step_address, shadow, address)
+    raced = Variable(0)
+    lane = given >> LANE_SHIFT & 31
+    own = warp_state(cell.warp)
+    check = cell.check
+    quick_tests = cell.quick_tests
+    last = cell.writer[0]
+    readers = [cell.reader[0], cell.other[0]]
+    fenced = word(own.fenced, lane)
     # After a fence, a volatile store is a flag that publishes, unless it only updates what it has just read.
     reread = [
         ((each ^ given) & check.threads == 0) & (each >= node_at(check, fenced).time) for each in readers
     ]
     flag = (
-        (given & 3 == VOLATILE)
+        (order_in(given) == VOLATILE)
         & (fenced != 0)
         & (~(reread[0] | reread[1]) | (own.publishing >> lane & 1 != 0))
     )
     mine = given + flag.to("u64")
-    with when(mine & 3 >= ATOMIC):
+    with when(order_in(mine) >= ATOMIC):
         published = cell.published(mine)
         cell.acquire(where(cell.step.word(ACQUIRES) != 0, published, 0), mine)
         with when(check.node_count != 0):
-            cell.link[0] = join(check.address, where(mine & 3 == UPDATE, published, 0), fenced)
+            cell.link[0] = join(
+                check.address, where(order_in(mine) == READ_MODIFY_WRITE, published, 0), fenced
+            )
     for stamp in readers:
-        wrote = (stamp & 3 == UPDATE) | (stamp & 7 == _EARLIER_WRITE)
+        wrote = (order_in(stamp) == READ_MODIFY_WRITE) | (stamp & 7 == _EARLIER_WRITE)
         harmless = _tolerates(check, mine, stamp, VOLATILE) | (raced.value != 0)
         with when(cell.unordered(stamp, mine, harmless, (~wrote).to("u64"))):
             raced.value = cell.race(stamp, mine, where(wrote, EARLIER_WROTE | LATER_WROTE, LATER_WROTE))
     together = _tolerates(check, last, mine, ATOMIC)
     with when(cell.unordered(last, mine, together | (raced.value != 0), 0)):
         differs = Variable(1)
-        with when((mine & 3 != UPDATE) & (last & 3 != UPDATE)):
+        with when((order_in(mine) != READ_MODIFY_WRITE) & (order_in(last) != READ_MODIFY_WRITE)):
             differs.value = _changes(cell, lane).to("u64")
         with when(differs.value != 0):
             raced.value = cell.race(last, mine, EARLIER_WROTE | LATER_WROTE)
     with when(together):  # a plain access must wait for every atomic write, so keep one more
-        cell.other[0], cell.watch.was_read = present.rather(last | UPDATE, readers[1], mine), 1
-    with when((mine & 3 >= ATOMIC) & (last & 3 < ATOMIC) & (last != 0)):  # and every atomic for this one
-        cell.other[0] = present.rather(readers[0], readers[1], mine)
-        cell.reader[0], cell.watch.was_read = last & -8 | _EARLIER_WRITE, 1
-    with when((mine & 3 < ATOMIC) & (readers[0] | readers[1] != 0)):
+        cell.other[0] = quick_tests.riskier(last | READ_MODIFY_WRITE, readers[1], mine)
+        cell.shadow.was_read = 1
+    with when(
+        (order_in(mine) >= ATOMIC) & (order_in(last) < ATOMIC) & (last != 0)
+    ):  # and every atomic for this one
+        cell.other[0] = quick_tests.riskier(readers[0], readers[1], mine)
+        cell.reader[0] = last & -8 | _EARLIER_WRITE
+        cell.shadow.was_read = 1
+    with when((order_in(mine) < ATOMIC) & (readers[0] | readers[1] != 0)):
         cell.reader[0] = cell.other[0] = 0
     cell.writer[0] = mine
     give(raced.value)
 
 
-def _side_by_side(watch: Any, present: _Present, first: Value, stamp: Value, writes: bool) -> None:
+def _track_contiguous(
+    shadow: Any, quick_tests: _QuickTests, first: Value, stamp: Value, writes: bool
+) -> None:
     """The usual access, of 32 cells in a row, all at once. Returns from the function if that settles it."""
     mine = stamp | ir.constant([lane << LANE_SHIFT for lane in range(32)])
-    writers, readers, others = (Cells(each + 8 * first, "u64") for each in _planes(watch))
+    writers, readers, others = (Cells(each + 8 * first, "u64") for each in _planes(shadow))
     last = writers.all()
-    quick = Variable(mask_of(present.follows(last, mine) & (last & 3 < ATOMIC)))
+    quick = Variable(mask_of(quick_tests.is_ordered(last, mine) & (order_in(last) < ATOMIC)))
     if writes:
-        with when(watch.was_read != 0):
-            quick.value &= mask_of(present.follows(readers.all(), mine) & present.follows(others.all(), mine))
+        with when(shadow.was_read != 0):
+            quick.value &= mask_of(
+                quick_tests.is_ordered(readers.all(), mine) & quick_tests.is_ordered(others.all(), mine)
+            )
     with when(quick.value == scheduler.ALL):
         if not writes:
-            ir.store(others.address, present.rather(readers.all(), others.all(), mine))
+            ir.store(others.address, quick_tests.riskier(readers.all(), others.all(), mine))
         ir.store((writers if writes else readers).address, mine)
         give()
 
 
 def _tracker(writes: bool) -> Native:
-    def track(address: Value, at: Value, found: Value, lanes: Value, stamp: Value, listed: Value) -> None:
+    def track(
+        warp_address: Value, step_address: Value, found: Value, lanes: Value, stamp: Value, listed: Value
+    ) -> None:
         """Compare these lanes' accesses with a region's history, and add them to it."""
-        step, places = Step(at, at, at, address, at), Cells(listed, "u64")
-        watch: Any = Record(WATCH, found)
-        region = memory_access.region_of(step.warp, places[ir.intrinsic("cttz", lanes)])
-        present, start, shift, was_read = (
-            _Present(step.warp, region),
-            region.start,
-            watch.shift,
-            watch.was_read,
-        )
-        writers, readers, others = (Cells(each, "u64") for each in _planes(watch))
-        live, cells, special = step.word(LIVE), step.word(SIZE) >> shift, stamp & 3 != PLAIN
+        step = Step(step_address, step_address, step_address, warp_address, step_address)
+        addresses = Cells(listed, "u64")
+        shadow: Any = Record(SHADOW, found)
+        region = memory_access.region_of(step.warp, addresses[ir.intrinsic("cttz", lanes)])
+        quick_tests = _QuickTests(step.warp, region)
+        start = region.start
+        shift = shadow.shift
+        was_read = shadow.was_read
+        writers, readers, others = (Cells(each, "u64") for each in _planes(shadow))
+        live = step.word(LIVE)
+        cells = step.word(SIZE) >> shift
+        special = order_in(stamp) != PLAIN
         if not writes:
-            watch.was_read = 1
-        row = places.all() - places[0] == ir.constant(range(32)) << shift
+            shadow.was_read = 1
+        row = addresses.all() - addresses[0] == ir.constant(range(32)) << shift
         with when((mask_of(row) & lanes == scheduler.ALL) & (cells == 1) & (live != 0) & ~special):
-            _side_by_side(watch, present, places[0] - start >> shift, stamp, writes)
+            _track_contiguous(shadow, quick_tests, addresses[0] - start >> shift, stamp, writes)
         for lane in lanes_of(lanes):
-            mine, first, raced = stamp | lane << LANE_SHIFT, places[lane] - start >> shift, Variable(0)
+            mine = stamp | lane << LANE_SHIFT
+            first = addresses[lane] - start >> shift
+            raced = Variable(0)
             for part in count(cells):
                 index = first + part
                 with when(live >> (part << shift) & 1 != 0):
-                    quick = Variable(present.follows(writers[index], mine) & ~special)
-                    place = start + (index << shift)
+                    quick = Variable(quick_tests.is_ordered(writers[index], mine) & ~special)
+                    address = start + (index << shift)
                     if writes:
                         with when(was_read != 0):
-                            quick.value &= present.follows(readers[index], mine) & present.follows(
-                                others[index], mine
-                            )
+                            quick.value &= quick_tests.is_ordered(
+                                readers[index], mine
+                            ) & quick_tests.is_ordered(others[index], mine)
                         with when(~quick.value & (raced.value == 0)):
-                            raced.value = _write(address, at, found, place, mine)
+                            raced.value = _write(warp_address, step_address, found, address, mine)
                         with when(quick.value | (raced.value != 0)):
                             writers[index] = mine
                     else:
-                        with when((~quick.value | (writers[index] & 3 >= ATOMIC)) & (raced.value == 0)):
-                            raced.value = _read(address, at, found, place, mine)
-                        others[index], readers[index] = (
-                            present.rather(readers[index], others[index], mine),
-                            mine,
-                        )
+                        with when((~quick.value | (order_in(writers[index]) >= ATOMIC)) & (raced.value == 0)):
+                            raced.value = _read(warp_address, step_address, found, address, mine)
+                        others[index] = quick_tests.riskier(readers[index], others[index], mine)
+                        readers[index] = mine
 
     return Native(track)
 
 
-_track_reads, _track_writes = _tracker(False), _tracker(True)
+_track_reads = _tracker(False)
+_track_writes = _tracker(True)
 
 
 @Native
-def _catch_up(address: Value, found: Value) -> None:
-    watch: Any = Record(WATCH, found)
-    with when(watch.deferred_since == block_watch(warp_at(address)).barrier):
-        for index in count(watch.deferred_count):
-            read = Record(DEFERRED, watch.deferred + index * DEFERRED.itemsize)
-            _track_reads(address, read.step, found, read.lanes, read.stamp, read.at("places"))
-    watch.deferred_count = 0
+def _track_deferred_reads(warp_address: Value, found: Value) -> None:
+    shadow: Any = Record(SHADOW, found)
+    with when(shadow.deferred_since == block_state(warp_at(warp_address)).barrier):
+        for index in count(shadow.deferred_count):
+            read = Record(DEFERRED, shadow.deferred + index * DEFERRED.itemsize)
+            _track_reads(warp_address, read.step, found, read.lanes, read.stamp, read.at("addresses"))
+    shadow.deferred_count = 0
 
 
-def track(step: Step, watch: Any, lanes: Value, stamp: Value, writes: bool) -> None:
+def track(step: Step, shadow: Any, lanes: Value, stamp: Value, writes: bool) -> None:
     """Most reads of shared memory have no write between the same two barriers, so they are only listed."""
-    warp, places, barrier = step.warp, warp_watch(step.warp).places, block_watch(step.warp).barrier
+    warp = step.warp
+    addresses = warp_state(step.warp).addresses
+    barrier = block_state(step.warp).barrier
     if writes:
-        with when(watch.deferred_count != 0):
-            _catch_up(warp.address, watch.address)
-        watch.written = stamp
-        _track_writes(warp.address, step.address, watch.address, lanes, stamp, places.address)
+        with when(shadow.deferred_count != 0):
+            _track_deferred_reads(warp.address, shadow.address)
+        shadow.written = stamp
+        _track_writes(warp.address, step.address, shadow.address, lanes, stamp, addresses.address)
         return
-    defers = (watch.deferred != 0) & (watch.written < barrier) & (stamp & 3 == PLAIN)
-    with when(~defers | (watch.deferred_since != barrier) | (watch.deferred_count == DEFERRED_READS)):
-        _catch_up(warp.address, watch.address)
-        watch.deferred_since = barrier
+    defers = (shadow.deferred != 0) & (shadow.written < barrier) & (order_in(stamp) == PLAIN)
+    with when(~defers | (shadow.deferred_since != barrier) | (shadow.deferred_count == DEFERRED_READS)):
+        _track_deferred_reads(warp.address, shadow.address)
+        shadow.deferred_since = barrier
     with when(defers):
-        read = Record(DEFERRED, watch.deferred + watch.deferred_count * DEFERRED.itemsize)
-        read.step, read.lanes, read.stamp = step.address, lanes, stamp
-        ir.store(read.at("places"), places.all())
-        watch.deferred_count += 1
+        read = Record(DEFERRED, shadow.deferred + shadow.deferred_count * DEFERRED.itemsize)
+        read.step = step.address
+        read.lanes = lanes
+        read.stamp = stamp
+        ir.store(read.at("addresses"), addresses.all())
+        shadow.deferred_count += 1
     with when(~defers):
-        _track_reads(warp.address, step.address, watch.address, lanes, stamp, places.address)
+        _track_reads(warp.address, step.address, shadow.address, lanes, stamp, addresses.address)

@@ -1,7 +1,9 @@
-"""Following unwritten bits from the read that found them to wherever they matter.
+"""Taint tracking: following uninitialised bits from the read that found them to wherever they matter.
 
-Each register gets two more: its marks, which are the unwritten bits, and their origin. Instructions that
-only move bits are run again on the marks, so padding and widened loads stay apart from real data.
+Each register gets two more: its shadow bits, which are set where it is uninitialised, and their origin.
+Instructions that only move bits are run again on the shadow bits, so padding and widened loads stay apart
+from real data. Arithmetic on garbage is not reported, because CUB and the compiler both compute values that
+they then drop.
 """
 
 import functools
@@ -19,19 +21,19 @@ from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge
 from cudabench.emulator.kinds import Access, Lanewise, Matrix, OperandTypes
 from cudabench.emulator.ops import Constant, Op, Source, internal, storage
 from cudabench.emulator.sanitizer import records
-from cudabench.emulator.sanitizer.accesses import marks_at, watch_of
+from cudabench.emulator.sanitizer.accesses import shadow_index, shadow_of
 from cudabench.emulator.sanitizer.records import (
     ORIGIN,
     ORIGINS,
-    WATCH,
-    Kind,
+    SHADOW,
+    FindingKind,
     Stop,
     Use,
     check_of,
     line_in,
-    note,
+    record_finding,
     stamp_of,
-    warp_watch,
+    warp_state,
 )
 from cudabench.ptx.syntax import Register
 
@@ -44,98 +46,112 @@ _CARRIES = re.compile(r"(add|sub|neg|(mul|mad)\.(lo|wide))\.[su]\d+")
 
 
 @Native
-def _origin(address: Value, stamp: Value, place: Value, size: Value, region: Value) -> None:
+def _new_origin(warp_address: Value, stamp: Value, address: Value, size: Value, region: Value) -> None:
     """The number of a new origin. When they have run out, that of the line's last one."""
-    check = check_of(warp_at(address))
+    check = check_of(warp_at(warp_address))
     with when(check.origin_count < ORIGINS - 1):
         check.origin_count += 1
         check.last_origins[line_in(stamp)] = check.origin_count
         origin = Record(ORIGIN, check.origins + check.origin_count * ORIGIN.itemsize)
-        origin.stamp, origin.place, origin.size, origin.region = stamp, place, size, region
+        origin.stamp = stamp
+        origin.location = address
+        origin.size = size
+        origin.region = region
     give(check.last_origins[line_in(stamp)].to("u64"))
 
 
 @Native
-def used(address: Value, stamp: Value, number: Value, use: Value) -> None:
-    warp = warp_at(address)
+def report_use(warp_address: Value, stamp: Value, number: Value, use: Value) -> None:
+    warp = warp_at(warp_address)
     origin: Any = Record(ORIGIN, check_of(warp).origins + number * ORIGIN.itemsize)
-    note(warp, Kind.UNWRITTEN, stamp, origin.stamp, use, origin.region, origin.place, origin.size)
+    record_finding(
+        warp, FindingKind.UNINITIALISED, stamp, origin.stamp, use, origin.region, origin.location, origin.size
+    )
 
 
 @handler
-def _use(step: Step, kind: str, bits: int) -> None:
+def _check_use(step: Step, kind: str, bits: int) -> None:
     """Marks, origin, line, Use."""
     marked = step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
     for lane in lanes_of(marked & step.mask):
         stamp = stamp_of(step.warp, step.word(2), lane)
-        used(step.warp.address, stamp, step.cells(1)[lane].to("u64"), step.word(3))
+        report_use(step.warp.address, stamp, step.cells(1)[lane].to("u64"), step.word(3))
 
 
 @handler
-def _transfer(step: Step, how: str, kind: str, register: int, bits: int) -> None:
+def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits: int) -> None:
     """Marks, origin, address, offset, line. `how` is load or store, or for an atomic any or all."""
-    warp, size, plain = step.warp, int(kind[1:]) // 8, f"u{kind[1:]}"
-    marks, origins = step.cells(0, register), step.cells(1)
+    warp = step.warp
+    size = int(kind[1:]) // 8
+    unsigned = f"u{kind[1:]}"
+    shadow_bits = step.cells(0, register_bits)
+    origins = step.cells(1)
     for lane in lanes_of(step.mask):
-        place = (step.cells(2, bits)[lane] + step.word(3).to(f"u{bits}")).to("u64")
-        region, found, origin = (
-            memory_access.region_of(warp, place),
-            Variable(ir.constant(0, plain)),
-            Variable(0),
-        )
-        inside = (place - region.start < region.size) & (place & size - 1 == 0)
-        with when(inside & (marks[lane].to(plain) != 0) if how == "store" else inside):
-            # Asking with a grain of zero for a write gives marks to a region that had no need of any.
-            address = watch_of(warp.address, place, 0, int(how == "store"))
-            watch: Any = Record(WATCH, address)
-            with when(address != 0), when(watch.marks != 0):
-                index = marks_at(warp, watch, region, lane, place)
-                kept = Cells(watch.origins + 4 * index, "u32")
+        address = (step.cells(2, address_bits)[lane] + step.word(3).to(f"u{address_bits}")).to("u64")
+        region = memory_access.region_of(warp, address)
+        found = Variable(ir.constant(0, unsigned))
+        origin = Variable(0)
+        inside = (address - region.start < region.size) & (address & size - 1 == 0)
+        with when(inside & (shadow_bits[lane].to(unsigned) != 0) if how == "store" else inside):
+            # Asking with a grain of zero for a write gives shadow_bits to a region that had no need of any.
+            shadow_address = shadow_of(warp.address, address, 0, int(how == "store"))
+            shadow: Any = Record(SHADOW, shadow_address)
+            with when(shadow_address != 0), when(shadow.shadow_bits != 0):
+                index = shadow_index(warp, shadow, region, lane, address)
+                stored_origins = Cells(shadow.origins + 4 * index, "u32")
                 if how == "store":
-                    ir.store(watch.marks + index, marks[lane].to(plain))
-                    ir.store(kept.address, origins[lane].spread(size))
+                    ir.store(shadow.shadow_bits + index, shadow_bits[lane].to(unsigned))
+                    ir.store(stored_origins.address, origins[lane].spread(size))
                 else:
-                    found.value = ir.load(plain, watch.marks + index)
+                    found.value = ir.load(unsigned, shadow.shadow_bits + index)
                     with when(found.value != 0):
-                        origin.value = kept[ir.intrinsic("cttz", found.value).to("u64") >> 3].to("u64")
+                        origin.value = stored_origins[ir.intrinsic("cttz", found.value).to("u64") >> 3].to(
+                            "u64"
+                        )
                         with when(origin.value == 0):
                             stamp = stamp_of(warp, step.word(4), lane)
-                            origin.value = _origin(warp.address, stamp, place, size, watch.number)
+                            origin.value = _new_origin(warp.address, stamp, address, size, shadow.number)
                         if how != "load":
                             with when(found.value == -1 if how == "all" else found.value != 0):
                                 stamp = stamp_of(warp, step.word(4), lane)
-                                used(warp.address, stamp, origin.value, Use.ATOMIC.value)
-                                ir.store(watch.marks + index, ir.constant(0, plain))
+                                report_use(warp.address, stamp, origin.value, Use.ATOMIC.value)
+                                ir.store(shadow.shadow_bits + index, ir.constant(0, unsigned))
                                 found.value = 0
         if how != "store":
-            marks[lane], origins[lane] = found.value.to(kind).to(f"u{register}"), origin.value
+            shadow_bits[lane] = found.value.to(kind).to(f"u{register_bits}")
+            origins[lane] = origin.value
 
 
 @handler
 def _offer(step: Step) -> None:
-    """The marks and the origin of a value to be shuffled."""
-    own = warp_watch(step.warp)
-    merge(32)(own.marks.address, step.slot(0), step.mask)
+    """The shadow_bits and the origin of a value to be shuffled."""
+    own = warp_state(step.warp)
+    merge(32)(own.shadow_bits.address, step.slot(0), step.mask)
     merge(32)(own.origins.address, step.slot(1), step.mask)
 
 
 @handler
-def shuffled(step: Step, mode: str) -> None:
+def shuffle_shadow(step: Step, mode: str) -> None:
     """Marks, origin, the shuffle's two operands, members, line. What an absent lane gives is unwritten."""
-    warp, own, follows = step.warp, warp_watch(step.warp), check_of(step.warp).follows != 0
-    with when(follows | (ir.reduce("and", step.cells(4).all()).to("u64") & warp.alive != 2**32 - 1)):
+    warp = step.warp
+    own = warp_state(step.warp)
+    tracks_taint = check_of(step.warp).tracks_taint != 0
+    with when(tracks_taint | (ir.reduce("and", step.cells(4).all()).to("u64") & warp.alive != 2**32 - 1)):
         for lane in lanes_of(step.mask):
             source, _ = shuffle_source(step, mode, lane, 2)
-            step.cells(0)[lane], step.cells(1)[lane] = own.marks[source], own.origins[source]
+            step.cells(0)[lane] = own.shadow_bits[source]
+            step.cells(1)[lane] = own.origins[source]
             with when((step.cells(4)[lane].to("u64") & warp.alive | step.mask) >> source & 1 == 0):
                 step.cells(0)[lane] = -1
-                step.cells(1)[lane] = _origin(warp.address, stamp_of(warp, step.word(5), lane), source, 0, 0)
-                with when(~follows):
-                    records.stop(warp, Stop.FOLLOW)
+                step.cells(1)[lane] = _new_origin(
+                    warp.address, stamp_of(warp, step.word(5), lane), source, 0, 0
+                )
+                with when(~tracks_taint):
+                    records.stop(warp, Stop.NEEDS_TAINT)
 
 
 @handler
-def _latest(step: Step) -> None:
+def _latest_origin(step: Step) -> None:
     """An origin for the result of a matrix instruction, which mixes those of all lanes."""
     latest = check_of(step.warp).origin_count.to("u32")
     lanewise(step, lambda: latest, (("u32", 32),), ())
@@ -147,22 +163,22 @@ def _as_integers(slots: OperandTypes) -> OperandTypes:
 
 @functools.cache
 def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
-    """The handler that gives marks from marks, and for "and" and "or" from the values too."""
+    """The handler that gives shadow_bits from shadow_bits, and for "and" and "or" from the values too."""
     kinds = [kind for kind, _ in outs]
 
-    def anywhere(*marks: Value) -> list[Value]:
-        found = functools.reduce(operator.or_, (each != 0 for each in marks))
+    def anywhere(*shadow_bits: Value) -> list[Value]:
+        found = functools.reduce(operator.or_, (each != 0 for each in shadow_bits))
         return [where(found, ir.constant(-1, kind), 0) for kind in kinds]
 
-    def upwards(*marks: Value) -> Value:
-        total = functools.reduce(operator.or_, (each.to(kinds[0]) for each in marks))
+    def upwards(*shadow_bits: Value) -> Value:
+        total = functools.reduce(operator.or_, (each.to(kinds[0]) for each in shadow_bits))
         return total | -total
 
     rules: dict[str, Callable[..., Any]] = {
         "anywhere": anywhere,
         "upwards": upwards,
         "spoil": lambda moved, *where_to: moved | anywhere(*where_to)[0],
-        "xor": lambda *marks: functools.reduce(operator.or_, marks),
+        "xor": lambda *shadow_bits: functools.reduce(operator.or_, shadow_bits),
         "and": lambda one, other, a, b: one & other | one & b | other & a,
         "or": lambda one, other, a, b: one & other | one & ~b | other & ~a,
         "clean": lambda: [ir.constant(0, kind) for kind in kinds],
@@ -182,7 +198,7 @@ class Shadow(NamedTuple):
     origin: Register  # the number of the ORIGIN record that says where those bits were read
 
 
-class Follower:
+class TaintTracker:
     """Makes the operations that track uninitialised values alongside a kernel's own."""
 
     def __init__(self) -> None:
@@ -198,7 +214,9 @@ class Follower:
     def use(self, operands: Sequence[Source], line: int, use: Use, kind: str = "") -> list[Op]:
         """Report any of these operands that is uninitialised. Only the bits of `kind` count, if given."""
         return [
-            internal(_use(kind or f"u{each.bits}", storage(each)), ins=self.shadow(each), data=[line, use])
+            internal(
+                _check_use(kind or f"u{each.bits}", storage(each)), ins=self.shadow(each), data=[line, use]
+            )
             for each in operands
             if isinstance(each, Register)
         ]
@@ -252,7 +270,7 @@ class Follower:
         for op in stages:
             ins = [self._bits(op.ins[0]), *op.ins[1:]] if op.kind == Matrix("unpack") else op.ins
             found.append(replace(op, outs=[self.shadow(each).bits for each in op.outs], ins=ins))
-            found += [internal(_latest(), outs=[self.shadow(each).origin]) for each in op.outs]
+            found += [internal(_latest_origin(), outs=[self.shadow(each).origin]) for each in op.outs]
         return found
 
     def lanewise(self, op: Op, kind: Lanewise) -> list[Op]:

@@ -1,0 +1,26 @@
+"""A kernel after translation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cudabench.emulator.layout import Layout
+from cudabench.emulator.registers import RegisterFile
+from cudabench.ptx.syntax import Instruction
+
+Words = np.ndarray[Any, np.dtype[np.uint64]]
+
+
+@dataclass
+class Plan:
+    """A kernel that is ready to run. A step is known by its host address, which lies in `code`."""
+
+    layout: Layout
+    file: RegisterFile
+    code: Words  # the table of steps
+    entry: int  # the kernel's first step
+    functions: Words  # the first step of each function, by its number, for calls through pointers
+    saved_bytes: int  # the room for spilled registers, for each warp and depth of call
+    sources: dict[int, Instruction | None]  # the instruction that each step came from
+    pauses: dict[int, int]  # from the step where waiting lanes stand to the step that made them wait
