@@ -67,8 +67,8 @@ SEARCH_STEPS = 512
 DEFERRED_READS = 2**13
 # `now` is the time as a stamp. `threads` and `blocks` mask those parts of one.
 CHECK = record_type(
-    "now tick threads blocks block_shift findings shadows ask tracks_taint stop muted nodes node_count query "
-    "known_root known_block known_node deep_root deep_time origins origin_count",
+    "now tick threads blocks block_shift findings shadows callback tracks_taint stop muted nodes "
+    "node_count query known_root known_block known_node deep_root deep_time origins origin_count",
     last_origins=("u4", 2**LINE_BITS),
     stack=("u4", 2 * SEARCH_STEPS + 2),
 )
