@@ -14,7 +14,8 @@ from cudabench.errors import CudabenchError
 _PATH_KEY = os.environ.encodekey("CUDABENCH_PATH")
 
 
-def _number(name: str, default: float, zero_allowed: bool = False) -> float:
+def _number(name: str, default: float, *, zero_allowed: bool = False) -> float:
+    """Return the positive number in an environment variable, or the default if it is unset or empty."""
     text = os.environ.get(name, "").strip()
     try:
         value = float(text) if text else default
@@ -26,14 +27,17 @@ def _number(name: str, default: float, zero_allowed: bool = False) -> float:
 
 
 def compile_seconds() -> float:
+    """Return how long one compile may take."""
     return _number("CUDABENCH_COMPILE_SECONDS", 120)
 
 
 def compile_bytes() -> int:
+    """Return how much memory a compiler's process may use."""
     return int(_number("CUDABENCH_COMPILE_GIB", 4) * 2**30)
 
 
 def cache_bytes() -> int:
+    """Return the size limit of the disk cache, where 0 turns the cache off."""
     return int(_number("CUDABENCH_CACHE_MIB", 256, zero_allowed=True) * 2**20)
 
 
@@ -44,26 +48,32 @@ def cache_folder() -> Path:
 
 
 def nvrtc_file() -> str:
+    """Return the NVRTC library that the user chose, or "" for the default one."""
     chosen = os.environ.get("CUDABENCH_NVRTC")
     return os.path.abspath(os.path.expanduser(chosen)) if chosen else ""
 
 
 def default_path() -> str:
+    """Return the launch path to use when a call names none, such as "cpu" or "auto"."""
     # Asked at every launch, and os.environ takes a microsecond to miss a key.
     return (_PATH_KEY in os.environ._data and os.environ["CUDABENCH_PATH"]) or "auto"  # type: ignore[attr-defined]
 
 
 def path_setting() -> tuple[Callable[[Any], object], object]:
-    """A function and its argument, which give another object once CUDABENCH_PATH changes."""
+    """Return a function and its argument, whose result is another object once CUDABENCH_PATH changes.
+
+    A generated launcher compares that result by identity, which is quicker than reading os.environ.
+    """
     return os.environ._data.get, _PATH_KEY  # type: ignore[attr-defined]
 
 
 def cpu_threads() -> int:
+    """Return how many host threads the emulator may use."""
     return max(1, int(_number("CUDABENCH_CPU_THREADS", cores())))
 
 
 def cores() -> int:
-    """How many processors this process may use."""
+    """Return how many processors this process may use."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""From a request to a compiled module."""
+"""Compiling a request into a module: its code, its kernels and its variables."""
 
 import base64
 import re
@@ -19,7 +19,7 @@ from cudabench.ptx import outline
 
 @dataclass(frozen=True)
 class Resources:
-    """What a kernel needs: registers, local bytes and spilled bytes per thread, static shared per block."""
+    """What a kernel uses. Shared bytes are static and for each block; the rest is for each thread."""
 
     registers: int
     shared_bytes: int
@@ -31,8 +31,8 @@ class Resources:
 class Function:
     """A kernel of a module."""
 
-    name: str
-    symbol: str
+    name: str  # as in the source
+    symbol: str  # as in the PTX, usually mangled
     parameters: tuple[tuple[str, CType], ...]
     entry: outline.Entry
     resources: Resources
@@ -45,7 +45,7 @@ class Variable:
     symbol: str
     type: CType
     storage: outline.Variable
-    used: bool
+    used: bool  # whether any code refers to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Module:
     lowered: dict[str, str]  # the symbols of the templates that were asked for
     variables: dict[str, Variable]  # by qualified name
     sources: dict[str, str]  # the user's own files
-    prints: bool
+    prints: bool  # whether it calls printf
     cached: bool
 
 
@@ -77,10 +77,19 @@ def build(request: Request, templates: Sequence[str], *, subject: str | None = N
 def with_types(
     request: Request, templates: Sequence[str], *, subject: str | None = None
 ) -> tuple[Module, dict[str, Any]]:
-    """The module, and its signatures as plain data."""
-    (code, types), cached = _answers(request, templates, ["code", "signatures"], subject)
-    made = code["ptx"], base64.b64decode(code["cubin"]), code["log"], code["lowered"]
-    return module_of(request.target, *made, types, request.sources.own, cached), types
+    """Like `build`, but also return the types of the kernels and variables as JSON-ready data."""
+    (code, types), cached = _compile(request, templates, ["code", "signatures"], subject)
+    module = module_of(
+        target=request.target,
+        ptx=code["ptx"],
+        cubin=base64.b64decode(code["cubin"]),
+        log=code["log"],
+        lowered=code["lowered"],
+        types=types,
+        sources=request.sources.own,
+        cached=cached,
+    )
+    return module, types
 
 
 def module_of(
@@ -93,6 +102,7 @@ def module_of(
     sources: dict[str, str],
     cached: bool,
 ) -> Module:
+    """Make a module from the compiler's output, which may have been stored in a package."""
     return Module(
         target=target,
         ptx=ptx,
@@ -109,19 +119,21 @@ def module_of(
 
 
 def build_ltoir(request: Request, templates: Sequence[str]) -> bytes:
-    (answer,), _ = _answers(request, templates, ["ltoir"])
+    """Compile the request to LTO-IR, the input of link-time optimisation."""
+    (answer,), _ = _compile(request, templates, ["ltoir"])
     return base64.b64decode(answer["ltoir"])
 
 
-def _answers(
+def _compile(
     request: Request, templates: Sequence[str], methods: list[str], subject: str | None = None
 ) -> tuple[list[Any], bool]:
+    """Return the answer of each `service.Compiler` method, and whether they came from the cache."""
     subject = subject or request.sources.name
     while True:
         job = _job(request, templates)
         key = cache.key(methods, vars(job), vars(request.installation))
         stored = cache.load(key) if request.cache else None
-        if stored and all(stamp(file) == tuple(old) for file, old in stored[0]["stamps"].items()):
+        if stored and _unchanged(stored[0]["stamps"]):
             return stored, True
         answers = pool.run(methods, job, request.nvrtc, subject)
         failed = next((answer for answer in answers if not answer["ok"]), None)
@@ -129,14 +141,20 @@ def _answers(
             if request.cache:
                 cache.store(key, answers)
             return answers, False
+        # A header whose name comes out of a macro is known only once the compiler asks for it.
         header = diagnostics.missing_header(failed["log"])
         if not (header and request.sources.add_computed(header)):
-            raise diagnostics.failure(
-                job.name, failed["log"], request.sources.own, failed.get("ptx", ""), subject=subject
-            )
+            ptx = failed.get("ptx", "")
+            raise diagnostics.failure(job.name, failed["log"], request.sources.own, ptx, subject=subject)
+
+
+def _unchanged(stamps: dict[str, list[int]]) -> bool:
+    """Say whether the toolkit's headers are as they were when a cached answer was made."""
+    return all(stamp(file) == tuple(old) for file, old in stamps.items())
 
 
 def _job(request: Request, templates: Sequence[str]) -> Job:
+    """Add the prelude and the default options that this source needs."""
     # A copy, so that one template's prelude does not reach another's compile.
     sources = request.sources.copy()
     switches, definitions = macros.for_compiler(request.defines)
@@ -148,18 +166,26 @@ def _job(request: Request, templates: Sequence[str]) -> Job:
     options = [
         f"-arch={request.target.named('sm')}",
         *switches,
-        *(f"--pre-include={each}" for each in pre_includes),
+        *(f"--pre-include={header}" for header in pre_includes),
         *request.options,
     ]
     if not any(re.match(r"--?std=", option) for option in options):
         options.append("-std=c++17")
     if "__int128" in code and not any("device-int128" in option for option in options):
         options.append("--device-int128")
-    own, elsewhere = tuple(sources.own), tuple(sorted(sources.elsewhere))
-    return Job(sources.name, sources.texts, own, elsewhere, request.toolkit, tuple(options), tuple(templates))
+    return Job(
+        name=sources.name,
+        texts=sources.texts,
+        user_files=tuple(sources.own),
+        toolkit_headers=tuple(sorted(sources.toolkit_headers)),
+        toolkit_folders=request.toolkit,
+        options=tuple(options),
+        templates=tuple(templates),
+    )
 
 
 def _functions(ptx: str, log: str, signatures: dict[str, Any]) -> dict[str, Function]:
+    """Pair each kernel of the PTX with its signature from the debug build."""
     found = {}
     for symbol, entry in outline.entries(ptx).items():
         signature = signatures.get(names.stable(symbol))
@@ -169,19 +195,28 @@ def _functions(ptx: str, log: str, signatures: dict[str, Any]) -> dict[str, Func
                 "another one. Do not let a kernel's name or parameters depend on debug or RDC macros.",
                 log,
             )
-        labels = Counter(name for name, _ in signature["parameters"])
-        # Unnamed parameters, and the members of a pack, are told apart by position.
-        parameters = tuple(
-            (name if name and labels[name] == 1 else f"{name or 'arg'}{index}", CType.from_dict(kind))
-            for index, (name, kind) in enumerate(signature["parameters"])
+        found[symbol] = Function(
+            name=signature["name"].replace(",", ", "),
+            symbol=symbol,
+            parameters=_parameters(signature["parameters"]),
+            entry=entry,
+            resources=resources_in(log, symbol),
         )
-        name = signature["name"].replace(",", ", ")
-        found[symbol] = Function(name, symbol, parameters, entry, resources_in(log, symbol))
     return found
 
 
+def _parameters(declared: list[tuple[str | None, dict[str, Any]]]) -> tuple[tuple[str, CType], ...]:
+    """Give each parameter a name of its own. Unnamed ones, and the members of a pack, get their position."""
+    uses = Counter(name for name, _ in declared)
+    parameters = []
+    for index, (name, ctype) in enumerate(declared):
+        label = name if name and uses[name] == 1 else f"{name or 'arg'}{index}"
+        parameters.append((label, CType.from_dict(ctype)))
+    return tuple(parameters)
+
+
 def resources_in(log: str, symbol: str) -> Resources:
-    """From the assembler's report."""
+    """Read a kernel's resources from the report of `ptxas -v` in a log."""
     report = log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
 
     def number(pattern: str) -> int:
@@ -197,11 +232,15 @@ def resources_in(log: str, symbol: str) -> Resources:
 
 
 def _variables(ptx: str, types: dict[str, Any]) -> dict[str, Variable]:
+    """Pair each of the user's variables in the PTX with its type from the debug build."""
+    if not types:
+        return {}
     found = {}
-    for symbol, storage in outline.variables(ptx).items() if types else ():
-        if kind := types.get(names.stable(symbol)):
+    for symbol, storage in outline.variables(ptx).items():
+        if ctype := types.get(names.stable(symbol)):
             name = "::".join(names.scopes(symbol))
-            used = len(re.findall(rf"(?<![\w$]){re.escape(symbol)}(?![\w$])", ptx)) > 1
-            # The instances of a variable template share a name.
-            found[symbol if name in found else name] = Variable(symbol, CType.from_dict(kind), storage, used)
+            if name in found:  # the instances of a variable template share a name
+                name = symbol
+            mentions = re.findall(rf"(?<![\w$]){re.escape(symbol)}(?![\w$])", ptx)
+            found[name] = Variable(symbol, CType.from_dict(ctype), storage, used=len(mentions) > 1)
     return found

@@ -1,17 +1,19 @@
 """The compiler's log as diagnostics that point into the user's own text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from cudabench.compiler import text
 from cudabench.errors import CompileError, Diagnostic
 from cudabench.ptx import outline
 
+# A message of the C++ front end, such as: kernel.cu(3): error: expected a ";"
 _FRONT_END = re.compile(
     r"(?P<file>\S.*?)\((?P<line>\d+)\): (?:catastrophic |internal )?(?P<severity>error|warning|remark)"
     r"(?: #[\w-]+)?: (?P<message>.*)",
     re.I,
 )
+# A message of ptxas or of NVRTC itself, which names no line of the source.
 _OTHER = re.compile(
     r"(?:ptxas(?: application ptx input, line (?P<line>\d+);)? |nvrtc: |[Cc]ommand-line |At end of source: )?"
     r"(?P<severity>error|fatal|warning)(?: #[\w-]+)? *: (?P<message>.*)",
@@ -26,107 +28,152 @@ _HOST_ADVICE = (
     "compiled here: keep the __global__ and __device__ functions, and launch from Python with "
     "kernel[grid, block](arguments). To build and run a whole program, use %%cuda instead."
 )
-_SHOWN = 10
-_WIDTH = 140
+_MAX_SHOWN = 10
+_MAX_NOTES = 8
+_EXCERPT_WIDTH = 140
 
 
 def parse(log: str, own: Mapping[str, str], ptx: str = "") -> list[Diagnostic]:
-    """`own` holds the text of the user's files."""
+    """Return the errors and warnings in a log.
+
+    `own` holds the text of the user's files by name, and `ptx` leads from ptxas's lines back to them.
+    """
     found: list[Diagnostic] = []
-    lines = _Lines(own)
-    for block in re.split(r"\n(?=\S)(?!.*\(\d+\): note)", log):
-        head, *rest = block.rstrip().split("\n")
+    files = _UserFiles(own)
+    # A message goes on over indented lines and notes.
+    for message in re.split(r"\n(?=\S)(?!.*\(\d+\): note)", log):
+        head, *rest = message.rstrip().split("\n")
         if match := _FRONT_END.fullmatch(head):
-            each = _front_end(match, rest, lines)
-            if each.severity == "error" or each.file in own:  # a library's own warnings stay in the log
-                found.append(each)
+            diagnostic = _from_front_end(match, rest, files)
+            # A library's own warnings stay in the log.
+            if diagnostic.severity == "error" or diagnostic.file in own:
+                found.append(diagnostic)
         elif (match := _OTHER.fullmatch(head)) and "aborted due to errors" not in head:
             severity = "warning" if match["severity"].lower() == "warning" else "error"
             place = outline.source_of(ptx, int(match["line"])) if match["line"] else None
             file, line = place or (None, None)
-            found.append(Diagnostic(severity, file, line, match["message"], lines.excerpt(file, line, None)))
+            found.append(Diagnostic(severity, file, line, match["message"], files.excerpt(file, line)))
     # One foreign character gives an error for each of its bytes, and more after them.
     return list(dict.fromkeys(found))
 
 
 def quote(own: Mapping[str, str], file: str | None, line: int | None) -> str:
-    """A line of the user's code with its number, or nothing."""
-    return _Lines(own).excerpt(file, line, None).partition("\n")[0]
+    """Return a line of the user's code with its number, or "" if there is no such line."""
+    return _UserFiles(own).excerpt(file, line, caret=False)
 
 
-class _Lines:
-    def __init__(self, own: Mapping[str, str]) -> None:
-        self.own = own
-        self._split: dict[tuple[str, bool], list[str]] = {}
+class _UserFiles:
+    """The user's files, each split into lines when it is first needed."""
 
-    def get(self, file: str | None, line: int | None, code: bool = False) -> str:
-        if file is None or file not in self.own or not line:
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self.texts = texts
+        self._lines: dict[tuple[str, bool], list[str]] = {}
+
+    def line(self, file: str | None, line: int | None, *, code_only: bool = False) -> str:
+        """Return a line, or "" if there is none. `code_only` blanks its comments and literals."""
+        if file is None or file not in self.texts or not line:
             return ""
-        if (file, code) not in self._split:
-            self._split[file, code] = (text.code_only(self.own[file]) if code else self.own[file]).split("\n")
-        return "".join(self._split[file, code][line - 1 : line])
+        if (file, code_only) not in self._lines:
+            whole = text.code_only(self.texts[file]) if code_only else self.texts[file]
+            self._lines[file, code_only] = whole.split("\n")
+        lines = self._lines[file, code_only]
+        return lines[line - 1] if line <= len(lines) else ""
 
-    def excerpt(self, file: str | None, line: int | None, column: int | None) -> str:
-        if not (source := self.get(file, line)).strip():
+    def excerpt(
+        self, file: str | None, line: int | None, column: int | None = None, *, caret: bool = True
+    ) -> str:
+        """Return a numbered line with a caret under the column, by default under its first character."""
+        source = self.line(file, line)
+        if not source.strip():
             return ""
-        column = len(source) - len(source.lstrip()) if column is None else column
-        start = max(0, column - _WIDTH // 2) if len(source) > _WIDTH else 0
+        if column is None:
+            column = len(source) - len(source.lstrip())
+        start = max(0, column - _EXCERPT_WIDTH // 2) if len(source) > _EXCERPT_WIDTH else 0
+        numbered = f"{line:>5} | {source[start : start + _EXCERPT_WIDTH].expandtabs(4)}"
+        if not caret:
+            return numbered
         indent = " " * len(source[start:column].expandtabs(4))
-        return f"{line:>5} | {source[start : start + _WIDTH].expandtabs(4)}\n      | {indent}^"
+        return f"{numbered}\n      | {indent}^"
 
 
-def _front_end(match: re.Match[str], rest: list[str], lines: _Lines) -> Diagnostic:
-    file, line, severity = match["file"], int(match["line"]), match["severity"].lower()
-    caret = next((index for index, each in enumerate(rest) if each.strip() == "^"), None)
-    quoted = {index - back for index, each in enumerate(rest) if each.strip() == "^" for back in (0, 1)}
-    notes = [re.sub(r": note #[\w-]+", "", each.strip()) for i, each in enumerate(rest) if i not in quoted]
-    notes = list(filter(None, notes))
-    message = _plainly(match["message"])
-    column = None
+def _from_front_end(match: re.Match[str], rest: list[str], files: _UserFiles) -> Diagnostic:
+    """Make a diagnostic from the first line of a front end's message and the lines after it."""
+    file = match["file"]
+    line = int(match["line"])
+    severity = match["severity"].lower()
+    message = _with_advice(match["message"])
     if file == "__nv_name_map":
         return Diagnostic(severity, None, None, f"in the name of a template instance: {message}")
-    if file not in lines.own:
+    carets = [index for index, each in enumerate(rest) if each.strip() == "^"]
+    notes = _notes(rest, carets)
+    column = None
+    if file not in files.texts:
+        # Point at the user's line that instantiated the library's template.
         places = re.findall(r"at line (\d+) of (.+)", "\n".join(notes))
-        if user := next((place for place in places if place[1] in lines.own), None):
-            message, file, line = f"{message} (in {file}, line {line})", user[1], int(user[0])
-    elif severity == "error" and (foreign := text.foreign_character(lines.get(file, line, code=True))):
-        (column, message), notes = foreign, []
-    elif caret is not None:  # the log counts bytes, after an indent of two
-        column = len(lines.get(file, line).encode()[: len(rest[caret]) - 3].decode(errors="ignore"))
-    message = "\n    ".join([message, *notes[:8]])
-    return Diagnostic(severity, file, line, message, lines.excerpt(file, line, column))
+        for caller_line, caller_file in places:
+            if caller_file in files.texts:
+                message = f"{message} (in {file}, line {line})"
+                file, line = caller_file, int(caller_line)
+                break
+    elif severity == "error" and (foreign := text.foreign_character(files.line(file, line, code_only=True))):
+        column, message = foreign
+        notes = []
+    elif carets:
+        # The log counts bytes, after an indent of two.
+        before_caret = files.line(file, line).encode()[: len(rest[carets[0]]) - len("  ^")]
+        column = len(before_caret.decode(errors="ignore"))
+    message = "\n    ".join([message, *notes[:_MAX_NOTES]])
+    return Diagnostic(severity, file, line, message, files.excerpt(file, line, column))
 
 
-def _plainly(message: str) -> str:
+def _notes(lines: list[str], carets: list[int]) -> list[str]:
+    """Return the lines of a message that are neither a caret nor the quoted source above one."""
+    quoted = {*carets, *(caret - 1 for caret in carets)}
+    notes = (
+        re.sub(r": note #[\w-]+", "", line.strip()) for index, line in enumerate(lines) if index not in quoted
+    )
+    return [note for note in notes if note]
+
+
+def _with_advice(message: str) -> str:
+    """Reword the compiler's messages for the commonest mistakes, and say how to fix them."""
     if "without execution space annotations" in message:
         return "this function is host code. Mark it __device__ (or __global__ for a kernel), or remove it."
     if "without memory space annotations" in message:
         return "this variable is host code. Mark it __device__, __constant__ or constexpr, or remove it."
     if header := missing_header(message):
-        wheel = "curand" if header.startswith("curand") else "crt" if header.startswith("crt/") else ""
-        fix = (
-            f'Install it with: pip install "cuda-toolkit[{wheel}]"'
-            if wheel
-            else f"Run a %%cuda_header {header} cell first, or give its folder with -I "
-            "(in cudabench.compile: headers= or include_dirs=)."
-        )
-        return f'cannot open source file "{header}". {fix}'
+        return f'cannot open source file "{header}". {_how_to_supply(header)}'
     return message
 
 
+def _how_to_supply(header: str) -> str:
+    for prefix, extra in (("curand", "curand"), ("crt/", "crt")):
+        if header.startswith(prefix):
+            return f'Install it with: pip install "cuda-toolkit[{extra}]"'
+    return (
+        f"Run a %%cuda_header {header} cell first, or give its folder with -I "
+        "(in cudabench.compile: headers= or include_dirs=)."
+    )
+
+
 def missing_header(log: str) -> str | None:
+    """Return the name of the header that the compiler could not open, if there is one."""
     match = _MISSING.search(log)
     return match[1] if match else None
 
 
 def failure(name: str, log: str, own: Mapping[str, str], ptx: str, *, subject: str) -> CompileError:
+    """Make the error for a failed compile of the source `name`, which the message calls `subject`."""
     found = parse(log, own, ptx)
     errors = [each for each in found if each.severity == "error"]
+    warnings = [each for each in found if each.severity != "error"]
     parts = [f"{subject} did not compile."]
     if _HOST_CODE.search(text.code_only(own[name])):
         parts.append(_HOST_ADVICE)
-    shown: Sequence[object] = [*errors, *(each for each in found if each.severity != "error")]
-    parts += map(str, shown[:_SHOWN]) if errors else [log[-4000:]]
-    if len(shown) > _SHOWN:
-        parts.append(f"... and {len(shown) - _SHOWN} more, in this error's .diagnostics and .log.")
+    if errors:
+        parts += map(str, (errors + warnings)[:_MAX_SHOWN])
+    else:
+        parts.append(log[-4000:])
+    if len(found) > _MAX_SHOWN:
+        parts.append(f"... and {len(found) - _MAX_SHOWN} more, in this error's .diagnostics and .log.")
     return CompileError("\n\n".join(parts), log, found)

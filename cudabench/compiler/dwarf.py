@@ -8,13 +8,18 @@ from elftools.elf.elffile import ELFFile
 
 from cudabench.compiler import names
 
+# DWARF's DW_ATE_* codes: boolean, float, signed, signed char, unsigned, unsigned char and UTF.
 _ENCODINGS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
 _POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
 
 
 def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> dict[str, Any]:
-    """The kernels, and the variables declared in the user's files, by stable lowered name."""
-    kernels, variables = {}, {}
+    """Return the signatures of kernels and the types of variables, by `names.stable` of their symbols.
+
+    `entries` has the kernels' symbols, and `own_files` the numbers of the user's files in the line table.
+    """
+    kernels = {}
+    variables = {}
     elf = ELFFile(io.BytesIO(cubin))
     units = elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs() if elf.has_dwarf_info() else ()
     for unit in units:
@@ -32,7 +37,7 @@ def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> di
 
 
 def with_unknown_targets(kernels: dict[str, Any]) -> list[str]:
-    """The names of the kernels that take a pointer to a type without a layout."""
+    """Return the names of the kernels that take a pointer to a type whose layout is missing."""
     return [
         kernel["name"]
         for kernel in kernels.values()
@@ -41,6 +46,7 @@ def with_unknown_targets(kernels: dict[str, Any]) -> list[str]:
 
 
 def _value(die: Any, attribute: str) -> Any:
+    """Return an attribute of a debugging information entry (DIE), or None if it has none."""
     found = die.attributes.get(f"DW_AT_{attribute}")
     value = found.value if found else None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -51,28 +57,20 @@ def _children(die: Any, *tags: str) -> list[Any]:
 
 
 def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
-    """The type that `owner` refers to, which lies behind `pointers` pointers."""
+    """Describe the type of the entry `owner`. `pointers` counts those that were followed to reach it."""
     if "DW_AT_type" not in owner.attributes:
         return {"kind": "void", "name": "void"}
     die = owner.get_DIE_from_attribute("DW_AT_type")
-    tag, size = die.tag.removeprefix("DW_TAG_"), _value(die, "byte_size") or 0
+    tag = die.tag.removeprefix("DW_TAG_")
+    size = _value(die, "byte_size") or 0
     name = "::".join(names.scopes(_value(die, "name") or "unnamed"))
     if tag == "typedef":
         inner = _type_of(die, pointers)
         return {**inner, "name": name, "true_name": inner.get("true_name", inner["name"])}
     if tag in ("const_type", "volatile_type", "restrict_type"):
-        inner, word = _type_of(die, pointers), tag.removesuffix("_type")
-        return {
-            **inner,
-            "name": inner["name"] if inner["kind"] == "pointer" else f"{word} {inner['name']}",
-            "true_name": inner.get("true_name", inner["name"]),
-            "const": inner.get("const", False) or word == "const",
-        }
+        return _qualified(_type_of(die, pointers), tag.removesuffix("_type"))
     if tag in _POINTERS:
-        target = _type_of(die, pointers + 1)
-        head, bracket, tail = target["name"].partition("[")
-        spelled = f"{head}({_POINTERS[tag]})[{tail}" if bracket else head + _POINTERS[tag]
-        return {"kind": "pointer", "name": spelled, "size": 8, "target": target}
+        return _pointer(_type_of(die, pointers + 1), _POINTERS[tag])
     if tag == "base_type":
         kind = _ENCODINGS.get(_value(die, "encoding"), "opaque")
         if "128-BIT" in name:
@@ -88,6 +86,21 @@ def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
     if tag == "unspecified_type" and name == "void":
         return {"kind": "void", "name": "void"}
     return _opaque("function" if tag == "subroutine_type" else name, size)
+
+
+def _qualified(inner: dict[str, Any], qualifier: str) -> dict[str, Any]:
+    return {
+        **inner,
+        "name": inner["name"] if inner["kind"] == "pointer" else f"{qualifier} {inner['name']}",
+        "true_name": inner.get("true_name", inner["name"]),
+        "const": inner.get("const", False) or qualifier == "const",
+    }
+
+
+def _pointer(target: dict[str, Any], sign: str) -> dict[str, Any]:
+    element, is_array, extents = target["name"].partition("[")
+    name = f"{element}({sign})[{extents}" if is_array else element + sign
+    return {"kind": "pointer", "name": name, "size": 8, "target": target}
 
 
 def _opaque(name: str, size: int) -> dict[str, Any]:
@@ -123,7 +136,9 @@ def _structure(die: Any, name: str, size: int, pointers: int) -> dict[str, Any]:
     for member in _children(die, "member", "inheritance"):
         if "DW_AT_data_member_location" not in member.attributes and die.tag != "DW_TAG_union_type":
             continue  # static
-        label, offset, inner = _value(member, "name"), _offset(member), _type_of(member, pointers)
+        label = _value(member, "name")
+        offset = _offset(member)
+        inner = _type_of(member, pointers)
         if bits := _value(member, "bit_size"):
             # DWARF counts from the top bit of the storage unit.
             inner = {**inner, "bits": bits, "shift": 8 * inner["size"] - _value(member, "bit_offset") - bits}
@@ -135,7 +150,9 @@ def _structure(die: Any, name: str, size: int, pointers: int) -> dict[str, Any]:
 
 
 def _offset(member: Any) -> int:
+    """Return a member's offset in bytes from the start of its struct."""
     location = _value(member, "data_member_location") or 0
     if isinstance(location, int):
         return location
-    return sum((byte & 127) << (7 * index) for index, byte in enumerate(location[1:]))  # DW_OP_plus_uconst
+    # The expression is DW_OP_plus_uconst and then a LEB128 number, seven bits to a byte.
+    return sum((byte & 127) << (7 * index) for index, byte in enumerate(location[1:]))

@@ -1,74 +1,84 @@
-"""C++ names: the scopes inside a lowered name, and the kernels that a source declares."""
+"""C++ names: the scopes inside a mangled name, and the kernels that a source declares."""
 
 import re
 
 from cudabench.compiler import text
 
 _ATTRIBUTES = re.compile(r"__(launch_bounds|cluster_dims|maxnreg|attribute|block_size)__|__declspec|decltype")
+_LENGTH = re.compile(r"L?(\d+)")
 
 
-def _parts(symbol: str) -> list[tuple[str, int, int]]:
-    """The identifiers at the start of an Itanium name, and where each stands with its length."""
-    start = re.match(r"_ZN?", symbol)
-    parts, position = [], start.end() if start else len(symbol)
-    while match := re.compile(r"L?(\d+)").match(symbol, position):
-        end = match.end() + int(match[1])
-        parts.append((symbol[match.end() : end], position, end))
+def _identifiers(symbol: str) -> list[tuple[str, int, int]]:
+    """Return the identifiers at the start of a mangled name, each with its start and end in the name.
+
+    In the Itanium ABI an identifier follows its length, so ns::scan begins with _ZN2ns4scan.
+    """
+    prefix = re.match(r"_ZN?", symbol)
+    if not prefix:
+        return []
+    found = []
+    position = prefix.end()
+    while length := _LENGTH.match(symbol, position):
+        end = length.end() + int(length[1])
+        found.append((symbol[length.end() : end], position, end))
         position = end
-        if not symbol.startswith("_ZN"):
+        if prefix[0] != "_ZN":  # only a nested name has several
             break
-    return parts
+    return found
 
 
 def _invented(part: str) -> bool:
+    """Say whether the compiler made this scope up, as it does for an anonymous namespace."""
     return part.startswith(("_GLOBAL__N_", "_INTERNAL_"))
 
 
 def scopes(symbol: str) -> list[str]:
-    """["ns", "scan"] for the lowered name of ns::scan, without anonymous namespaces."""
-    return [part for part, _, _ in _parts(symbol) if not _invented(part)] or [symbol]
+    """Return ["ns", "scan"] for the mangled name of ns::scan, leaving out anonymous namespaces."""
+    return [part for part, _, _ in _identifiers(symbol) if not _invented(part)] or [symbol]
 
 
 def variable(symbol: str) -> str:
-    """The name in the source of a variable, also of one that is declared inside a function."""
+    """Return a variable's name in the source, also for one that is declared inside a function."""
     if symbol.startswith("_ZZ"):
         for match in reversed(list(re.finditer(r"E(\d+)", symbol))):
-            name, rest = symbol[match.end() :][: int(match[1])], symbol[match.end() + int(match[1]) :]
-            if len(name) == int(match[1]) and re.fullmatch(r"(_+\d+_?)*", rest):
+            length = int(match[1])
+            name = symbol[match.end() : match.end() + length]
+            rest = symbol[match.end() + length :]
+            if len(name) == length and re.fullmatch(r"(_+\d+_?)*", rest):
                 return name
     return scopes(symbol)[-1]
 
 
 def stable(symbol: str) -> str:
-    """The lowered name without the parts that the compiler invents, which can differ between compiles."""
-    for part, start, end in reversed(_parts(symbol)):
+    """Return a mangled name without the parts that the compiler invents, which differ between compiles."""
+    for part, start, end in reversed(_identifiers(symbol)):
         if _invented(part):
             symbol = symbol[:start] + symbol[end:]
     return symbol
 
 
 def squeeze(name: str) -> str:
-    """One spelling for names that differ only in white space."""
+    """Drop the white space that has no meaning, so that two spellings of a name compare equal."""
     return re.sub(r" ?([^\w ]) ?", r"\1", " ".join(name.split())).removeprefix("::")
 
 
 def base(name: str) -> str:
-    """ns::scan for ns::scan<float> or ns::scan(int)."""
+    """Return ns::scan for ns::scan<float> or ns::scan(int)."""
     return re.split(r"[<(]", squeeze(name))[0]
 
 
 def last(name: str) -> str:
-    """scan for ns::scan<float>."""
+    """Return scan for ns::scan<float>."""
     return base(name).rpartition("::")[2]
 
 
 def declared_kernels(source: str) -> dict[str, bool]:
-    """The qualified name of each kernel in the text, and whether it is a template."""
-    code = re.sub(r"^[ \t]*#(?:.*\\\n)*.*", "", text.code_only(source), flags=re.M)
+    """Return the qualified name of each kernel in the text, and whether it is a template."""
+    code = text.without_directives(text.code_only(source))
     found: dict[str, bool] = {}
     namespaces: list[str] = []
     for match in re.finditer(r"([^;{}]*)([;{}]|\Z)", code):
-        head, mark = match[1], match[2]
+        head, mark = match.groups()
         if "__global__" in head and (name := _function_name(head.partition("__global__")[2])):
             qualified = "::".join([*filter(None, namespaces), name])
             template = re.search(r"\btemplate\s*<\s*[^\s>]", head) is not None
@@ -82,6 +92,7 @@ def declared_kernels(source: str) -> dict[str, bool]:
 
 
 def _function_name(declaration: str) -> str | None:
+    """Return the first name before a parenthesis that is not an attribute such as __launch_bounds__."""
     depth = 0
     for match in re.finditer(r"([A-Za-z_][\w:]*)?\s*\(|\)", declaration):
         if depth == 0 and match[1] and not _ATTRIBUTES.fullmatch(match[1]):

@@ -19,18 +19,22 @@ from cudabench.errors import CompileError, UnavailableError
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The programs that build host and device code together."""
+
     nvcc: str
-    cxx: str
+    cxx: str  # the host's C++ compiler
     home: Path  # of that nvcc's toolkit
 
     @property
     def identity(self) -> object:
+        """JSON-ready data for a cache key, which changes when either compiler does."""
         return [(each, stamp(os.path.realpath(each))) for each in (self.nvcc, self.cxx)]
 
     @property
     def folders(self) -> list[str]:
         """The options that let nvcc from a wheel find its libraries."""
-        return [f"-L{self.home / 'lib'}"] * (self.home / "lib").is_dir()
+        libraries = self.home / "lib"
+        return [f"-L{libraries}"] if libraries.is_dir() else []
 
 
 def find_program(name: str) -> str | None:
@@ -39,32 +43,38 @@ def find_program(name: str) -> str | None:
 
 
 def find() -> Toolchain:
+    """Return the toolchain, or raise UnavailableError with what to install."""
     if sys.platform != "linux":
         raise UnavailableError(
             "Whole programs are built on Linux only. On Windows, use WSL, or %%cuda_kernel."
         )
-    if not (nvcc := find_program("nvcc")):
+    if not (nvcc := toolkit.find_program("nvcc")):
         raise UnavailableError(
             'A whole program needs nvcc. Install it with: pip install "cuda-toolkit[nvcc]"'
         )
     if not (cxx := shutil.which("g++")):
         raise UnavailableError("nvcc needs a C++ compiler. Install g++, as with: apt-get install g++")
-    told = subprocess.run(
+    # The nvcc on PATH may be a link or a script, so it is asked where its toolkit is.
+    dry_run = subprocess.run(
         [nvcc, "--dryrun", "-E", "x.cu"], capture_output=True, text=True, errors="replace"
-    ).stderr
-    top = re.search(r"^#\$ TOP=(.*)", told, re.M)  # the nvcc on PATH may be a link or a script
-    return Toolchain(nvcc, cxx, Path(top[1].strip() if top else Path(nvcc).parent.parent).resolve())
+    )
+    top = re.search(r"^#\$ TOP=(.*)", dry_run.stderr, re.M)
+    home = Path(top[1].strip()) if top else Path(nvcc).parent.parent
+    return Toolchain(nvcc, cxx, home.resolve())
 
 
 def end(process: "subprocess.Popen[bytes]") -> None:
-    """With all that it started."""
+    """Kill a process that leads its own session, and every process that it started."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 
 
 def run(command: Sequence[str], folder: Path, what: str, own: Mapping[str, str]) -> str:
-    """Gives the compiler's log. `own` has the text of the user's files, for quoting."""
+    """Run a compiler in `folder` and return its log, or raise CompileError.
+
+    `what` is the name of the product in messages, and `own` has the text of the user's files for quoting.
+    """
     environment = os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"}
     with subprocess.Popen(
         command,
@@ -84,14 +94,20 @@ def run(command: Sequence[str], folder: Path, what: str, own: Mapping[str, str])
         finally:
             end(process)
     log = re.sub(r"^\./", "", log.replace(f"{folder}/", ""), flags=re.M).strip()
-    if not process.returncode:
-        return log
-    # The preprocessor and the host's compiler spell places differently from nvcc.
-    found = diagnostics.parse(
-        re.sub(r"^(\S+):(\d+):\d+: (?:fatal )?(error|warning):", r"\1(\2): \3:", log, flags=re.M), own
-    )
+    if process.returncode:
+        raise _failure(what, log, own)
+    return log
+
+
+def _failure(what: str, log: str, own: Mapping[str, str]) -> CompileError:
+    # The preprocessor and the host's compiler write file:line:column, where nvcc writes file(line).
+    in_nvcc_style = re.sub(r"^(\S+):(\d+):\d+: (?:fatal )?(error|warning):", r"\1(\2): \3:", log, flags=re.M)
+    found = diagnostics.parse(in_nvcc_style, own)
     errors = [each for each in found if each.severity == "error" and each.line]
-    shown = "\n\n".join(map(str, errors[:10])) or re.sub(r"\S*tmpxft\S* ", "", log)[-4000:]
     if "undefined reference to `main'" in log:
         shown = "It has no main(). For kernels alone, use %%cuda_kernel."
-    raise CompileError(f"{what} did not build.\n\n{shown}", log, found)
+    elif errors:
+        shown = "\n\n".join(map(str, errors[:10]))
+    else:
+        shown = re.sub(r"\S*tmpxft\S* ", "", log)[-4000:]  # without the names of nvcc's temporary files
+    return CompileError(f"{what} did not build.\n\n{shown}", log, found)

@@ -13,15 +13,19 @@ from cudabench.errors import UnavailableError
 
 @dataclass(frozen=True)
 class Output:
+    """What one compile produced. A product that the options did not ask for is empty."""
+
     ok: bool
     log: str
     ptx: str
     cubin: bytes
     ltoir: bytes
-    lowered: dict[str, str]
+    lowered: dict[str, str]  # the mangled name of each name expression
 
 
 class Nvrtc:
+    """One NVRTC library file, loaded into this process."""
+
     def __init__(self, file: str) -> None:
         # NVRTC opens its builtins by name, and a wheel's folder is on no search path.
         for builtins in Path(file).parent.glob("*nvrtc-builtins*"):
@@ -46,6 +50,7 @@ class Nvrtc:
             )
 
     def targets(self) -> list[int]:
+        """Return the compute capabilities that it can compile for, such as 75."""
         count = c_int()
         self._library.nvrtcGetNumSupportedArchs(byref(count))
         targets = (c_int * count.value)()
@@ -55,31 +60,39 @@ class Nvrtc:
     def compile(
         self, name: str, source: str, headers: Mapping[str, str], options: Sequence[str], names: Sequence[str]
     ) -> Output:
-        library, program = self._library, c_void_p()
-        texts, spellings = _strings(headers.values()), _strings(headers)
+        """Compile a source with in-memory headers. `names` are name expressions, such as "scan<float>"."""
+        library = self._library
+        program = c_void_p()
+        header_texts = _string_array(headers.values())
+        header_names = _string_array(headers)
         status = library.nvrtcCreateProgram(
-            byref(program), source.encode(), name.encode(), len(headers), texts, spellings
+            byref(program), source.encode(), name.encode(), len(headers), header_texts, header_names
         )
         try:
             for expression in names:
                 status = status or library.nvrtcAddNameExpression(program, expression.encode())
-            status = status or library.nvrtcCompileProgram(program, len(options), _strings(options))
+            status = status or library.nvrtcCompileProgram(program, len(options), _string_array(options))
             log = self._get(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
             if status and not log.strip():
                 log = f"nvrtc: error: {library.nvrtcGetErrorString(status).decode()}"
-            lowered = {}
-            for expression in () if status else names:
-                symbol = c_char_p()
-                library.nvrtcGetLoweredName(program, expression.encode(), byref(symbol))
-                lowered[expression] = (symbol.value or b"").decode()
-            ptx = self._get(program, "PTX").rstrip(b"\0").decode(errors="replace")
             return Output(
-                not status, log, ptx, self._get(program, "CUBIN"), self._get(program, "LTOIR"), lowered
+                ok=not status,
+                log=log,
+                ptx=self._get(program, "PTX").rstrip(b"\0").decode(errors="replace"),
+                cubin=self._get(program, "CUBIN"),
+                ltoir=self._get(program, "LTOIR"),
+                lowered={} if status else {each: self._lowered_name(program, each) for each in names},
             )
         finally:
             library.nvrtcDestroyProgram(byref(program))
 
+    def _lowered_name(self, program: c_void_p, expression: str) -> str:
+        symbol = c_char_p()
+        self._library.nvrtcGetLoweredName(program, expression.encode(), byref(symbol))
+        return (symbol.value or b"").decode()
+
     def _get(self, program: c_void_p, what: str) -> bytes:
+        """Call nvrtcGet<what>Size and nvrtcGet<what>, and return the bytes."""
         size = c_size_t()
         if getattr(self._library, f"nvrtcGet{what}Size")(program, byref(size)) or not size.value:
             return b""
@@ -88,6 +101,7 @@ class Nvrtc:
         return buffer.raw
 
 
-def _strings(texts: Iterable[str]) -> Any:
+def _string_array(texts: Iterable[str]) -> Any:
+    """Return the texts as a C array of `const char*`."""
     encoded = [text.encode(errors="replace") for text in texts]
     return (c_char_p * len(encoded))(*encoded)

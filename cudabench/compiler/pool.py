@@ -12,12 +12,14 @@ from cudabench.errors import CompileError, UnavailableError
 from cudabench.worker import Worker, WorkerDiedError, after_fork
 
 # A compile takes two children: one for the code and one for the signatures.
-_KEPT = 2
-_AT_ONCE = max(1, min(settings.cores() // 2, 8))
-_KEPT_BYTES = 400 * 2**20
+_IDLE_CHILDREN = 2
+_PARALLEL_COMPILES = max(1, min(settings.cores() // 2, 8))
+_IDLE_CHILD_BYTES = 400 * 2**20
 
 
 class _Child:
+    """A process that runs `service.Compiler` with one NVRTC library, where "" means the default one."""
+
     def __init__(self, nvrtc: str) -> None:
         self.nvrtc = nvrtc
         self.worker = Worker("cudabench.compiler.service:Compiler")
@@ -25,6 +27,7 @@ class _Child:
         self._installation: Installation | None = None
 
     def installation(self) -> Installation:
+        """Wait until the child has loaded NVRTC, and return what it loaded."""
         if not self._installation:
             try:
                 self._installation = self.worker.receive()
@@ -35,12 +38,14 @@ class _Child:
 
 
 class _Pool:
+    """The state that this process's compiles share. A forked copy starts with none of it."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.turns = threading.Semaphore(_AT_ONCE)
+        self.slots = threading.Semaphore(_PARALLEL_COMPILES)
         self.idle: list[_Child] = []
-        self.sweeps = 0
-        self.installations: dict[str, Installation] = {}
+        self.sweeps = 0  # how many `sweep` blocks are open
+        self.installations: dict[str, Installation] = {}  # by the value of CUDABENCH_NVRTC
 
 
 _pool = _Pool()
@@ -48,9 +53,10 @@ after_fork(lambda: _Pool.__init__(_pool))
 
 
 @contextlib.contextmanager
-def _children(count: int, nvrtc: str) -> Iterator[list[_Child]]:
+def _borrow_children(count: int, nvrtc: str) -> Iterator[list[_Child]]:
+    """Lend idle children, or new ones. They come back to the pool unless the block raises."""
     taken: list[_Child] = []
-    with _pool.turns:
+    with _pool.slots:
         try:
             with _pool.lock:
                 while _pool.idle and len(taken) < count:
@@ -72,17 +78,18 @@ def _children(count: int, nvrtc: str) -> Iterator[list[_Child]]:
 
 
 def _trim() -> None:
-    while len(_pool.idle) > _KEPT and not _pool.sweeps:
+    """Close the idle children that are too many. The caller holds the lock."""
+    while len(_pool.idle) > _IDLE_CHILDREN and not _pool.sweeps:
         _pool.idle.pop(0).worker.close()
 
 
 @contextlib.contextmanager
 def sweep() -> Iterator[int]:
-    """Keep every child while many compiles follow. Gives how many can run at once."""
+    """Keep every child alive while many compiles follow. Yield how many can run at once."""
     with _pool.lock:
         _pool.sweeps += 1
     try:
-        yield _AT_ONCE
+        yield _PARALLEL_COMPILES
     finally:
         with _pool.lock:
             _pool.sweeps -= 1
@@ -91,52 +98,57 @@ def sweep() -> Iterator[int]:
 
 def warm_up() -> None:
     """Start the children, without waiting for them."""
-    if settings.nvrtc_file() not in _pool.installations:
-        with _children(_KEPT, settings.nvrtc_file()):
+    nvrtc = settings.nvrtc_file()
+    if nvrtc not in _pool.installations:
+        with _borrow_children(_IDLE_CHILDREN, nvrtc):
             pass
 
 
 def installation() -> Installation:
-    """The NVRTC that compiles would use now."""
+    """Return the NVRTC that a compile would use now."""
     nvrtc = settings.nvrtc_file()
     if nvrtc not in _pool.installations:
-        with _children(_KEPT, nvrtc) as children:
+        with _borrow_children(_IDLE_CHILDREN, nvrtc) as children:
             _pool.installations[nvrtc] = children[0].installation()
     return _pool.installations[nvrtc]
 
 
 def run(methods: Sequence[str], job: Job, nvrtc: str, subject: str) -> list[dict[str, Any]]:
-    """Call each method of the compiler service on the job, all at once."""
-    seconds, limit = settings.compile_seconds(), settings.compile_bytes()
-    runaway = "Look for a template or macro that expands without end, or raise"
+    """Call each method of `service.Compiler` on the job, each in a child of its own, and return the answers.
 
-    def tick() -> None:
+    `subject` is what an error says was being compiled.
+    """
+    seconds = settings.compile_seconds()
+    limit = settings.compile_bytes()
+    advice = "Look for a template or macro that expands without end, or raise"
+
+    def enforce_limits() -> None:
         if time.monotonic() - start > seconds:
             raise CompileError(
                 f"Compiling {subject} was stopped at the time limit of {seconds:g} s. "
-                f"{runaway} CUDABENCH_COMPILE_SECONDS."
+                f"{advice} CUDABENCH_COMPILE_SECONDS."
             )
         if any(child.worker.memory() > limit for child in children):
             raise CompileError(
                 f"Compiling {subject} was stopped at the memory limit of {limit / 2**30:.3g} GiB. "
-                f"{runaway} CUDABENCH_COMPILE_GIB."
+                f"{advice} CUDABENCH_COMPILE_GIB."
             )
 
-    with _children(len(methods), nvrtc) as children:
+    with _borrow_children(len(methods), nvrtc) as children:
         try:
             for child, method in zip(children, methods, strict=True):
                 child.installation()
                 child.worker.send(method, job)
             start = time.monotonic()
-            answers = [child.worker.receive(tick) for child in children]
+            answers = [child.worker.receive(enforce_limits) for child in children]
         except WorkerDiedError as error:
             raise CompileError(
                 f"The compiler crashed on {subject}. Very deep nesting or too little memory can cause "
                 f"this; simplify the code and try again. It ended with {error}",
                 str(error),
             ) from None
-        if time.monotonic() - start > 0.5:  # a long compile can leave a child swollen
+        if time.monotonic() - start > 0.5:  # a child can keep the memory of a long compile
             for child in children:
-                if child.worker.memory() > _KEPT_BYTES:
+                if child.worker.memory() > _IDLE_CHILD_BYTES:
                     child.worker.close()
         return answers

@@ -11,21 +11,10 @@ from cudabench import settings, toolkit
 from cudabench.compiler import macros, pool, targets, text
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
+from cudabench.compiler.options import parse_options
 from cudabench.errors import CompileError
 
 DEFAULT_NAME = "kernel.cu"
-
-# Options that cudabench acts on itself, by each of their spellings.
-_TAKEN = {
-    **dict.fromkeys(["-I", "--include-path"], "folder"),
-    **dict.fromkeys(["-include", "--pre-include"], "header"),
-    **dict.fromkeys(["-arch", "--gpu-architecture"], "arch"),
-    **dict.fromkeys(["-D", "--define-macro"], "define"),
-}
-# NVRTC wants these joined to their values; nvcc also takes them apart.
-_VALUED = {"-U", "-std", "--std", "-maxrregcount", "--maxrregcount", "-Xptxas", "--ptxas-options", *_TAKEN}
-# NVRTC optimises fully by default and has no such flags.
-_IGNORED = {"-O2", "-O3", "-lineinfo", "--generate-line-info", "--expt-relaxed-constexpr"}
 
 
 @dataclass(frozen=True)
@@ -34,12 +23,12 @@ class Request:
 
     sources: Sources
     target: targets.Target
-    defines: tuple[str, ...]
+    defines: tuple[str, ...]  # each as "NAME=value" or "NAME"
     pre_includes: tuple[str, ...]
-    options: tuple[str, ...]
+    options: tuple[str, ...]  # those that go to NVRTC as they are
     nvrtc: str  # CUDABENCH_NVRTC at the time
     installation: Installation
-    toolkit: tuple[str, ...]
+    toolkit: tuple[str, ...]  # its include folders
     cache: bool
 
 
@@ -54,43 +43,33 @@ def prepare(
     capability: Callable[[], int | None],
     cache: bool,
 ) -> Request:
-    """`capability` asks for the GPU's, for the default target."""
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise CompileError(f"name is {name!r}. Give one line of text, such as 'kernel.cu'.")
-    folder = Path.cwd()
-    if isinstance(source, os.PathLike):
-        file = Path(source).absolute()
-        folder, name = file.parent, file.name if name == DEFAULT_NAME else name
-    elif isinstance(source, str) and re.fullmatch(r"[\w./\\:-]{1,250}\.cuh?", source):
-        raise CompileError(f"The source {source!r} looks like a file name. Pass Path({source!r}) to read it.")
-    # PTX cannot spell these two characters in a file name.
-    name = name.replace("\\", "/").replace('"', "'")
-    taken, rest = _split_options(strings(options, "options"))
-    folders = [Path(os.path.expanduser(each)).absolute() for each in strings(include_dirs, "include_dirs")]
-    folders += [Path(each).absolute() for each in taken["folder"]]
-    if missing := [each for each in folders if not each.is_dir()]:
-        raise CompileError(f"The include folder {missing[0]} does not exist. Check its spelling.")
-    given = {header_name(key): _text(value, f"header {key}") for key, value in _items(headers, "headers")}
+    """Check the arguments of `cudabench.compile`, and read the source and the headers that it includes.
 
+    `capability` returns the GPU's compute capability, or None. It is called only if no target is given.
+    """
+    name, folder = _name_and_folder(source, name)
+    parsed = parse_options(strings(options, "options"))
+    folders = _include_folders(strings(include_dirs, "include_dirs"), parsed.include_dirs)
+    given_headers = _headers(headers)
     cleaned = text.clean(_text(source, "source"), name)
+    archs = {str(each) for each in [arch, *parsed.archs] if each is not None}
+    if len(archs) > 1:
+        raise CompileError(f"Two targets were given: {' and '.join(sorted(archs))}. Keep one.")
 
-    pool.warm_up()  # while the driver is asked
-    gpu = capability() if arch is None and not taken["arch"] else None
+    pool.warm_up()  # the children start while the driver is asked for the capability
+    gpu = None if archs else capability()
     installation = pool.installation()
-    toolkit_folders = toolkit.header_folders(installation.file, installation.version[0])
-    sources = Sources(
-        name, given, folder, [each for each in folders if each not in map(Path, toolkit_folders)]
-    )
-    sources.add_source(cleaned)
-    if len(chosen := {str(each) for each in [arch, *taken["arch"]] if each is not None}) > 1:
-        raise CompileError(f"Two targets were given: {' and '.join(sorted(chosen))}. Keep one.")
     supported = installation.targets
+    toolkit_folders = toolkit.header_folders(installation.file, installation.version[0])
+    user_folders = [each for each in folders if each not in map(Path, toolkit_folders)]
+    sources = Sources(name, given_headers, folder, user_folders)
+    sources.add_source(cleaned)
     return Request(
         sources=sources,
-        target=targets.parse(chosen.pop(), supported) if chosen else targets.default(gpu, supported),
-        defines=(*macros.spell(defines), *taken["define"]),
-        pre_includes=tuple(sources.include(each) or each for each in taken["header"]),
-        options=rest,
+        target=targets.parse(archs.pop(), supported) if archs else targets.default(gpu, supported),
+        defines=(*macros.spell(defines), *parsed.defines),
+        pre_includes=tuple(sources.include(header) or header for header in parsed.pre_includes),
+        options=tuple(parsed.for_nvrtc),
         nvrtc=settings.nvrtc_file(),
         installation=installation,
         toolkit=tuple(toolkit_folders),
@@ -99,7 +78,7 @@ def prepare(
 
 
 def strings(value: object, what: str) -> tuple[str, ...]:
-    """The items of a list of text or paths. One alone counts as a list of one."""
+    """Check one string or path, or a list of them, and return strings. `what` names it in errors."""
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     for item in items:
         if not isinstance(item, str | os.PathLike) or re.search(r"[\0\n]", str(item)):
@@ -108,18 +87,46 @@ def strings(value: object, what: str) -> tuple[str, ...]:
 
 
 def header_name(name: object) -> str:
+    """Check the name of an in-memory header, and return it as an #include would find it."""
     if not isinstance(name, str) or not name.isprintable() or not name.strip() or '"' in name:
         raise CompileError(f"{name!r} cannot be the name of a header. Use a file name, such as 'scale.cuh'.")
     return posixpath.normpath(name.replace("\\", "/"))
 
 
-def _items(value: object, what: str) -> Iterable[tuple[object, object]]:
-    if value is not None and not isinstance(value, Mapping):
-        raise CompileError(f"{what} is a {type(value).__name__}. Give a dict, by name.")
-    return value.items() if value else ()
+def _name_and_folder(source: object, name: object) -> tuple[str, Path]:
+    """Return the source's name in messages and PTX, and the folder where its quoted includes are."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise CompileError(f"name is {name!r}. Give one line of text, such as 'kernel.cu'.")
+    folder = Path.cwd()
+    if isinstance(source, os.PathLike):
+        file = Path(source).absolute()
+        folder = file.parent
+        if name == DEFAULT_NAME:
+            name = file.name
+    elif isinstance(source, str) and re.fullmatch(r"[\w./\\:-]{1,250}\.cuh?", source):
+        raise CompileError(f"The source {source!r} looks like a file name. Pass Path({source!r}) to read it.")
+    # PTX cannot spell these two characters in a file name.
+    return name.replace("\\", "/").replace('"', "'"), folder
+
+
+def _include_folders(from_argument: Iterable[str], from_options: Iterable[str]) -> list[Path]:
+    folders = [Path(each).absolute() for each in [*map(os.path.expanduser, from_argument), *from_options]]
+    for folder in folders:
+        if not folder.is_dir():
+            raise CompileError(f"The include folder {folder} does not exist. Check its spelling.")
+    return folders
+
+
+def _headers(headers: object) -> dict[str, str]:
+    if headers is None:
+        return {}
+    if not isinstance(headers, Mapping):
+        raise CompileError(f"headers is a {type(headers).__name__}. Give a dict, by name.")
+    return {header_name(name): _text(content, f"header {name}") for name, content in headers.items()}
 
 
 def _text(value: object, what: str) -> str:
+    """Return the text of a source or header that was given as a string, bytes or a path."""
     if isinstance(value, os.PathLike):
         return text.read(Path(value))
     if isinstance(value, bytes):
@@ -127,24 +134,3 @@ def _text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise CompileError(f"The {what} is of type {type(value).__name__}. Give text or a Path.")
     return value
-
-
-def _split_options(options: tuple[str, ...]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    taken: dict[str, list[str]] = {purpose: [] for purpose in _TAKEN.values()}
-    rest = []
-    words = iter(options)
-    for word in words:
-        flag, _, value = word.partition("=")
-        if word in _VALUED:
-            if not (value := next(words, "")):
-                raise CompileError(f"The option {word} needs a value after it.")
-            word = f"{flag}={value}"
-        elif word[:2] in ("-I", "-D"):
-            flag, value = word[:2], word[2:].removeprefix("=").strip()
-        if flag in ("-dlto", "--dlink-time-opt"):
-            raise CompileError(f"{flag} leaves nothing to launch. Drop it and use program.artifact('ltoir').")
-        if flag in _TAKEN:
-            taken[_TAKEN[flag]].append(value)
-        elif word not in _IGNORED:
-            rest.append(word)
-    return taken, tuple(rest)

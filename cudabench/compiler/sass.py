@@ -1,4 +1,4 @@
-"""Machine code as text."""
+"""Disassembling a CUBIN to SASS with nvdisasm."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ _FILE_NAME = re.compile(r'(?<=File ")[^"\n]*|(?<=inlined at ")[^"\n]*')
 
 
 def disassemble(cubin: bytes, inlined: bool = False) -> str:
-    """The SASS of a CUBIN, with source lines as comments, and if wanted the calls that were `inlined`."""
+    """Return the SASS of a CUBIN with source lines as comments. `inlined` adds the lines of inlined calls."""
     if not (nvdisasm := toolkit.find_program("nvdisasm")):
         raise UnavailableError("SASS needs nvdisasm. Install it with: pip install nvidia-cuda-nvdisasm")
     with tempfile.TemporaryDirectory() as folder:

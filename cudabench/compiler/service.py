@@ -8,14 +8,17 @@ from typing import Any
 
 from cudabench import toolkit
 from cudabench.compiler import dwarf
-from cudabench.compiler.includes import Stamp, Toolkit, stamp
+from cudabench.compiler.includes import Stamp, stamp
 from cudabench.compiler.job import Installation, Job
 from cudabench.compiler.nvrtc import Nvrtc, Output
+from cudabench.compiler.toolkit_headers import ToolkitHeaders
 from cudabench.ptx import outline
 
+# The user's options that would clash with those of the debug build.
 _NOT_FOR_SIGNATURES = re.compile(
     r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast|dopt)"
 )
+# __cb(&kernel) does arithmetic on each pointer parameter, which makes the compiler describe its target.
 _USE_TARGETS = """
 template <class __T, int = sizeof(__T)> __device__ int __cb_use(__T* __p, int) { return !(__p + 1); }
 template <class __T> __device__ int __cb_use(const __T&, long) { return 0; }
@@ -44,19 +47,23 @@ __CB_DOTS(__cb_dp2a_hi, "dp2a.hi", short2, ushort2)
 
 
 class Compiler:
+    """The service in a compiler child. `pool` calls `start` once, and then the other methods by name."""
+
     def __init__(self) -> None:
         # Line information records the working folder, and the root is the same everywhere.
         os.chdir(os.path.abspath(os.sep))
-        self._toolkit = Toolkit([])
+        self._toolkit = ToolkitHeaders(())
 
-    def start(self, chosen: str) -> Installation:
-        file = chosen or toolkit.find_library("nvrtc")
+    def start(self, nvrtc: str) -> Installation:
+        """Load this NVRTC library, or for "" the default one."""
+        file = nvrtc or toolkit.find_library("nvrtc")
         self._nvrtc = Nvrtc(file)
-        version = self._nvrtc.version
-        return Installation(file, stamp(file), version, self._nvrtc.targets())
+        return Installation(file, stamp(file), self._nvrtc.version, self._nvrtc.targets())
 
     def code(self, job: Job) -> dict[str, Any]:
+        """Compile the job to PTX and a CUBIN, with ptxas's report of resources in the log."""
         output, stamps = self._compile(job, ["--ptxas-options=-v"])
+        # The time would make the log differ between equal compiles.
         log = re.sub(r"ptxas info *: Compile time.*\n", "", output.log).strip()
         return {
             "ok": output.ok,
@@ -68,46 +75,54 @@ class Compiler:
         }
 
     def signatures(self, job: Job) -> dict[str, Any]:
+        """Compile the job for debugging, and read the types of its kernels and variables."""
         # Only a debug build has types. Without the macro it preprocesses like the real build.
         debug = [] if job.debug else ["-G", "-U__CUDACC_DEBUG__"]
         options = tuple(option for option in job.options if not _NOT_FOR_SIGNATURES.match(option))
-        job, extra = replace(job, options=options), [*debug, "-rdc=true", "-w"]
-        found = self._types(job, extra)
-        if found["ok"] and (vague := dwarf.with_unknown_targets(found["kernels"])):
-            # The compiler drops the layout of a struct whose pointer is only cast or passed on.
-            uses = (
-                f"__device__ void* __cb_{n}() {{ return __cb(decltype(&{name})()); }}"
-                for n, name in enumerate(vague)
-            )
-            source = "\n".join([job.texts[job.name], _USE_TARGETS, *uses])
-            fuller = self._types(replace(job, texts=job.texts | {job.name: source}), extra)
-            return fuller if fuller["ok"] else found
-        return found
+        job = replace(job, options=options)
+        extra = [*debug, "-rdc=true", "-w"]
+        types = self._types(job, extra)
+        if not types["ok"]:
+            return types
+        # The compiler drops the layout of a struct whose pointer is only cast or passed on.
+        incomplete = dwarf.with_unknown_targets(types["kernels"])
+        if not incomplete:
+            return types
+        uses = (
+            f"__device__ void* __cb_{number}() {{ return __cb(decltype(&{kernel})()); }}"
+            for number, kernel in enumerate(incomplete)
+        )
+        source = "\n".join([job.texts[job.name], _USE_TARGETS, *uses])
+        complete = self._types(replace(job, texts=job.texts | {job.name: source}), extra)
+        return complete if complete["ok"] else types
 
     def _types(self, job: Job, extra: list[str]) -> dict[str, Any]:
-        output, _ = self._compile(job, extra, lines=False)
+        output, _ = self._compile(job, extra, line_info=False)
         if not output.ok:
             return {"ok": False, "log": output.log.strip()}
         files = outline.files(outline.strip_root(output.ptx))
-        own = {number for number, name in files.items() if name in job.own}
+        own = {number for number, name in files.items() if name in job.user_files}
         return {"ok": True, **dwarf.read(output.cubin, outline.entries(output.ptx), own)}
 
     def ltoir(self, job: Job) -> dict[str, Any]:
+        """Compile the job to LTO-IR."""
         output, stamps = self._compile(job, ["-dlto"])
         data = base64.b64encode(output.ltoir).decode()
         return {"ok": output.ok, "log": output.log.strip(), "ltoir": data, "stamps": stamps}
 
     def _compile(
-        self, job: Job, extra: list[str], lines: bool = True
+        self, job: Job, extra: list[str], *, line_info: bool = True
     ) -> tuple[Output, dict[str, Stamp | None]]:
-        if self._toolkit.folders != list(job.toolkit):
-            self._toolkit = Toolkit(list(job.toolkit))
-        headers, stamps = self._toolkit.gather(job.elsewhere)
+        """Run NVRTC with `extra` options. Return its output, and the stamps of the toolkit's headers."""
+        if self._toolkit.folders != job.toolkit_folders:
+            self._toolkit = ToolkitHeaders(job.toolkit_folders)
+        headers, stamps = self._toolkit.gather(job.toolkit_headers)
         headers |= job.texts
         source = headers.pop(job.name)
         # The folders serve only the few toolkit headers whose names come out of macros.
-        options = [*job.options, *extra, "--no-source-include", *(f"-I{folder}" for folder in job.toolkit)]
-        if lines and not job.debug:
+        folders = [f"-I{folder}" for folder in job.toolkit_folders]
+        options = [*job.options, *extra, "--no-source-include", *folders]
+        if line_info and not job.debug:
             options.append("-lineinfo")
         if self._nvrtc.version >= (12, 9):
             options.append("--no-cache")  # a hit in the driver's cache would skip ptxas and its report

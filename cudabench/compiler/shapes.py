@@ -21,30 +21,39 @@ _OPERATORS: dict[type, Any] = {
 
 
 def declared(sources: Iterable[str]) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    """Names and shapes, where the extents are plain arithmetic on constants. A scalar's shape is empty."""
+    """Return the name and shape of each __shared__, __constant__ or __device__ variable.
+
+    A scalar's shape is empty. An array is left out unless its extents are plain arithmetic on constants.
+    """
     code = text.code_only("\n".join(sources))
-    constants = {name or other: value or given for name, value, other, given in _CONSTANT.findall(code)}
+    constants = {
+        macro or variable: replacement or initializer
+        for macro, replacement, variable, initializer in _CONSTANT.findall(code)
+    }
     found = []
     for declaration in _DECLARATION.findall(code):
         for name, extents in re.findall(r"(\w+)\s*((?:\[[^\]]*\]\s*)*)(?:,|$)", declaration):
             try:
                 trees = [_parse(each) for each in re.findall(r"\[([^\]]*)\]", extents)]
-                found.append((name, tuple(_value(each, constants, 0) for each in trees)))
+                found.append((name, tuple(_value(each, constants, depth=0) for each in trees)))
             except (SyntaxError, ValueError, LookupError, ArithmeticError, RecursionError):
                 continue
     return tuple(found)
 
 
 def _parse(expression: str) -> ast.expr:
+    """Parse C arithmetic as Python, which differs only in the suffixes of numbers."""
     return ast.parse(re.sub(r"(?<=\d)[uUlL]+\b", "", expression.strip()), mode="eval").body
 
 
 def _value(node: ast.expr, constants: dict[str, str], depth: int) -> int:
+    """Evaluate an extent. `depth` counts the constants being expanded, which may refer to each other."""
     match node:
         case ast.Constant(int(number)):
             return number
         case ast.Name(name) if depth < 8:
             return _value(_parse(constants[name]), constants, depth + 1)
-        case ast.BinOp(left, how, right):
-            return int(_OPERATORS[type(how)](_value(left, constants, depth), _value(right, constants, depth)))
+        case ast.BinOp(left, sign, right):
+            apply = _OPERATORS[type(sign)]
+            return int(apply(_value(left, constants, depth), _value(right, constants, depth)))
     raise ValueError

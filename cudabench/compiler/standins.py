@@ -20,6 +20,7 @@ _LIMITS = {
     "INT_MAX": "0x7fffffff",
     "UINT_MAX": "0xffffffff",
     "LONG_MIN": "(-LONG_MAX - 1)",
+    # Device code has the host's long, which on Windows is 4 bytes.
     "LONG_MAX": "INT_MAX" if sys.platform == "win32" else "LLONG_MAX",
     "ULONG_MAX": "UINT_MAX" if sys.platform == "win32" else "ULLONG_MAX",
     "LLONG_MIN": "(-LLONG_MAX - 1)",
@@ -64,30 +65,40 @@ _MATH = {
     "M_SQRT2": "1.4142135623730951",
     "M_SQRT1_2": "0.7071067811865476",
 }
-# The same types as CCCL's, or a kernel could not include both.
-_WIDTHS = {8: ("char", "SCHAR"), 16: ("short", "SHRT"), 32: ("int", "INT"), 64: ("long long", "LLONG")}
+# By width: the type, and the prefixes of its signed and unsigned limits. The types are the same as CCCL's,
+# or a kernel could not include both. None is long, whose width depends on the host.
+_WIDTHS = {
+    8: ("char", "SCHAR", "UCHAR"),
+    16: ("short", "SHRT", "USHRT"),
+    32: ("int", "INT", "UINT"),
+    64: ("long long", "LLONG", "ULLONG"),
+}
+# What stands between "int" and "_t" in <stdint.h>, and its width.
+_INTEGER_KINDS = {f"{family}{bits}": bits for family in ("", "_least", "_fast") for bits in _WIDTHS}
+_INTEGER_KINDS |= {"ptr": 64, "max": 64}
 _INTEGERS = {
-    f"{u}int{kind}_t": f"{'un' if u else ''}signed {_WIDTHS[bits][0]}"
-    for u in ("", "u")
-    for kind, bits in [
-        *((f"{prefix}{bits}", bits) for prefix in ("", "_least", "_fast") for bits in _WIDTHS),
-        ("ptr", 64),
-        ("max", 64),
-    ]
+    f"{prefix}{kind}_t": f"{sign} {_WIDTHS[bits][0]}"
+    for prefix, sign in (("int", "signed"), ("uint", "unsigned"))
+    for kind, bits in _INTEGER_KINDS.items()
 }
 _INTEGER_LIMITS = {
-    **{f"INT{bits}_{end}": f"{name}_{end}" for bits, (_, name) in _WIDTHS.items() for end in ("MIN", "MAX")},
-    **{f"UINT{bits}_MAX": f"U{name.replace('SCHAR', 'CHAR')}_MAX" for bits, (_, name) in _WIDTHS.items()},
+    **{
+        f"INT{bits}_{end}": f"{signed}_{end}"
+        for bits, (_, signed, _) in _WIDTHS.items()
+        for end in ("MIN", "MAX")
+    },
+    **{f"UINT{bits}_MAX": f"{unsigned}_MAX" for bits, (_, _, unsigned) in _WIDTHS.items()},
     "SIZE_MAX": "UINT64_MAX",
 }
 _SHORTHANDS = {"uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long"}
 _MACROS = _LIMITS | _FLOAT | _MATH | _INTEGER_LIMITS | {"NULL": "0"}
 
-_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1
-fabs fdim floor fma fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb
-lrint lround modf nearbyint nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma
-trunc"""
-_MATH_NAMES = [name + suffix for name in _FUNCTIONS.split() for suffix in ("", "f")]
+_MATH_FUNCTIONS = """
+acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs fdim floor
+fma fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf
+nearbyint nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma trunc
+"""
+_MATH_NAMES = [name + suffix for name in _MATH_FUNCTIONS.split() for suffix in ("", "f")]
 _MATH_NAMES += ["abs", "isfinite", "isinf", "isnan", "signbit"]
 _ALGORITHM = """namespace std {
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
@@ -99,12 +110,16 @@ template <class T> __device__ void swap(T& a, T& b) { T old = a; a = b; b = old;
 }
 """
 # The loads come first: with CUDA 12 they reach for host code once another header has brought in Thrust.
-_CUB = """block_load warp_load block_adjacent_difference block_discontinuity block_exchange block_histogram
+_CUB_HEADERS = """
+block_load warp_load block_adjacent_difference block_discontinuity block_exchange block_histogram
 block_merge_sort block_radix_rank block_radix_sort block_reduce block_scan block_shuffle block_store
-warp_exchange warp_merge_sort warp_reduce warp_scan warp_store"""
+warp_exchange warp_merge_sort warp_reduce warp_scan warp_store
+"""
 # Their contents are for the host, but pasted kernels often still include them.
-_EMPTY = """assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip
-iostream map memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector"""
+_EMPTY_HEADERS = """
+assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip iostream map
+memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector
+"""
 
 
 def _define(macros: dict[str, str]) -> str:
@@ -116,16 +131,18 @@ def _typedef(types: dict[str, str]) -> str:
 
 
 def _in_std(*names: str) -> str:
+    """Make global names available in namespace std too."""
     return "namespace std {\n" + "".join(f"using ::{name};\n" for name in names) + "}\n"
 
 
 def _headers() -> dict[str, str]:
+    """Return the text of every stand-in header, by name."""
     suffixes = {"INT32_C": "", "UINT32_C": "##U", "INT64_C": "##LL", "UINT64_C": "##ULL"}
     literals = "".join(
         f"#ifndef {name}\n#define {name}(x) x{end}\n#endif\n" for name, end in suffixes.items()
     )
     sizes = _define({"NULL": "0"}) + _in_std("size_t", "ptrdiff_t")
-    c = {
+    c_headers = {
         "limits": _define(_LIMITS),
         "float": _define(_FLOAT),
         "math": _define(_MATH) + _in_std(*_MATH_NAMES),
@@ -136,21 +153,22 @@ def _headers() -> dict[str, str]:
         "stdlib": sizes + _in_std("malloc", "free", "abs", "labs", "llabs"),
         "string": sizes + _in_std("memcpy", "memset"),
     }
-    found = dict.fromkeys(_EMPTY.split(), "")
-    found |= {f"{name}.h": text for name, text in c.items()}
-    found |= {f"c{name}": f"#include <{name}.h>\n" for name in c}
+    found = dict.fromkeys(_EMPTY_HEADERS.split(), "")
+    found |= {f"{name}.h": text for name, text in c_headers.items()}
+    found |= {f"c{name}": f"#include <{name}.h>\n" for name in c_headers}
     for name in ("array", "complex", "functional", "limits", "tuple", "type_traits", "utility"):
         found[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     found["algorithm"] = _ALGORITHM
     found["sys/types.h"] = _typedef(_SHORTHANDS)
     found["cub/cub.cuh"] = "".join(
-        f"#include <cub/{name.split('_')[0]}/{name}.cuh>\n" for name in _CUB.split()
+        f"#include <cub/{name.split('_')[0]}/{name}.cuh>\n" for name in _CUB_HEADERS.split()
     )
     return {name: f"#pragma once\n{text}" for name, text in found.items()}
 
 
 HEADERS = _headers()
 
+# The names that work under nvcc without an #include, and the headers that declare them here.
 _IMPLIED = {
     **dict.fromkeys(["__half", "__half2"], "cuda_fp16.h"),
     **dict.fromkeys(["__nv_bfloat16", "__nv_bfloat162"], "cuda_bf16.h"),
@@ -163,22 +181,29 @@ _IMPLIED = {
 
 
 def prelude(code: str) -> str:
-    """Declarations for the well-known names that `code` uses and does not declare itself."""
+    """Return declarations of the well-known names that `code` uses and does not declare itself."""
     words = set(re.findall(r"(?<![\w:])(?:std::)?[A-Za-z_]\w*", code))
 
-    def wanted(table: dict[str, str]) -> dict[str, str]:
+    def undeclared(table: dict[str, str]) -> dict[str, str]:
         return {name: text for name, text in table.items() if name in words and not _declares(code, name)}
 
-    macros = wanted(_MACROS)
-    while inner := {word for text in macros.values() for word in re.findall(r"\w+", text)} & (
-        _MACROS.keys() - macros.keys()
-    ):
-        macros |= {name: _MACROS[name] for name in sorted(inner)}
-    includes = "".join(f"#include <{header}>\n" for header in dict.fromkeys(wanted(_IMPLIED).values()))
-    return includes + _define(macros) + _typedef(wanted(_INTEGERS | _SHORTHANDS))
+    macros = _with_dependencies(undeclared(_MACROS))
+    includes = "".join(f"#include <{header}>\n" for header in dict.fromkeys(undeclared(_IMPLIED).values()))
+    return includes + _define(macros) + _typedef(undeclared(_INTEGERS | _SHORTHANDS))
+
+
+def _with_dependencies(macros: dict[str, str]) -> dict[str, str]:
+    """Add the macros that these are defined by, such as INT_MAX for INT_MIN."""
+    while True:
+        mentioned = {word for value in macros.values() for word in re.findall(r"\w+", value)}
+        missing = (mentioned & _MACROS.keys()) - macros.keys()
+        if not missing:
+            return macros
+        macros = macros | {name: _MACROS[name] for name in sorted(missing)}
 
 
 def _declares(code: str, name: str) -> bool:
+    """Say whether the code seems to have its own macro, type or variable of this name."""
     introduced = r"(?:\bdefine|\bstruct|\bclass|\btypename|\bfloat|\bdouble|\bint|\blong|\bshort|\bchar)"
     pattern = rf"{introduced}\s+{name}\b|\b{name}\s*=(?!=)|\btypedef\b[^;]*\b{name}\s*;|::{name}\s*;"
     return re.search(pattern, code) is not None

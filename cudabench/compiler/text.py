@@ -16,7 +16,7 @@ _LITERAL = (
     r"|(?<![0-9A-Fa-f])'(?:[^'\\\n]|\\.)*+'"  # not the separator of 1'000
 )
 _COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.S)
-_PIECE = re.compile(
+_KEPT_OR_FOREIGN = re.compile(
     rf"(?P<kept>{_COMMENT}|{_LITERAL})"
     r'|[“”„‟″＂«](?P<quoted>(?:[^“”‟″＂»"\\\n]|\\.)*+)[“”‟″＂»"]'
     r"|(?P<minus>(?<=\s)[–—](?=\s)|–(?=\d))"  # any other dash may be a word processor's "--"
@@ -26,7 +26,8 @@ _PIECE = re.compile(
 )
 # In Shift JIS, GBK and Big5 a character can end in a backslash, which would join a comment to the next line.
 _SECOND_BYTE_BACKSLASH = re.compile(rb"(//.*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)")
-_TWINS = {
+# Characters that are replaced, since they can only mean their ASCII look-alikes.
+_LOOKALIKES = {
     **dict.fromkeys("“”„‟″", '"'),
     **dict.fromkeys("‘’‚‛′", "'"),
     **dict.fromkeys("−‐‑‒", "-"),
@@ -40,11 +41,12 @@ _TWINS = {
     "\u037e": ";",
     "…": "...",
 }
-_GUESSES = {"×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "≠": "!=", "→": "->", "–": "-", "—": "--"}
+# Characters that are reported, since a replacement could change what the code does.
+_SUGGESTIONS = {"×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "≠": "!=", "→": "->", "–": "-", "—": "--"}
 
 
 def read(file: Path) -> str:
-    """The text of a file in any encoding that editors commonly write."""
+    """Return the text of a file in any encoding that editors commonly write."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -69,32 +71,42 @@ def decode(data: bytes) -> str:
 
 
 def clean(text: str, name: str) -> str:
-    """Mend what has one plain meaning. Comments and the contents of literals stay as they are."""
+    """Fix line ends, and the pasted characters that have only one meaning. `name` is the file's, for errors.
+
+    Comments and the contents of literals stay as they are.
+    """
     if len(text) > MAX_BYTES or len(data := text.encode(errors="replace")) > MAX_BYTES:
         raise _too_large(name)
-    text = data.decode().replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = re.sub(r"\r\r\n|\r\n?", "\n", data.decode())
+    text = text.rstrip("\x1a")  # DOS's end-of-file mark
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         message = "a NUL character (U+0000) would cut the source short here. Delete it."
         found = Diagnostic("error", name, line, message)
         raise CompileError(str(found), str(found), [found])
     if not text.isascii() or "\x1b" in text:
-        text = _PIECE.sub(_mend, text)
+        text = _KEPT_OR_FOREIGN.sub(_repair, text)
     return re.sub(r"\\[ \t]+$", r"\\", text, flags=re.M)  # spaces would break the continuation
 
 
-def _mend(match: re.Match[str]) -> str:
+def _repair(match: re.Match[str]) -> str:
+    """Return the ASCII for a foreign character or quotation. A comment or a literal comes back unchanged."""
     piece = match[0]
     if match["kept"]:
         return piece
     if match["quoted"] is not None:
         return f'"{match["quoted"]}"'
-    if match["minus"] or match["colour"]:
-        return "-" if match["minus"] else ""
-    if piece in _TWINS:
-        return _TWINS[piece]
-    if (category := unicodedata.category(piece)) in ("Zs", "Cf"):
-        return " " if category == "Zs" else ""
+    if match["minus"]:
+        return "-"
+    if match["colour"]:
+        return ""
+    if piece in _LOOKALIKES:
+        return _LOOKALIKES[piece]
+    category = unicodedata.category(piece)
+    if category == "Zs":  # a space of another width
+        return " "
+    if category == "Cf":  # invisible, such as a byte-order mark
+        return ""
     # Full-width forms and ligatures only: NFKC would also turn x² into x2.
     if "！" <= piece <= "～" or "ﬀ" <= piece <= "ﬆ":
         return unicodedata.normalize("NFKC", piece)
@@ -102,19 +114,24 @@ def _mend(match: re.Match[str]) -> str:
 
 
 def code_only(text: str) -> str:
-    """The text with comments and literals blanked, and everything else in its place."""
+    """Return the text with comments and literals blanked, and everything else in its place."""
     return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 
+def without_directives(code: str) -> str:
+    """Return the code without its preprocessor lines and their continuations."""
+    return re.sub(r"^[ \t]*#(?:.*\\\n)*.*", "", code, flags=re.M)
+
+
 def foreign_character(code: str) -> tuple[int, str] | None:
-    """The column of the first character in a line of code that C++ has no use for, and what to say."""
+    """Return the column of the first character in a line of code that C++ cannot use, and a message."""
     match = re.search(r"[^\t\v\f -~]", code)
     if not match:
         return None
     character = match[0]
     label = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
     shown = f"'{character}' ({label})" if character.isprintable() else label
-    fix = f"Did you mean {_GUESSES[character]}?" if character in _GUESSES else "Retype it in ASCII."
+    fix = f"Did you mean {_SUGGESTIONS[character]}?" if character in _SUGGESTIONS else "Retype it in ASCII."
     return match.start(), f"the character {shown} can only stand in a comment or a string. {fix}"
 
 
