@@ -2,6 +2,7 @@
 
 import re
 
+# Each line has one or more opcodes, and what they do.
 _ENTRIES = """
 abs: takes the absolute value
 activemask: gives a bit for each lane of the warp that is running now
@@ -109,22 +110,30 @@ _MODIFIERS = {
     "pred": "a true-or-false predicate",
     "uni": "the same for all lanes",
 }
-_TESTS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "hi": ">"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "hi": ">"}
 _TYPES = {"f": "float", "bf": "brain float", "s": "signed integer", "u": "unsigned integer", "b": "value"}
 
 
 def explain(opcode: str, guarded: bool = False) -> str:
-    """Nothing for an instruction that is not known."""
+    """Describe an instruction and its modifiers, or return "" if it is not known.
+
+    `guarded` says that it has a predicate, as in `@p bra`.
+    """
     name, *modifiers = opcode.split(".")
     if name not in _MEANINGS:
         return ""
-    notes = []
-    for word in modifiers:
-        if name in ("set", "setp") and word[:2] in _TESTS:
-            notes.append(f".{word}: {_TESTS[word[:2]]}{' or NaN' * word.endswith('u')}")
-        elif typed := re.fullmatch(r"(bf|[fsub])(\d+)(x2)?", word):
-            notes.append(f".{word}: {'a pair of ' * bool(typed[3])}{typed[2]}-bit {_TYPES[typed[1]]}")
-        elif meaning := _MODIFIERS.get(word.partition("::")[0]):
-            notes.append(f".{word}: {meaning}")
-    notes += ["@: only lanes whose predicate holds do it"] * guarded
-    return " · ".join([f"{name} {_MEANINGS[name]}.", *notes]).replace(". · ", ".  ", 1)
+    notes = [f".{word}: {meaning}" for word in modifiers if (meaning := _explain_modifier(name, word))]
+    if guarded:
+        notes.append("@: only lanes whose predicate holds do it")
+    summary = f"{name} {_MEANINGS[name]}."
+    return f"{summary}  {' · '.join(notes)}" if notes else summary
+
+
+def _explain_modifier(instruction: str, modifier: str) -> str | None:
+    if instruction in ("set", "setp") and (sign := _COMPARISONS.get(modifier[:2])):
+        return f"{sign} or NaN" if modifier.endswith("u") else sign
+    if typed := re.fullmatch(r"(bf|[fsub])(\d+)(x2)?", modifier):
+        kind, bits, pair = typed.groups()
+        scalar = f"{bits}-bit {_TYPES[kind]}"
+        return f"a pair of {scalar}" if pair else scalar
+    return _MODIFIERS.get(modifier.partition("::")[0])

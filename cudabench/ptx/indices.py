@@ -4,11 +4,12 @@ Dim3 = tuple[int, int, int]
 
 
 def unravel(index: int, sizes: Dim3) -> Dim3:
-    """The (x, y, z) of a flat index, with x varying fastest."""
-    return index % sizes[0], index // sizes[0] % sizes[1], index // (sizes[0] * sizes[1])
+    """Return the (x, y, z) of a flat index, with x varying fastest."""
+    width, height, _ = sizes
+    return index % width, index // width % height, index // (width * height)
 
 
 def block_name(index: int, grid: Dim3) -> str:
-    """A block's blockIdx, without the axes that the grid does not use."""
+    """Return a block's blockIdx as text, without the axes that the grid does not use."""
     used = max((axis + 1 for axis in range(3) if grid[axis] > 1), default=1)
     return str(unravel(index, grid)[:used]) if used > 1 else str(index)

@@ -21,8 +21,8 @@ Place = tuple[str | None, int | None]
 class Entry:
     """A kernel's parameter block and launch bounds."""
 
-    offsets: tuple[int, ...]
-    size: int
+    offsets: tuple[int, ...]  # of each parameter
+    size: int  # of all of them, in bytes
     max_threads: int | None
 
 
@@ -36,31 +36,46 @@ class Variable:
 
 
 def entries(ptx: str) -> dict[str, Entry]:
+    """Return the kernels by symbol."""
     found = {}
     for name, parameters, directives in _ENTRY.findall(ptx):
-        offsets, end = [], 0
-        for text in filter(str.strip, parameters.split(",")):
-            kind = re.search(r"\.[bsuf](\d+)", text)
-            assert kind, text
-            width = int(kind[1]) // 8
-            # After .ptr, an .align describes the target and not the parameter.
-            aligned = re.search(r"\.align\s+(\d+)", text.partition(".ptr")[0])
-            count = re.search(r"\[(\d+)\]", text)
-            offsets.append(end + -end % (int(aligned[1]) if aligned else width))
-            end = offsets[-1] + width * (int(count[1]) if count else 1)
+        offsets = []
+        end = 0
+        for declaration in filter(str.strip, parameters.split(",")):
+            size, alignment = _size_and_alignment(declaration)
+            offset = end + -end % alignment
+            offsets.append(offset)
+            end = offset + size
         bound = re.search(r"\.(?:maxntid|reqntid)\s+([\d, ]+)", directives)
-        found[name] = Entry(tuple(offsets), end, prod(map(int, bound[1].split(","))) if bound else None)
+        max_threads = prod(map(int, bound[1].split(","))) if bound else None
+        found[name] = Entry(tuple(offsets), end, max_threads)
     return found
 
 
+def _size_and_alignment(parameter: str) -> tuple[int, int]:
+    bits = re.search(r"\.[bsuf](\d+)", parameter)
+    assert bits, parameter
+    width = int(bits[1]) // 8
+    count = re.search(r"\[(\d+)\]", parameter)
+    size = width * int(count[1]) if count else width
+    # After .ptr, an .align describes the target and not the parameter.
+    align = re.search(r"\.align\s+(\d+)", parameter.partition(".ptr")[0])
+    return size, int(align[1]) if align else width
+
+
 def variables(ptx: str) -> dict[str, Variable]:
-    return {
-        name: Variable(space == "const", int(bits) // 8 * int(count or 1), _initial(values, int(bits) // 8))
-        for space, _, bits, name, count, values in _VARIABLE.findall(ptx)
-    }
+    """Return the module's .global and .const variables by symbol."""
+    found = {}
+    for space, _, bits, name, count, values in _VARIABLE.findall(ptx):
+        width = int(bits) // 8
+        found[name] = Variable(
+            constant=space == "const", size=width * int(count or 1), initial=_initial(values, width)
+        )
+    return found
 
 
 def _initial(text: str, width: int) -> bytes | None:
+    """Return the bytes of an initializer, or None if it names an address."""
     try:
         words = re.findall(r"[^\s,{}]+", text)
         numbers = [int(word[2:], 16) if word[:2] in ("0f", "0d") else int(word, 0) for word in words]
@@ -91,7 +106,7 @@ def strip_root(ptx: str) -> str:
 
 
 def source_of(ptx: str, line: int) -> tuple[str, int] | None:
-    """The source file and line from which a line of the PTX came."""
+    """Return the source file and line from which a line of the PTX came."""
     for text in reversed(ptx.split("\n")[:line]):
         if (match := _LOCATION.search(text)) and int(match[2]):
             return files(ptx).get(int(match[1]), ""), int(match[2])

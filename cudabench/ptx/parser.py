@@ -1,4 +1,4 @@
-"""PTX text to a `Module`."""
+"""A recursive-descent parser from PTX text to a `Module`."""
 
 import re
 from dataclasses import dataclass, field
@@ -21,16 +21,18 @@ from cudabench.ptx.syntax import (
     Register,
     Variable,
 )
-from cudabench.ptx.tokens import Tokens
+from cudabench.ptx.tokens import NO_OPERATORS, Tokens
 
 _SPACES = {".global", ".const", ".shared", ".local", ".param", ".reg", ".tex"}
 _LINKAGE = {".visible", ".weak", ".extern", ".common"}
-_TYPE = re.compile(r"\.(?:pred|(?:tex|sampler|surf)ref|(b|s|u|b?f)(8|16|32|64|128)(x2)?)")
+_TYPE = re.compile(
+    r"\.(?:pred|(?:tex|sampler|surf)ref|(?P<kind>b|s|u|b?f)(?P<bits>8|16|32|64|128)(?P<pair>x2)?)"
+)
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
 
 
 def parse(text: str) -> Module:
-    """Raises PtxError, with a line, for anything that it cannot read."""
+    """Parse a module. Raise PtxError, with a line number, for anything that cannot be read."""
     tokens = Tokens(text)
     try:
         module = _Parser(tokens).module()
@@ -42,36 +44,55 @@ def parse(text: str) -> Module:
     return module
 
 
+@dataclass(frozen=True)
+class _Type:
+    """The type in a declaration, such as `.align 16 .v4 .f32`."""
+
+    bits: int  # of one component
+    vector: int
+    align: int  # 0 if none is stated
+    is_float: bool
+
+
 @dataclass
 class _Scope:
+    """The names that one pair of braces declares."""
+
     parent: "_Scope | None"
     names: dict[str, Operand] = field(default_factory=dict)
-    families: dict[str, tuple[int, int]] = field(default_factory=dict)  # %r<8>: count and bits
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # %r<8>: count and bits
     labels: dict[str, Label] = field(default_factory=dict)
 
     def find(self, name: str) -> Operand | None:
+        """Return the register or variable of this name, from this scope or one around it."""
         if name not in self.names:
-            digits = len(name.rstrip("0123456789"))
-            for end in range(digits, min(len(name), digits + 10)):
-                count, bits = self.families.get(name[:end], (0, 0))
-                if len(name) - end < 10 and int(name[end:]) < count:
+            # %r12 may belong to %r<n> or to %r1<n>, so each split of the digits is tried.
+            first_digit = len(name.rstrip("0123456789"))
+            for split in range(first_digit, min(len(name), first_digit + 10)):
+                count, bits = self.ranges.get(name[:split], (0, 0))
+                index = name[split:]
+                if len(index) < 10 and int(index) < count:
                     self.names[name] = Register(name, bits)
         return self.names.get(name) or (self.parent.find(name) if self.parent else None)
 
     def label(self, operand: Operand) -> Operand:
+        """Return the label that an operand names, or the operand itself if it names none."""
         if isinstance(operand, Name) and operand.text in self.labels:
             return self.labels[operand.text]
         return self.parent.label(operand) if self.parent else operand
 
 
 class _Parser:
+    """Each method reads one construct, starting at the next token."""
+
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._location: Location = ()
-        self._chains: dict[tuple[int, ...], Location] = {}
+        self._location: Location = ()  # from the latest .loc
+        self._call_chains: dict[tuple[int, ...], Location] = {}  # by file, line and column
 
     def module(self) -> Module:
-        tokens, module = self._tokens, Module()
+        tokens = self._tokens
+        module = Module()
         if tokens.next != ".version":
             raise tokens.error(".version")
         while tokens.next:
@@ -108,11 +129,13 @@ class _Parser:
             pass
 
     def _function(self) -> Function:
-        tokens, scope = self._tokens, _Scope(None)
+        tokens = self._tokens
+        scope = _Scope(None)
         is_kernel = tokens.take() == ".entry"
-        self._attribute()
+        self._skip_attribute()
         results = self._parameters(scope)
-        function = Function(tokens.name(), is_kernel, results, self._parameters(scope), [])
+        name = tokens.name()
+        function = Function(name, is_kernel, results, parameters=self._parameters(scope), directives=[])
         while tokens.next not in ("{", ";"):
             if tokens.next == ".pragma":
                 self._skip_statement()
@@ -121,21 +144,25 @@ class _Parser:
             else:
                 raise tokens.error("the function's body")
         if tokens.take() == "{":
-            uses: list[tuple[list[Operand], _Scope]] = []
-            self._location, function.body = (), []
-            self._block(function, scope, uses)
-            for operands, place in uses:  # labels may be used before they stand
-                operands[:] = map(place.label, operands)
+            label_uses: list[tuple[list[Operand], _Scope]] = []
+            self._location = ()
+            function.body = []
+            self._block(function, scope, label_uses)
+            for operands, inner_scope in label_uses:  # a branch may come before its label
+                operands[:] = map(inner_scope.label, operands)
         return function
 
-    def _attribute(self) -> None:
+    def _skip_attribute(self) -> None:
         if self._tokens.accept(".attribute"):
             depth = 0
-            while depth := depth + {"(": 1, ")": -1}.get(self._tokens.take(), 0):
-                pass
+            while True:
+                depth += {"(": 1, ")": -1}.get(self._tokens.take(), 0)
+                if not depth:
+                    break
 
     def _parameters(self, scope: _Scope) -> list[Variable]:
-        tokens, found = self._tokens, []
+        tokens = self._tokens
+        found = []
         if tokens.accept("(") and not tokens.accept(")"):
             while True:
                 if tokens.next != ".param":
@@ -146,50 +173,73 @@ class _Parser:
             tokens.expect(")")
         return found
 
-    def _declaration(self, scope: _Scope, single: bool = False) -> list[Variable]:
-        """Registers go only into the scope; variables are also returned."""
+    def _declaration(self, scope: _Scope, *, single: bool = False) -> list[Variable]:
+        """Declare registers or variables in the scope, and return the variables.
+
+        With `single`, as for a parameter, a comma ends the declaration.
+        """
         tokens = self._tokens
-        space, align, vector, kind, pointer = tokens.take()[1:], 0, 1, None, False
-        while tokens.next[:1] == ".":
-            if tokens.next == ".attribute":
-                self._attribute()
-            elif tokens.accept(".align"):
-                value = tokens.integer(9)
-                if value < 1 or value & value - 1:
-                    raise tokens.error("an alignment that is a power of two before this")
-                align = align if pointer else value
-            elif tokens.next in (".v2", ".v4", ".v8"):
-                vector = int(tokens.take()[2:])
-            elif tokens.next == ".ptr" or (pointer and tokens.next in _SPACES):
-                pointer = bool(tokens.take())
-            elif kind := _TYPE.fullmatch(tokens.next):
-                tokens.take()
-            else:
-                raise tokens.error("a type")
-        if not kind:
-            raise tokens.error("a type")
-        bits = 1 if kind[0] == ".pred" else int(kind[2] or 64) * (2 if kind[3] else 1)
+        space = tokens.take().removeprefix(".")
+        declared = self._declared_type()
         found = []
         while True:
             name = tokens.name()
             if space != "reg":
-                width = max(bits // 8, 1)
+                width = max(declared.bits // 8, 1)
+                size = width * declared.vector
                 variable = Variable(
-                    name, space, width, align or width * vector, width * vector, False, kind[1] == "f"
+                    name,
+                    space,
+                    width=width,
+                    align=declared.align or size,
+                    size=size,
+                    is_float=declared.is_float,
                 )
-                self._extent_and_values(variable)
+                self._extents_and_initializer(variable)
                 scope.names[name] = variable
                 found.append(variable)
             elif tokens.accept("<"):
-                scope.families[name] = tokens.integer(9), bits
+                scope.ranges[name] = tokens.integer(NO_OPERATORS), declared.bits
                 tokens.expect(">")
             else:
-                parts = tuple(Register(name, bits) for _ in range(vector))
-                scope.names[name] = Group(parts) if vector > 1 else parts[0]
+                parts = tuple(Register(name, declared.bits) for _ in range(declared.vector))
+                scope.names[name] = Group(parts) if declared.vector > 1 else parts[0]
             if single or not tokens.accept(","):
                 return found
 
-    def _extent_and_values(self, variable: Variable) -> None:
+    def _declared_type(self) -> _Type:
+        """Read the directives between a declaration's state space and its name."""
+        tokens = self._tokens
+        align = 0
+        vector = 1
+        scalar = None
+        after_ptr = False  # after .ptr, a state space or an alignment describes the pointer's target
+        while tokens.next.startswith("."):
+            if tokens.next == ".attribute":
+                self._skip_attribute()
+            elif tokens.accept(".align"):
+                value = tokens.integer(NO_OPERATORS)
+                if value < 1 or value.bit_count() != 1:
+                    raise tokens.error("an alignment that is a power of two before this")
+                if not after_ptr:
+                    align = value
+            elif tokens.next in (".v2", ".v4", ".v8"):
+                vector = int(tokens.take().removeprefix(".v"))
+            elif tokens.next == ".ptr" or (after_ptr and tokens.next in _SPACES):
+                tokens.take()
+                after_ptr = True
+            elif scalar := _TYPE.fullmatch(tokens.next):
+                tokens.take()
+            else:
+                raise tokens.error("a type")
+        if not scalar:
+            raise tokens.error("a type")
+        bits = 1 if scalar[0] == ".pred" else int(scalar["bits"] or 64)  # a texture's handle has 64
+        if scalar["pair"]:
+            bits *= 2
+        return _Type(bits, vector, align, is_float=scalar["kind"] == "f")
+
+    def _extents_and_initializer(self, variable: Variable) -> None:
         tokens = self._tokens
         while tokens.accept("["):
             count = None if tokens.next == "]" else tokens.integer()
@@ -198,15 +248,16 @@ class _Parser:
             variable.size = None if count is None or variable.size is None else variable.size * count
             tokens.expect("]")
         if tokens.accept("="):
-            self._initial(variable.initial)
+            self._initializer(variable.initial)
             variable.size = variable.size or len(variable.initial) * variable.width
 
-    def _initial(self, values: list[Number | Name | Byte]) -> None:
+    def _initializer(self, values: list[Number | Name | Byte]) -> None:
+        """Append the values of an initializer, whose nested braces are flattened."""
         tokens = self._tokens
         if tokens.accept("{"):
-            self._initial(values)
+            self._initializer(values)
             while tokens.accept(","):
-                self._initial(values)
+                self._initializer(values)
             tokens.expect("}")
         elif tokens.at_name():
             values.append(self._symbol())
@@ -229,14 +280,19 @@ class _Parser:
     def _offset(self) -> int:
         return self._tokens.integer() if self._tokens.next in ("+", "-") else 0
 
-    def _block(self, function: Function, outer: _Scope, uses: list[tuple[list[Operand], _Scope]]) -> None:
-        tokens, scope, body = self._tokens, _Scope(outer), function.body
+    def _block(
+        self, function: Function, outer: _Scope, label_uses: list[tuple[list[Operand], _Scope]]
+    ) -> None:
+        """Read statements up to the closing brace. `label_uses` collects the operands that may name labels."""
+        tokens = self._tokens
+        scope = _Scope(outer)
+        body = function.body
         assert body is not None
         while not tokens.accept("}"):
             if tokens.next == ".loc":
-                self._note_location()
+                self._read_location()
             elif tokens.accept("{"):
-                self._block(function, scope, uses)
+                self._block(function, scope, label_uses)
             elif tokens.next in _SPACES:
                 function.variables += self._declaration(scope)
                 tokens.expect(";")
@@ -249,33 +305,36 @@ class _Parser:
                 tokens.take()
                 if tokens.accept(".branchtargets"):
                     label.targets = self._operands(scope, ";")
-                    uses.append((label.targets, scope))
+                    label_uses.append((label.targets, scope))
                 elif tokens.next in (".callprototype", ".calltargets"):
                     self._skip_statement()
                 else:
                     body.append(label)
             else:
-                body.append(instruction := self._instruction(scope))
+                instruction = self._instruction(scope)
+                body.append(instruction)
                 if instruction.opcode.startswith(("br", "call")):
-                    uses.append((instruction.operands, scope))
+                    label_uses.append((instruction.operands, scope))
 
-    def _note_location(self) -> None:
+    def _read_location(self) -> None:
+        """Read a .loc, which gives the source line of the instructions after it."""
         words = self._tokens.rest_of_line(self._tokens.line)
         try:
             here = tuple(map(int, words[1:4]))
             chain: Location = ((here[0], here[1]),)
             if "inlined_at" in words:
                 caller = tuple(map(int, words[words.index("inlined_at") + 1 :][:3]))
-                chain += self._chains.get(caller, ((caller[0], caller[1]),))
+                chain += self._call_chains.get(caller, ((caller[0], caller[1]),))
         except (ValueError, IndexError):
             raise self._tokens.error("a file number, a line and a column in the .loc before this") from None
-        self._chains[here] = chain
+        self._call_chains[here] = chain
         if chain := tuple(place for place in chain if place[1]):  # line 0 is code that the compiler made up
             self._location = chain
 
     def _instruction(self, scope: _Scope) -> Instruction:
         tokens = self._tokens
-        line, guard = tokens.line, self._operand(scope) if tokens.accept("@") else None
+        line = tokens.line
+        guard = self._operand(scope) if tokens.accept("@") else None
         if not tokens.next[:1].islower():
             raise tokens.error("an instruction")
         opcode = tokens.name()
@@ -296,7 +355,7 @@ class _Parser:
     def _operand(self, scope: _Scope) -> Operand:
         tokens = self._tokens
         if tokens.at_name():
-            return self._named(scope)
+            return self._named_operand(scope)
         if tokens.accept("{"):
             return Group(tuple(self._operands(scope, "}")))
         if tokens.accept("["):
@@ -311,13 +370,13 @@ class _Parser:
             return Modified(how=tokens.take(), of=self._operand(scope))
         return tokens.number()
 
-    def _named(self, scope: _Scope) -> Operand:
+    def _named_operand(self, scope: _Scope) -> Operand:
         text = self._tokens.take()
         name, _, part = text.partition(".")
         found = scope.find(name)
         if found is None:
             found = Name(text)
-        elif isinstance(found, Group) and _COMPONENTS.get(part, 9) < len(found.items):
+        elif isinstance(found, Group) and part in _COMPONENTS and _COMPONENTS[part] < len(found.items):
             found = found.items[_COMPONENTS[part]]
         elif part:
             found = Modified(found, part)

@@ -42,11 +42,12 @@ class Number:
     float_bits: int = 0
 
     def bits_as(self, bits: int) -> int:
-        """The pattern of this number as a float of 32 or 64 bits."""
+        """Return the bit pattern of this number as a float of 32 or 64 bits."""
         if self.float_bits == bits or bits not in (32, 64):
             return self.value
-        size = self.float_bits // 8
-        number = np.frombuffer(self.value.to_bytes(size, "little"), f"<f{size}")[0] if size else self.value
+        number = self.value
+        if size := self.float_bits // 8:
+            number = np.frombuffer(self.value.to_bytes(size, "little"), f"<f{size}")[0]
         with np.errstate(over="ignore"):
             return int(np.array(number, f"f{bits // 8}").view(f"u{bits // 8}"))
 
@@ -61,10 +62,13 @@ class Byte:
 
 @dataclass(eq=False)
 class Variable:
-    """`size` is None for an array of no stated length. Each initial value takes `width` bytes."""
+    """A variable or a parameter.
+
+    `size` is None for an array of no stated length. Each initial value takes `width` bytes.
+    """
 
     name: str
-    space: str
+    space: str  # global, const, shared, local, param or tex
     width: int
     align: int
     size: int | None
@@ -75,7 +79,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Address:
-    """[base + offset], or without the brackets the address itself."""
+    """An operand of the form [base + offset], or the same sum without brackets."""
 
     base: "Operand"
     offset: int
@@ -83,14 +87,14 @@ class Address:
 
 @dataclass(frozen=True)
 class Group:
-    """{a, b}, a|b or (a, b)."""
+    """Several operands in the place of one: {a, b}, a|b or (a, b)."""
 
     items: tuple["Operand", ...]
 
 
 @dataclass(frozen=True)
 class Modified:
-    """!p, -r, or part of a register such as r.b0."""
+    """A negated operand such as !p or -r, or part of a register such as r.b0."""
 
     of: "Operand"
     how: str
@@ -101,28 +105,30 @@ Operand = Register | Label | Name | Number | Variable | Address | Group | Modifi
 
 @dataclass(eq=False)
 class Instruction:
-    opcode: str
+    opcode: str  # with its modifiers, such as ld.global.f32
     operands: list[Operand]
-    guard: Operand | None
+    guard: Operand | None  # the predicate after @
     line: int  # in the PTX
-    location: Location
+    location: Location  # in the source
 
 
 @dataclass(eq=False)
 class Function:
-    """`body` is None for one that is only declared."""
+    """A kernel or a device function. `body` is None for one that is only declared."""
 
     name: str
     is_kernel: bool
     results: list[Variable]
     parameters: list[Variable]
-    directives: list[str]
+    directives: list[str]  # the tokens between the parameters and the body, such as .maxntid 256
     body: list[Instruction | Label] | None = None
     variables: list[Variable] = field(default_factory=list)
 
 
 @dataclass
 class Module:
+    """A module's functions and variables by name, and its source files by number."""
+
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
