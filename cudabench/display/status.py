@@ -4,11 +4,13 @@ import sys
 
 
 class Status:
+    """One line on standard error."""
+
     def __init__(self) -> None:
         self._width = 0
 
     def show(self, text: str) -> None:
-        """An empty text clears it."""
+        """Replace the line's text. An empty text clears it."""
         if text or self._width:
             print(f"\r{text:{self._width}}", end="" if text else "\r", file=sys.stderr, flush=True)
             self._width = max(self._width, len(text))

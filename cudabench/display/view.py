@@ -15,27 +15,32 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
 
+# The colour of a piece of text, which is also its CSS class.
 Tone = Literal["", "good", "bad", "warn", "dim"]
 
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph, or the content of a table's cell."""
+
     text: str
     tone: Tone = ""
-    mono: bool = False
+    mono: bool = False  # whether it is set as code
 
 
 @dataclass(frozen=True)
 class Title:
+    """A heading: `status` in bold and in the tone's colour, and then `text`."""
+
     status: str
     tone: Tone
     text: str
-    mark: bool = True  # without one, it heads a part of the result
+    mark: bool = True  # whether it starts with ✓, ✗ or !. A title without a mark heads a part of the result
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first cell of each row is its heading."""
+    """A table whose header may be empty. The first cell of each row is that row's heading."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str | Text]]
@@ -43,6 +48,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Code:
+    """Preformatted text, such as source or a compiler's message."""
+
     text: str
     tone: Tone = ""
     wrap: bool = False
@@ -50,7 +57,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Changes:
-    """Lines that start with +, - or a space."""
+    """A diff, as lines that start with +, - or a space."""
 
     lines: Sequence[str]
 
@@ -70,7 +77,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Picture:
-    """Drawn only for HTML."""
+    """A figure. It is drawn only for HTML, so that the text form needs no Matplotlib."""
 
     draw: Callable[[], "Figure"]
     alt: str
@@ -79,7 +86,9 @@ class Picture:
 Block = Text | Title | Table | Code | Changes | Listing | Picture
 
 _SOURCE_WIDTH = 200
-_MARKS = {"good": "✓ ", "bad": "✗ ", "warn": "! "}
+_TERMINAL_WIDTH = 112
+_UNBROKEN_CELL = 22  # shorter text is never wrapped
+_SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! "}
 # Colours are mixed with the text's own, so that they suit light and dark themes alike.
 _STYLE = (
     ".cudabench{line-height:1.45;overflow-x:auto;padding:2px 0}"
@@ -118,7 +127,7 @@ _STYLE = (
 
 
 class Result:
-    """The base of everything that has a rich display."""
+    """The base of everything that has a rich display. A subclass describes itself in `_view`."""
 
     def _view(self) -> list[Block]:
         raise NotImplementedError
@@ -132,7 +141,7 @@ class Result:
 
 @dataclass(frozen=True, repr=False)
 class Static(Result):
-    """Blocks to display. `role` is a class for the style sheet."""
+    """A static output, which a saved notebook keeps. `role` is a class for the style sheet."""
 
     blocks: list[Block]
     role: str
@@ -150,6 +159,7 @@ def blocks_of(result: Result) -> list[Block]:
 
 
 def to_html(blocks: Sequence[Block], role: str = "") -> str:
+    """Render blocks as HTML that carries its own style sheet. `role` is one more class for it."""
     body = "".join(map(_html, blocks))
     return f'<div class="cudabench {role} tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
 
@@ -157,10 +167,12 @@ def to_html(blocks: Sequence[Block], role: str = "") -> str:
 def _html(block: Block) -> str:
     match block:
         case Title(status, tone, text, mark):
-            start, sign = ("<p>", _MARKS.get(tone, "")) if mark else ('<p class="part">', "")
+            start = "<p>" if mark else '<p class="part">'
+            sign = _SIGNS.get(tone, "") if mark else ""
             return f'{start}<b class="{tone}">{sign}{escape(status)}</b> {escape(text)}</p>'
         case Code(text, tone, wrap):
-            return f'<pre class="{tone}{" wrap" * wrap}">{escape(text)}</pre>'
+            classes = f"{tone} wrap" if wrap else tone
+            return f'<pre class="{classes}">{escape(text)}</pre>'
         case Changes(lines):
             tones = {"+": "good", "-": "bad"}
             spans = (f'<span class="{tones.get(line[:1], "dim")}">{escape(line)}</span>\n' for line in lines)
@@ -168,43 +180,55 @@ def _html(block: Block) -> str:
         case Picture(draw, alt):
             data = base64.b64encode(draw()._repr_png_()).decode()
             return f'<p><img alt="{escape(alt)}" src="data:image/png;base64,{data}"></p>'
-        case Table(header, rows):
-            head = "".join(_cell("th", cell) for cell in header)
-            body = "".join(
-                f"<tr>{_cell('th', first)}{''.join(_cell('td', cell) for cell in rest)}</tr>"
-                for first, *rest in rows
-            )
-            return f"<table>{f'<thead><tr>{head}</tr></thead>' if head else ''}<tbody>{body}</tbody></table>"
+        case Table():
+            return _html_table(block)
         case Listing():
             return _html_listing(block)
         case Text():
-            return f"<p>{_inline(block)}</p>"
+            return f"<p>{_html_text(block)}</p>"
 
 
-def _cell(tag: str, content: str | Text) -> str:
-    """Its alignment and its lines survive where a style sheet is removed, as in an untrusted notebook."""
-    short = ";white-space:nowrap" * (len(content if isinstance(content, str) else content.text) < 22)
-    return f'<{tag} style="text-align:left{short}">{_inline(content).replace(chr(10), "<br>")}</{tag}>'
+def _html_table(table: Table) -> str:
+    headings = "".join(_html_cell("th", cell) for cell in table.header)
+    head = f"<thead><tr>{headings}</tr></thead>" if headings else ""
+    body = ""
+    for heading, *cells in table.rows:
+        data = "".join(_html_cell("td", cell) for cell in cells)
+        body += f"<tr>{_html_cell('th', heading)}{data}</tr>"
+    return f"<table>{head}<tbody>{body}</tbody></table>"
+
+
+def _html_cell(tag: str, content: str | Text) -> str:
+    """Style a cell inline, because an untrusted notebook removes the style sheet."""
+    style = "text-align:left"
+    if len(_plain_text(content)) < _UNBROKEN_CELL:
+        style += ";white-space:nowrap"
+    lines = _html_text(content).replace("\n", "<br>")
+    return f'<{tag} style="{style}">{lines}</{tag}>'
 
 
 def _html_listing(listing: Listing) -> str:
-    head, body = (
-        "".join(f"<th>{escape(cell)}</th>" for cell in (*listing.header, "")) + _cell("th", listing.file),
-        "",
-    )
+    head = "".join(f"<th>{escape(cell)}</th>" for cell in (*listing.header, ""))
+    head += _html_cell("th", listing.file)
+    body = ""
     for cells, line, source, notes in listing.rows:
         figures = "".join(f"<td>{escape(cell)}</td>" for cell in cells) + f'<td class="dim">{line}</td>'
-        under = "".join(f"<br><code>{_indent(source)}</code>↳ {_inline(note)}" for note in notes)
+        under = "".join(f"<br><code>{_indent(source)}</code>↳ {_html_text(note)}" for note in notes)
         shown = escape(source.expandtabs(4)[:_SOURCE_WIDTH])
         body += f"<tr>{figures}<td style='text-align:left'><code>{shown}</code>{under}</td></tr>"
     return f'<table class="listing"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
+def _plain_text(cell: str | Text) -> str:
+    return cell if isinstance(cell, str) else cell.text
+
+
 def _indent(source: str) -> str:
+    """Return the white space that a line of source starts with."""
     return source[: len(source) - len(source.lstrip())].expandtabs(4)
 
 
-def _inline(cell: str | Text) -> str:
+def _html_text(cell: str | Text) -> str:
     if isinstance(cell, str):
         return escape(cell)
     tag = "code" if cell.mono else "span"
@@ -212,10 +236,13 @@ def _inline(cell: str | Text) -> str:
 
 
 def to_text(blocks: Sequence[Block]) -> str:
+    """Render blocks for a terminal, leaving out pictures."""
     parts: list[str] = []
     for block in blocks:
         if isinstance(block, Title):
-            parts.append("\n" * (bool(parts) and not block.mark) + f"{block.status} {block.text}".strip())
+            if parts and not block.mark:
+                parts.append("")
+            parts.append(f"{block.status} {block.text}".strip())
         elif isinstance(block, Table):
             parts.append(_text_table([block.header, *block.rows] if block.header else block.rows))
         elif isinstance(block, Listing):
@@ -226,9 +253,8 @@ def to_text(blocks: Sequence[Block]) -> str:
 
 
 def _text_table(rows: Sequence[Sequence[str | Text]]) -> str:
-    texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in rows]
-    longest = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    limit = next((n for n in range(100, 24, -1) if sum(min(n, each) + 2 for each in longest) <= 112), 24)
+    texts = [[_plain_text(cell) for cell in row] for row in rows]
+    limit = _column_limit([max(map(len, column)) for column in zip(*texts, strict=True)])
     cells = [[_wrap(text, limit) for text in row] for row in texts]
     widths = [max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -238,11 +264,20 @@ def _text_table(rows: Sequence[Sequence[str | Text]]) -> str:
     )
 
 
+def _column_limit(longest: list[int]) -> int:
+    """Return the greatest width, from 24 to 100, at which to wrap columns so that a table fits a terminal."""
+    for limit in range(100, 24, -1):
+        if sum(min(limit, width) + 2 for width in longest) <= _TERMINAL_WIDTH:
+            return limit
+    return 24
+
+
 def _text_listing(listing: Listing) -> str:
     rows = [[*listing.header, "", listing.file]]
     for cells, line, source, notes in listing.rows:
         rows.append([*cells, f"{line} |", source.expandtabs(4)[:_SOURCE_WIDTH]])
-        rows += [[*[""] * len(cells), "|", f"{_indent(source)}^ {note.text}"] for note in notes]
+        blanks = [""] * len(cells)
+        rows += [[*blanks, "|", f"{_indent(source)}^ {note.text}"] for note in notes]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     return "\n".join(f"  {'  '.join(map(str.rjust, row, widths))} {row[-1]}".rstrip() for row in rows)
 
@@ -256,11 +291,12 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Format a number with its noun, such as "1 thread" or "1,024 threads"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def size(number: int) -> str:
-    """Bytes in a handy unit."""
+    """Format a number of bytes, such as "1.5 KiB"."""
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if number >= 2**power:
             return f"{number / 2**power:.1f}".removesuffix(".0") + f" {unit}"
@@ -268,15 +304,20 @@ def size(number: int) -> str:
 
 
 def json_number(value: float | None) -> Any:
-    """JSON has no infinity or NaN, so those become text."""
+    """Return a number as JSON can hold it: an infinity or NaN becomes text."""
     return value if value is None or math.isfinite(value) else str(value)
 
 
 def rounded(number: float) -> str:
-    """To three figures, or to a whole number."""
+    """Format a number to three significant figures, or from 100 up as a whole number."""
     return f"{number:,.0f}" if abs(number) >= 99.95 else f"{number:.3g}"
 
 
 def duration(microseconds: float) -> str:
-    scale, unit = (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
+    """Format a time in a suitable unit, such as "1.25 ms"."""
+    scale, unit = 1.0, "µs"
+    if microseconds >= 1e6:
+        scale, unit = 1e6, "s"
+    elif microseconds >= 1e3:
+        scale, unit = 1e3, "ms"
     return f"{rounded(round(microseconds, 2) / scale)} {unit}"
