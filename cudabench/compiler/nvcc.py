@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cudabench import settings, toolkit
 from cudabench.compiler import diagnostics
-from cudabench.compiler.includes import stamp
+from cudabench.compiler.includes import Sources, stamp
 from cudabench.errors import CompileError, UnavailableError
 
 
@@ -61,6 +61,28 @@ def find() -> Toolchain:
     top = re.search(r"^#\$ TOP=(.*)", dry_run.stderr, re.M)
     home = Path(top[1].strip()) if top else Path(nvcc).parent.parent
     return Toolchain(nvcc, cxx, home.resolve())
+
+
+def user_sources(files: Mapping[str, str], options: Sequence[str]) -> dict[str, str]:
+    """Return the texts of the .cu files and of the user's headers that they include, in memory or on disk."""
+    include_dirs = [Path(option.removeprefix("-I")) for option in options if option.startswith("-I")]
+    found: dict[str, str] = {}
+    for name, text in files.items():
+        if name.endswith(".cu"):
+            sources = Sources(name, files, Path.cwd(), include_dirs)
+            sources.add_source(text)
+            found |= sources.own
+    return found
+
+
+def write_sources(files: Mapping[str, str], folder: Path) -> None:
+    """Write texts under their names into the folder that a compiler will run in."""
+    for name, text in files.items():
+        file = (folder / name).resolve()
+        if not file.is_relative_to(folder.resolve()):
+            raise CompileError(f"The name {name!r} leads out of the program's folder. Use a plain name.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
 
 
 def end(process: "subprocess.Popen[bytes]") -> None:

@@ -1,4 +1,4 @@
-"""From source texts to an executable, by way of the cache."""
+"""Building a whole program with nvcc, for a GPU or for the emulator, by way of the cache."""
 
 import base64
 import os
@@ -10,18 +10,26 @@ from pathlib import Path
 
 from cudabench import toolkit
 from cudabench.compiler import cache, nvcc
-from cudabench.compiler.includes import Sources, stamp
+from cudabench.compiler.includes import stamp
 from cudabench.compiler.nvcc import Toolchain
-from cudabench.errors import CompileError
 
 # The PTX names its files in full, and this folder's name marks the user's own.
 SOURCES = "cudabench-sources"
+
+# The runtime's functions that watcher.cpp stands in front of on a GPU.
 _WRAPPED = (
-    "__cudaLaunchKernel cudaLaunchKernel cudaLaunchCooperativeKernel "
-    "cudaGetLastError cudaPeekAtLastError cudaDeviceReset"
+    "__cudaLaunchKernel",
+    "cudaLaunchKernel",
+    "cudaLaunchCooperativeKernel",
+    "cudaGetLastError",
+    "cudaPeekAtLastError",
+    "cudaDeviceReset",
 )
-_TARGETS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
-_SEPARATE = ("-rdc", "--relocatable-device-code")
+_TARGET_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
+_RDC_FLAGS = ("-rdc", "--relocatable-device-code")
+_OUTPUT_FLAGS = ("-o", "--output-file")
+_FOLDER_FLAGS = ("-I", "-L")
+# FORWARD(name) defines a function that sends its arguments to Python, unless substitute.cpp has its own.
 _FORWARD = """
 typedef unsigned long word;
 word cudabench_call(const char*, const word*);
@@ -32,121 +40,131 @@ word cudabench_call(const char*, const word*);
 
 @dataclass(frozen=True)
 class Built:
+    """A file that a compiler made, and what the compiler said."""
+
     file: Path
     log: str
 
 
-def _paired(options: Sequence[str]) -> Iterator[str]:
-    """With each flag that we read joined to its value, and paths made absolute."""
-    words = iter(options)
-    for word in words:
-        if word in (*_TARGETS, *_SEPARATE, "-I", "-L", "-o", "--output-file"):
-            word += "=" * (word not in ("-I", "-L")) + next(words, "")
-        if word[:2] in ("-I", "-L"):
-            yield from (word[:2] + os.path.abspath(each) for each in word[2:].lstrip("=").split(","))
-        elif not word.startswith(("-o=", "--output-file=")):
-            yield os.path.abspath(word) if os.path.isfile(word) else word
-
-
 def reached(files: Mapping[str, str], options: Sequence[str]) -> dict[str, str]:
-    """The texts of the sources and of the user's headers that they include, from memory or from disk."""
-    found: dict[str, str] = {}
-    for name in (name for name in files if name.endswith(".cu")):
-        sources = Sources(name, files, Path.cwd(), [Path(each[2:]) for each in options if each[:2] == "-I"])
-        sources.add_source(files[name])
-        found |= sources.own
-    return found
-
-
-def write(files: Mapping[str, str], folder: Path) -> None:
-    for name, text in files.items():
-        if not (file := (folder / name).resolve()).is_relative_to(folder.resolve()):
-            raise CompileError(f"The name {name!r} leads out of the program's folder. Use a plain name.")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
-
-
-def _cached(key: str, file: Path, make: Callable[[], str]) -> Built:
-    if stored := cache.load(key):
-        file.write_bytes(base64.b64decode(stored[0]))
-        file.chmod(0o700)
-        return Built(file, stored[1])
-    log = make()
-    cache.store(key, [base64.b64encode(file.read_bytes()).decode(), log])
-    return Built(file, log)
-
-
-def _support(tools: Toolchain, on_cpu: bool, folder: Path) -> Path:
-    """The object file of the substitute runtime library, or of the real one's watcher."""
-    source = (
-        resources.files(__package__)
-        .joinpath("substitute.cpp" if on_cpu else "watcher.cpp")
-        .read_text(encoding="utf-8")
-    )
-
-    def make() -> str:
-        from elftools.elf.elffile import ELFFile
-
-        files = {"support.cpp": source}
-        if on_cpu:  # every function of the real one, so that Python can name what it lacks
-            with open(toolkit.find_library("cudart"), "rb") as stream:
-                symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()  # type: ignore[union-attr, unused-ignore]
-                names = sorted({each.name for each in symbols if re.match("(__)?cuda", each.name)})
-            files["forward.c"] = _FORWARD + "".join(f"FORWARD({name})\n" for name in names)
-        write(files, folder)
-        inputs = [word for name in files for word in ("-x", "c++" if name.endswith("pp") else "c", name)]
-        command = [
-            tools.cxx,
-            "-r",
-            "-nostdlib",
-            "-fPIC",
-            f"-I{tools.home / 'include'}",
-            *inputs,
-            "-o",
-            "support.o",
-        ]
-        return nvcc.run(command, folder, "cudabench's own part", {})
-
-    return _cached(cache.key(source, _FORWARD, tools.identity), folder / "support.o", make).file
+    """Return the texts of a program's sources and of the user's headers that they include."""
+    return nvcc.user_sources(files, options)
 
 
 def executable(
     tools: Toolchain, files: Mapping[str, str], given: Sequence[str], capability: int | None, folder: Path
 ) -> Built:
-    """For a GPU of that capability, or with None for the CPU."""
-    options, units = list(_paired(given)), sorted(name for name in files if name.endswith(".cu"))
-    targets, own = [each for each in options if each.partition("=")[0] in _TARGETS], reached(files, options)
-    written = {name: text for name, text in files.items() if name in own}
+    """Build the .cu files among `files` in `folder`, with the nvcc options that the user has `given`.
+
+    The program is for a GPU of that compute capability, or with None for the emulator.
+    """
+    options = list(_normalized(given))
+    units = sorted(name for name in files if name.endswith(".cu"))
+    own = nvcc.user_sources(files, options)
+    to_write = {name: text for name, text in files.items() if name in own}
     if capability is None:
-        numbers = re.findall(r"(?:sm|compute)_(\d+)", " ".join(targets))
-        separate = [each for each in options if each.partition("=")[0] in _SEPARATE]
-        options = [each for each in options if each not in targets + separate]
-        options += [f"-arch=compute_{max([75, *map(int, numbers)])}", "--no-compress", "-cudart=none"]
-        if any(each.endswith("=true") for each in separate):  # there is no linker for PTX here
-            written["all sources.cu"], units = (
-                "".join(f'#include "{each}"\n' for each in units),
-                ["all sources.cu"],
-            )
+        if any(option.endswith("=true") for option in _having(options, _RDC_FLAGS)):
+            # The emulator has no linker for PTX, so the sources become one translation unit.
+            to_write["all sources.cu"] = "".join(f'#include "{unit}"\n' for unit in units)
+            units = ["all sources.cu"]
+        options = _for_emulator(options)
     else:
-        options += [f"-arch=sm_{capability}"] * (not targets) + [
-            f"-Xlinker=--wrap={name}" for name in _WRAPPED.split()
-        ]
-    options += ["-lineinfo"] * ("-G" not in options) + ["-nodlink"] * (
-        not any(each.partition("=")[0] in _SEPARATE for each in options)
-    )
+        options = _for_gpu(options, capability)
+    if "-G" not in options:
+        options.append("-lineinfo")
+    if not _having(options, _RDC_FLAGS):
+        options.append("-nodlink")
+    program = folder / "program"
 
     def make() -> str:
-        support = _support(tools, capability is None, folder)
-        write(written, folder / SOURCES)
+        support = _support_object(tools, folder, on_cpu=capability is None)
+        nvcc.write_sources(to_write, folder / SOURCES)
         command = [tools.nvcc, *units, str(support), "-I.", f"-I{Path.cwd()}", *tools.folders, *options]
-        return nvcc.run([*command, "-o", str(folder / "program")], folder / SOURCES, " and ".join(units), own)
+        return nvcc.run([*command, "-o", str(program)], folder / SOURCES, " and ".join(units), own)
 
-    ours = [
-        each.read_text(encoding="utf-8")
-        for each in resources.files(__package__).iterdir()
-        if each.name.endswith(".cpp")
-    ]
-    stamps = [stamp(each) for each in options if os.path.isabs(each)]
-    return _cached(
-        cache.key(own, units, options, stamps, sorted(ours), tools.identity), folder / "program", make
-    )
+    support_sources = [_support_source(on_cpu=True), _support_source(on_cpu=False)]
+    input_files = [stamp(option) for option in options if os.path.isabs(option)]
+    key = cache.key(own, units, options, input_files, support_sources, tools.identity)
+    return _cached(key, program, make)
+
+
+def _normalized(options: Sequence[str]) -> Iterator[str]:
+    """Join each flag that we read to its value, make paths absolute, and drop the user's output file."""
+    words = iter(options)
+    for word in words:
+        if word in _FOLDER_FLAGS:
+            word += next(words, "")
+        elif word in (*_TARGET_FLAGS, *_RDC_FLAGS, *_OUTPUT_FLAGS):
+            word += "=" + next(words, "")
+
+        if word.startswith(_FOLDER_FLAGS):
+            for folder in word[2:].lstrip("=").split(","):
+                yield word[:2] + os.path.abspath(folder)
+        elif word.partition("=")[0] not in _OUTPUT_FLAGS:
+            yield os.path.abspath(word) if os.path.isfile(word) else word
+
+
+def _having(options: list[str], flags: tuple[str, ...]) -> list[str]:
+    """Return the options that set one of these flags."""
+    return [option for option in options if option.partition("=")[0] in flags]
+
+
+def _for_emulator(options: list[str]) -> list[str]:
+    """Ask for plain PTX of the newest target named, and for no runtime library, which the substitute replaces."""
+    targets = _having(options, _TARGET_FLAGS)
+    capabilities = re.findall(r"(?:sm|compute)_(\d+)", " ".join(targets))
+    newest = max([75, *map(int, capabilities)])
+    dropped = targets + _having(options, _RDC_FLAGS)
+    kept = [option for option in options if option not in dropped]
+    return [*kept, f"-arch=compute_{newest}", "--no-compress", "-cudart=none"]
+
+
+def _for_gpu(options: list[str], capability: int) -> list[str]:
+    """Add this GPU as the target unless one is named, and route the watched functions through the watcher."""
+    if not _having(options, _TARGET_FLAGS):
+        options = [*options, f"-arch=sm_{capability}"]
+    return [*options, *(f"-Xlinker=--wrap={name}" for name in _WRAPPED)]
+
+
+def _support_source(*, on_cpu: bool) -> str:
+    name = "substitute.cpp" if on_cpu else "watcher.cpp"
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _support_object(tools: Toolchain, folder: Path, *, on_cpu: bool) -> Path:
+    """Build the object file that joins the program: the substitute runtime, or the real one's watcher."""
+    source = _support_source(on_cpu=on_cpu)
+
+    def make() -> str:
+        files = {"support.cpp": source}
+        inputs = ["-x", "c++", "support.cpp"]
+        if on_cpu:
+            # With every function of the real library defined, Python can name one that it lacks.
+            files["forward.c"] = _FORWARD + "".join(f"FORWARD({name})\n" for name in _runtime_functions())
+            inputs += ["-x", "c", "forward.c"]
+        nvcc.write_sources(files, folder)
+        command = [tools.cxx, "-r", "-nostdlib", "-fPIC", f"-I{tools.home / 'include'}", *inputs]
+        return nvcc.run([*command, "-o", "support.o"], folder, "cudabench's own part", {})
+
+    return _cached(cache.key(source, _FORWARD, tools.identity), folder / "support.o", make).file
+
+
+def _runtime_functions() -> list[str]:
+    """Return the names of the functions that the real CUDA runtime library exports."""
+    from elftools.elf.elffile import ELFFile
+
+    with open(toolkit.find_library("cudart"), "rb") as stream:
+        symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()  # type: ignore[union-attr, unused-ignore]
+        return sorted({symbol.name for symbol in symbols if symbol.name.startswith(("cuda", "__cuda"))})
+
+
+def _cached(key: str, file: Path, make: Callable[[], str]) -> Built:
+    """Restore a file from the cache, or else call `make`, which writes it and returns the log."""
+    if stored := cache.load(key):
+        content, log = stored
+        file.write_bytes(base64.b64decode(content))
+        file.chmod(0o700)
+        return Built(file, log)
+    log = make()
+    cache.store(key, [base64.b64encode(file.read_bytes()).decode(), log])
+    return Built(file, log)

@@ -1,20 +1,15 @@
 """`cudabench.build`: files, folders and notebooks as a package."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from IPython.core.error import UsageError
-
-from cudabench.compiler import macros, request, text
+from cudabench.compiler import macros, names, request, text
 from cudabench.compiler.request import Request
-from cudabench.errors import ArgumentError, CompileError
-from cudabench.magics import flags
-from cudabench.magics.notebook import as_in_gutter
+from cudabench.errors import ArgumentError
 from cudabench.packages import library, package
 from cudabench.packages.package import Package
+from cudabench.packages.sources import sources_in
 
 # A CUBIN runs on its whole family, and also under a driver that is too old for this compiler's PTX.
 _FAMILIES = (75, 80, 90, 100, 120)
@@ -37,73 +32,71 @@ def build(
     `archs` are the targets, by default one for each family of GPUs. `lib`, "static" or "shared",
     builds host code with nvcc instead. With `check`, nothing is built, and `stale` says what would be.
     """
-    named = [Path(each) for each in request.strings(sources, "sources")]
-    files = [file for each in named for file in (sorted(each.rglob("*.cu")) if each.is_dir() else [each])]
-    if not files:
-        raise ArgumentError("There is no source. Name .cu files, folders that have some, or notebooks.")
-    chosen, folders, extra, instances = (
-        request.strings(value, name)
-        for name, value in (
-            ("archs", archs),
-            ("include_dirs", include_dirs),
-            ("options", options),
-            ("templates", templates),
-        )
-    )
+    files = _source_files(request.strings(sources, "sources"))
+    archs = request.strings(archs, "archs")
+    folders = request.strings(include_dirs, "include_dirs")
+    options = request.strings(options, "options")
+    templates = request.strings(templates, "templates")
     spelled_defines = macros.spell(defines)
     if lib:
-        if len({each.name for each in files}) < len(files) or any(each.suffix != ".cu" for each in files):
-            raise ArgumentError("A library is built from .cu files with different names.")
-        texts = {each.name: text.clean(text.read(each), each.name) for each in files}
-        homes = dict.fromkeys(map(os.path.abspath, [*(str(file.parent) for file in files), *folders]))
+        searched = [*(str(file.parent) for file in files), *folders]
+        include_options = [f"-I{folder}" for folder in dict.fromkeys(map(os.path.abspath, searched))]
         return library.write(
-            output, lib, texts, spelled_defines, [*(f"-I{each}" for each in homes), *extra], chosen, check
+            output,
+            kind=lib,
+            files=_library_texts(files),
+            defines=spelled_defines,
+            options=[*include_options, *options],
+            archs=archs,
+            check=check,
         )
-    units: list[tuple[Request, Sequence[str], Sequence[str]]] = []
+
+    units: list[tuple[Request, Sequence[str], Sequence[str]]] = []  # each with its templates and targets
     for file in files:
-        for source, name, headers, given in (
-            _cells(file)
-            if file.suffix == ".ipynb"
-            else [(file, file.name, {}, flags.parse(flags.KERNEL, ""))]
-        ):
-            searched = [*(file.parent / each for each in given.include_dirs), file.parent, *folders]
-            macros_here, more = {**dict(given.defines), **(defines or {})}, [*given.options, *extra]
-            # Never the GPU of this machine, so that the result does not depend on it.
-            wanted = request.prepare(
-                source, name, headers, macros_here, searched, more, given.arch, lambda: None, True
+        for source in sources_in(file):
+            prepared = request.prepare(
+                source=source.code,
+                name=source.name,
+                headers=source.headers,
+                defines={**source.defines, **(defines or {})},
+                include_dirs=[*(file.parent / each for each in source.include_dirs), file.parent, *folders],
+                options=[*source.options, *options],
+                arch=source.arch,
+                capability=lambda: None,  # the package must not depend on this machine's GPU
+                cache=True,
             )
-            code = text.code_only("\n".join(wanted.sources.own.values()))
-            own = [each for each in instances if each.partition("<")[0].rpartition(":")[2] in code]
-            usual = [f"sm_{each}" for each in _FAMILIES if each in wanted.installation.targets]
-            units.append((wanted, [*given.templates, *own], chosen or ([] if given.arch else usual)))
-    if lost := [each for each in instances if not any(each in found for _, found, _ in units)]:
-        raise ArgumentError(f"No source has the template of {lost[0]}. Check its spelling.")
+            instances = [*source.templates, *_mentioned(templates, prepared)]
+            default_archs = [] if source.arch else _families(prepared)
+            units.append((prepared, instances, archs or default_archs))
+    for template in templates:
+        if not any(template in instances for _, instances, _ in units):
+            raise ArgumentError(f"No source has the template of {template}. Check its spelling.")
     return package.of_kernels(output, units, check)
 
 
-def _cells(file: Path) -> Iterator[tuple[Any, str, dict[str, str], Any]]:
-    """Each kernel cell's source and name, the headers above it, and its flags."""
-    try:
-        cells = [
-            "".join(each["source"])
-            for each in json.loads(text.read(file))["cells"]
-            if each["cell_type"] == "code"
-        ]
-    except (ValueError, KeyError, TypeError):
-        raise CompileError(f"{file} is not a notebook. Save it again from Jupyter.") from None
-    headers, count = dict[str, str](), 0
-    for cell in cells:
-        first, _, body = cell.lstrip().partition("\n")
-        magic, _, line = first.partition(" ")
-        try:
-            if magic == "%%cuda_header":
-                headers[flags.parse(flags.HEADER, line).name] = as_in_gutter(body)
-            elif magic == "%%cuda_kernel":
-                if (given := flags.parse(flags.KERNEL, line)).headers:
-                    raise UsageError("-H needs a running notebook. Use a %%cuda_header cell instead.")
-                count += 1
-                yield as_in_gutter(body), given.label or f"{file.stem}_{count}.cu", dict(headers), given
-        except UsageError as error:
-            raise CompileError(f"{file}, in the cell {first!r}: {error}") from None
-    if not count:
-        raise CompileError(f"{file} has no %%cuda_kernel cell, so there is nothing to build.")
+def _source_files(names: Iterable[str]) -> list[Path]:
+    """Return the named files, with each folder replaced by the .cu files below it."""
+    files = []
+    for path in map(Path, names):
+        # Sorting paths themselves would ignore case on Windows alone.
+        files += sorted(path.rglob("*.cu"), key=lambda file: file.parts) if path.is_dir() else [path]
+    if not files:
+        raise ArgumentError("There is no source. Name .cu files, folders that have some, or notebooks.")
+    return files
+
+
+def _library_texts(files: list[Path]) -> dict[str, str]:
+    if len({file.name for file in files}) < len(files) or any(file.suffix != ".cu" for file in files):
+        raise ArgumentError("A library is built from .cu files with different names.")
+    return {file.name: text.clean(text.read(file), file.name) for file in files}
+
+
+def _mentioned(instances: Iterable[str], prepared: Request) -> list[str]:
+    """Return the instances whose template's name, such as scan in ns::scan<float>, occurs in the source."""
+    code = text.code_only("\n".join(prepared.sources.own.values()))
+    return [instance for instance in instances if names.last(instance) in code]
+
+
+def _families(prepared: Request) -> list[str]:
+    """Return the first target of each family of GPUs that this NVRTC knows."""
+    return [f"sm_{capability}" for capability in _FAMILIES if capability in prepared.installation.targets]
