@@ -110,7 +110,7 @@ def _having(options: list[str], flags: tuple[str, ...]) -> list[str]:
 
 
 def _for_emulator(options: list[str]) -> list[str]:
-    """Ask for plain PTX of the newest target named, and for no runtime library, which the substitute replaces."""
+    """Ask for plain PTX of the newest target named, and leave out the real runtime library."""
     targets = _having(options, _TARGET_FLAGS)
     capabilities = re.findall(r"(?:sm|compute)_(\d+)", " ".join(targets))
     newest = max([75, *map(int, capabilities)])

@@ -79,7 +79,8 @@ def module(library_file: str, sources: Iterable[str]) -> str:
             wrappers.append(_wrapper(name, function, library_file))
         except KeyError as unknown:
             warn(
-                f"{function.name} gets no binding, because ctypes cannot pass {unknown}. Use numbers and pointers."
+                f"{function.name} gets no binding, because ctypes cannot pass {unknown}. "
+                "Use numbers and pointers."
             )
         else:
             names.append(name)

@@ -283,7 +283,7 @@ class _Parser:
     def _block(
         self, function: Function, outer: _Scope, label_uses: list[tuple[list[Operand], _Scope]]
     ) -> None:
-        """Read statements up to the closing brace. `label_uses` collects the operands that may name labels."""
+        """Read statements up to the closing brace. `label_uses` collects operands that may name labels."""
         tokens = self._tokens
         scope = _Scope(outer)
         body = function.body

@@ -111,7 +111,7 @@ class Tokens:
         return number.value
 
     def number(self, precedence: int = 0) -> Number:
-        """Read a constant expression, up to the first operator that binds no more tightly than `precedence`."""
+        """Read a constant expression, as far as its operators bind more tightly than `precedence`."""
         left = self._unary()
         while (
             not left.float_bits
