@@ -230,6 +230,7 @@ def test_a_long_run_shows_progress(capsys):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware("the GPU must be far faster than the emulator")
 def test_compare_gives_up_on_the_cpu_where_a_gpu_ran():
     source = """__global__ void k(unsigned* x) {
         unsigned v = threadIdx.x;

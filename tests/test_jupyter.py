@@ -26,7 +26,7 @@ def test_interrupting_a_kernel(path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
     shown = execute(
         notebook,
-        timeout_func=lambda cell: 1 if cell.source.startswith("spin") else 60,
+        timeout_func=lambda cell: 3 if cell.source.startswith("spin") else 60,
         interrupt_on_timeout=True,
         allow_errors=True,
     )

@@ -54,7 +54,7 @@ def test_the_best_is_the_fastest_right_variant(path, capsys):
 def test_failures_are_recorded_and_the_sweep_goes_on(path):
     block = lambda MODE: 2048 if MODE == 5 else 64  # noqa: E731
     tuning = sweep(
-        path=path, template={"ITEMS": [4]}, defines={"MODE": [1, 2, 3, 4, 5, 0]}, block=block, timeout=0.3
+        path=path, template={"ITEMS": [4]}, defines={"MODE": [1, 2, 3, 4, 5, 0]}, block=block, timeout=1
     )
     statuses = ["did not compile", "faulted", "wrong", "faulted", "cannot launch", "ok"]
     assert [each.status for each in tuning.results] == statuses

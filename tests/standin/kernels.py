@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from math import prod
 from types import SimpleNamespace
 
+from cudabench.emulator.options import Options
 from cudabench.errors import KernelError
 from standin import contexts, memory
 from standin.errors import CudaError, complain, require
@@ -188,9 +189,14 @@ class Function:
         stream.submit(run)
 
     def _run(self, geometry, parameters, resident):
+        # CUDA promises no order. Faults are mostly at a grid's end, and a huge one would take minutes.
+        count = prod(geometry.grid)
+        options = Options(blocks=tuple(reversed(range(count))) if count >= 2**18 else ())
         with _running:
             try:
-                memory.emulator().launch(self.kernel, geometry, parameters, resident_blocks=resident)
+                memory.emulator().launch(
+                    self.kernel, geometry, parameters, resident_blocks=resident, options=options
+                )
             except KernelError as error:
                 if error.kind == "deadlock":
                     complain(f"A GPU would hang here: {error}")
