@@ -79,6 +79,24 @@ def python(code, cwd=None, **environment):
     return done.stdout.decode().strip()
 
 
+def python_calls(function, *args, **options):
+    """The functions, in Python or built in, that this thread enters during a call."""
+    entered = []
+
+    def note(frame, event, called):
+        if event == "call":
+            entered.append(frame.f_code.co_qualname)
+        elif event == "c_call" and called is not sys.setprofile:
+            entered.append(f"{called.__module__}.{called.__name__}")
+
+    sys.setprofile(note)
+    try:
+        function(*args, **options)
+    finally:
+        sys.setprofile(None)
+    return entered
+
+
 def children(service):
     """Our live child processes whose service has this in its name."""
     found = []
