@@ -1,0 +1,100 @@
+"""Choosing between two GPUs, and keeping their arrays, streams and faults apart."""
+
+import numpy as np
+import pytest
+from support import VECTOR_ADD, kernel, python
+
+import cudabench
+from cudabench import ArgumentError, KernelError, LaunchError, to_device
+
+pytestmark = pytest.mark.gpu
+X = np.arange(257, dtype=np.float32)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def devices():
+    found = cudabench.probe().devices
+    if len(found) < 2 or found[0].capability != found[1].capability:
+        pytest.skip("needs two GPUs of one generation")
+    return found
+
+
+def test_numpy_arrays_go_to_the_device_that_is_named(devices, gpu_path):
+    add, x = kernel(VECTOR_ADD)[3, 128], X.copy()
+    for index in (1, 1, 1, 0, 0, 0, 1):
+        assert add(X, x, x, 257, path=gpu_path, device=index).device == devices[index].name
+    np.testing.assert_array_equal(x, 8 * X)
+
+
+def test_a_repeated_launch_follows_its_arrays(devices, gpu_path):
+    add = kernel(VECTOR_ADD)[3, 128]
+    arrays = [to_device(X, device=index) for index in (0, 1)]
+    for x in 2 * arrays:
+        for _ in range(3):
+            assert add(x, x, x, 257, path=gpu_path).device == devices[x.device].name
+    assert [x.device for x in arrays] == [0, 1]
+    np.testing.assert_array_equal([x.numpy() for x in arrays], [64 * X] * 2)
+
+
+def test_a_launch_on_two_devices_at_once_is_refused(gpu_path):
+    add, first, second = kernel(VECTOR_ADD)[3, 128], to_device(X), to_device(X, device=1)
+    for _ in range(3):
+        add(first, first, first, 0, path=gpu_path)
+    with pytest.raises(ArgumentError, match="left is on device 0, and right is on device 1"):
+        add(first, second, first, 257, path=gpu_path)
+    with pytest.raises(ArgumentError, match="device= asks for device 1"):
+        add(first, first, first, 257, path=gpu_path, device=1)
+    with pytest.raises(ArgumentError, match="the stream is on device 1"):
+        add.kernel[3, 128, 0, cudabench.Stream(1)](first, first, first, 257, path=gpu_path)
+    with pytest.raises(LaunchError, match="Graph is for another device"), cudabench.Graph():
+        add(second, second, second, 257, path=gpu_path)
+    with pytest.raises(LaunchError, match="same device"):
+        cudabench.Event().record().elapsed_us(cudabench.Event(1).record())
+    np.testing.assert_array_equal([first.numpy(), second.numpy()], [X, X])
+
+
+def test_copies_streams_and_graphs_on_the_second_device(gpu_path):
+    add, stream, result = kernel(VECTOR_ADD)[3, 128], cudabench.Stream(1), cudabench.pinned(257)
+    x = to_device(to_device(X), device=1)
+    cudabench.synchronize()
+    with cudabench.Graph(1) as graph:
+        add(x, x, x, 257, path=gpu_path)
+        x.numpy(out=result)
+    graph.launch(stream)
+    graph.launch(stream)
+    stream.record().synchronize()
+    np.testing.assert_array_equal(result, 4 * X)
+
+
+def test_a_variable_keeps_one_value_across_devices(gpu_path):
+    launch = kernel("__device__ int total; __global__ void k(int* x) { *x = ++total; }")[1, 1]
+    arrays = [to_device(np.zeros(1, "i4"), device=index) for index in (0, 1)]
+    for x in 3 * arrays:
+        launch(x, path=gpu_path)
+    assert [x.numpy()[0] for x in arrays] == [5, 6] and launch.kernel.program.globals["total"] == 6
+
+
+def test_another_librarys_current_device_is_left_alone(gpu_path):
+    from cuda.bindings import driver
+
+    add, x = kernel(VECTOR_ADD)[3, 128], to_device(X, device=1)
+    _, theirs = driver.cuDevicePrimaryCtxRetain(0)
+    driver.cuCtxSetCurrent(theirs)
+    for _ in range(4):
+        add(x, x, x, 257, path=gpu_path)
+    np.testing.assert_array_equal(x.numpy(), 16 * X)
+    assert int(driver.cuCtxGetCurrent()[1]) == int(theirs)
+
+
+def test_a_fault_on_the_second_device_is_survived():
+    add, x = kernel(VECTOR_ADD)[3, 128], X.copy()
+    with pytest.raises(KernelError, match="illegal address"):
+        add(X, None, x, 257, device=1)
+    for index in (0, 1):
+        add(X, x, x, 257, device=index)
+    np.testing.assert_array_equal(x, 3 * X)
+
+
+def test_cuda_visible_devices_hides_one(devices):
+    code = "import cudabench; print(*[(each.index, each.pci_id) for each in cudabench.probe().devices])"
+    assert python(code, CUDA_VISIBLE_DEVICES="1") == str((0, devices[1].pci_id))
