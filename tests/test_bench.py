@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import statistics
 
 import numpy as np
 import pytest
@@ -19,7 +20,9 @@ def timing(path, **options):
 def test_a_timing_says_what_was_measured(path):
     found = timing(path, flops=4096)
     assert found.path == path and len(found.samples_us) >= 3 and found.bytes == 3 * X.nbytes
-    assert min(found.samples_us) <= found.median_us <= max(found.samples_us) and found.spread_us >= 0
+    lower, median, upper = statistics.quantiles(found.samples_us, method="inclusive")
+    assert (found.median_us, found.spread_us) == pytest.approx((median, upper - lower), abs=1e-6)
+    assert min(found.samples_us) > 0
     assert (
         found.gbps == pytest.approx(found.bytes / found.median_us / 1e3) and timing(path, bytes=8).bytes == 8
     )

@@ -186,13 +186,19 @@ def test_what_a_graph_cannot_capture():
     equal(x, 2 * X)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("path", ["runtime", "driver"])  # on the CPU, nothing is still queued
 def test_what_a_launch_uses_outlives_its_owners():
     result, stream = to_device(np.zeros(2**18, np.float32)), cudabench.Stream()
-    kernel(SLOW_ADD)[1, 1, 0, stream](result, 100)
-    kernel(VECTOR_ADD)[2**10, 256, 0, stream](
-        to_device(cudabench.pinned(np.ones(2**18, "f4")), stream=stream), result, result, 2**18
-    )
-    del stream
+    slow, add = kernel(SLOW_ADD), kernel(VECTOR_ADD)
+    source, ones = cudabench.pinned(np.ones(2**18, "f4")), cudabench.empty(2**18)
+    add[1, 1](result, result, result, 0)  # loading it later could outlast the slow kernel
+    slow[1, 1, 0, stream](result, 500)
+    ones.set(source, stream=stream)
+    add[2**10, 256, 0, stream](ones, result, result, 2**18)
+    queued = stream.record()
+    del slow, add, source, ones, stream
+    assert not queued.done
     gc.collect()
     junk = [cudabench.empty(2**18) for _ in range(4)]
     for each in junk:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import SPIN, VECTOR_ADD, Page, cases, children, kernel, later, prepare, python
+from support import SPIN, VECTOR_ADD, Page, cases, children, kernel, later, prepare, python, python_calls
 
 import cudabench
 from cudabench import KernelError, LaunchError, UnavailableError
@@ -255,8 +255,8 @@ def test_a_killed_child_is_replaced(path):
     adds_correctly(path=path)
 
 
-def test_calling_a_launch_again_and_again(path):
-    """Repeated small launches take a shortcut, which must notice every change."""
+def test_calling_a_launch_again_and_again(gpu_path):
+    """Repeated small launches on a GPU take a fast path, which must notice every change."""
     source = """__global__ void k(const int* a, int* b, int* c, short add, float scale) {
         assert(add != 13);
         b[1] = a[0] + add;
@@ -267,15 +267,16 @@ def test_calling_a_launch_again_and_again(path):
     def warm():
         for n in range(4):
             a, b, c = np.int32([n, 5]), np.int32([-n, 0]), np.zeros(1, np.int32)
-            launch(a, b, cudabench.out(c), n, n + 0.5, path=path)
+            launch(a, b, cudabench.out(c), n, n + 0.5, path=gpu_path)
             assert (b.tolist(), c[0]) == ([-n, 2 * n], 5 * n + 2)
+        assert "_pickle.dumps" not in python_calls(launch, a, b, cudabench.out(c), 3, 3.5, path=gpu_path)
         return a, b, c
 
     a, b, c = warm()
-    launch(a, a, cudabench.out(c), 4, 1.0, path=path)
+    launch(a, a, cudabench.out(c), 4, 1.0, path=gpu_path)
     assert c[0] == 7
     a, b, c = warm()
-    launch(a[::-1], b, cudabench.out(c), 0, 1.0, path=path)
+    launch(a[::-1], b, cudabench.out(c), 0, 1.0, path=gpu_path)
     assert (b[1], c[0]) == (5, 3)
     frozen = np.zeros(2, np.int32)
     frozen.flags.writeable = False
@@ -288,18 +289,18 @@ def test_calling_a_launch_again_and_again(path):
     ]:
         warm()
         with pytest.raises(error):
-            launch(*args, path=path)
+            launch(*args, path=gpu_path)
         assert (b[1], c[0]) == (5, 3)
     warm()
 
 
-def test_a_large_launch_straight_after_repeated_small_ones_keeps_its_bytes(path):
+def test_a_large_launch_straight_after_repeated_small_ones_keeps_its_bytes(gpu_path):
     launch = kernel("__global__ void k(char* data) {}")[1, 1]
     small, large = np.zeros(8, np.uint8), np.full(3 * 2**20, 0xAB, np.uint8)
     for _ in range(200):
         for _ in range(4):
-            launch(small, path=path)
-        launch.kernel[2, 1](large, path=path)
+            launch(small, path=gpu_path)
+        launch.kernel[2, 1](large, path=gpu_path)
     assert (large == 0xAB).all() and not small.any()
 
 

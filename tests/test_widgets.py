@@ -28,6 +28,17 @@ def html(widget):
     return "".join(each.value for each in everything(widget) if type(each).__name__ == "HTML")
 
 
+def every_page(widget):
+    """The HTML of each page of a long listing."""
+    pages = [html(widget)]
+    for each in everything(widget):
+        if type(each).__name__ == "Dropdown" and ", lines " in each.label:
+            for index in range(1, len(each.options)):
+                each.index = index
+                pages.append(html(widget))
+    return "".join(pages)
+
+
 def text(widget):
     return " ".join(Page(html(widget)).text.split())
 
@@ -68,8 +79,13 @@ def test_ptx_and_sass_belong_to_the_innermost_own_line():
 @pytest.mark.slow
 def test_every_instruction_of_the_recorded_kernels_is_explained():
     for case in cases("kernels").values():
-        page = html(cudabench.inspect(prepare("kernels", case)[0].kernel))
-        assert not re.findall(r'<div class="at-[^">]*"><span class="k">.*?</div>', page), case["name"]
+        page = every_page(cudabench.inspect(prepare("kernels", case)[0].kernel))
+        page = re.sub(
+            r"(>  call\b[^<]*<).*?;</div>", r"\1", page
+        )  # a call's operands have lines of their own
+        instructions = re.findall(r'<div ([^>]*)><span class="k">(  [^<]*)</span>(?! :)', page)  # not labels
+        assert instructions, case["name"]
+        assert not {text for attributes, text in instructions if "data-tip" not in attributes}, case["name"]
 
 
 def test_rebuilding_changes_only_the_view():
