@@ -5,6 +5,9 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Limit = Literal["threads", "block", "grid", "shared memory", "registers", "resident blocks", "device memory"]
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,29 @@ class ArgumentError(CudabenchError):
 
 
 class LaunchError(CudabenchError):
-    """The launch configuration cannot run."""
+    """The launch configuration cannot run.
+
+    If it is too large, `limit` names what is exceeded, and `required` and `allowed` give the amounts.
+    """
+
+    def __init__(
+        self, *args: object, limit: Limit | None = None, required: int | None = None, allowed: int | None = None
+    ) -> None:
+        super().__init__(*args)
+        self.limit = limit
+        self.required = required
+        self.allowed = allowed
+
+
+class OptionError(ArgumentError, LaunchError):
+    """An option that launches and tools share has a bad value. Either base class catches it."""
 
 
 class KernelError(CudabenchError):
-    """The kernel started and failed."""
+    """The kernel started and failed.
+
+    The message is the `summary`, then any `details` such as the source line, then the `aftermath`.
+    """
 
     def __init__(
         self,
@@ -62,13 +83,25 @@ class KernelError(CudabenchError):
         line: int | None = None,
         block: tuple[int, int, int] | None = None,
         thread: tuple[int, int, int] | None = None,
+        *,
+        details: Iterable[str] = (),
+        aftermath: str = "",
     ) -> None:
-        super().__init__(message)
+        self.summary = message
         self.kind = kind
         self.file = file
         self.line = line
         self.block = block
         self.thread = thread
+        self.details = tuple(filter(None, details))
+        self.aftermath = aftermath
+        super().__init__("\n".join(filter(None, [message, *self.details, aftermath])))
+
+
+def amended(error: KernelError, *more_details: str, **changes: Any) -> KernelError:
+    """A copy of the error with further details, and with other fields changed."""
+    fields = {name: getattr(error, name) for name in ("kind", "file", "line", "block", "thread", "aftermath")}
+    return KernelError(error.summary, details=(*error.details, *more_details), **fields | changes)
 
 
 class UnavailableError(CudabenchError):
