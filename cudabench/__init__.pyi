@@ -11,8 +11,9 @@ from .api.launch import Launch, Run
 from .api.program import Program, compile
 from .errors import ArgumentError, CompileError, CudabenchError, KernelError, LaunchError, UnavailableError
 from .launching.arrays import out
+from .launching.graphs import Graph
 from .launching.memory import DeviceArray, empty, pinned, to_device
-from .launching.streams import Event, Graph, Stream, synchronize
+from .launching.streams import Event, Stream, synchronize
 from .magics.defaults import Profiler, set_defaults
 from .packages.build import build
 from .teaching.exercise import Exercise

@@ -57,7 +57,11 @@ class LaunchError(CudabenchError):
     """
 
     def __init__(
-        self, *args: object, limit: Limit | None = None, required: int | None = None, allowed: int | None = None
+        self,
+        *args: object,
+        limit: Limit | None = None,
+        required: int | None = None,
+        allowed: int | None = None,
     ) -> None:
         super().__init__(*args)
         self.limit = limit

@@ -19,18 +19,20 @@ from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Run as Run
 from cudabench.api.program import Program
 from cudabench.compiler import build
+from cudabench.compiler.ctype import CType
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
 from cudabench.compiler.request import Request
 from cudabench.compiler.targets import Target
 from cudabench.devices import selection
 from cudabench.errors import ArgumentError, UnknownNameError
-from cudabench.launching import views
-from cudabench.launching.arrays import Out, describe
+from cudabench.launching import arrays, interop
+from cudabench.launching.arrays import Out
 from cudabench.packages import folder
 
 _Element = TypeVar("_Element", bound=np.generic)
 _Launch = TypeVar("_Launch")
+_KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float"}  # of C types, by NumPy's letters
 
 
 class _OnDevice(Protocol):
@@ -124,24 +126,19 @@ class Address:
     """A C function's pointer parameter. It takes a contiguous array on either side, or a c_void_p."""
 
     def __init__(self, element: Any, writes: bool) -> None:
-        self._dtype, self._writes = element and np.dtype(element), writes
+        pointee = CType("void", "void", "void", const=not writes)
+        if element:
+            dtype = np.dtype(element)
+            pointee = CType(_KINDS[dtype.kind], dtype.name, dtype.name, dtype.itemsize, const=not writes)
+        self._use = arrays.Use(pointee, in_place=True)
 
     def from_param(self, value: Any) -> Any:
-        found = value if isinstance(value, np.ndarray) else views.resolve(value)
-        if found is None:
-            return ctypes.c_void_p.from_param(value)
-        if isinstance(found, np.ndarray):
-            address, contiguous, writable = found.ctypes.data, found.flags.c_contiguous, found.flags.writeable
-        else:
-            address, contiguous, writable = found.address, found.contiguous, found.writable
-        if (
-            not contiguous
-            or self._writes > writable
-            or (self._dtype is not None and found.dtype != self._dtype)
-        ):
-            needed = f"contiguous{', writable' * self._writes} array of {self._dtype or 'any dtype'}"
-            raise ArgumentError(f"got {describe(found)}. Pass a {needed}.")
-        return ctypes.c_void_p(address)
+        if (found := interop.resolve(value)) is None:
+            ctypes.c_void_p.from_param(value)  # raises unless it is a pointer
+            return value
+        if problem := arrays.problem(found, self._use):
+            raise ArgumentError(f"got {arrays.describe(found)}. {problem}")
+        return ctypes.c_void_p(arrays.address_of(found))
 
 
 def bind(file: str, library: str, symbol: str, result: Any, parameters: Sequence[Any]) -> Callable[..., Any]:
@@ -150,14 +147,21 @@ def bind(file: str, library: str, symbol: str, result: Any, parameters: Sequence
     @functools.cache
     def function() -> Any:
         found = ctypes.CDLL(str(pathlib.Path(file).with_name(library)))[symbol]
-        found.restype, found.argtypes = result, parameters
+        found.restype = result
+        found.argtypes = [ctypes.c_void_p if isinstance(each, Address) else each for each in parameters]
         return found
 
     def call(*args: object) -> Any:
+        converted = list(args)
+        for index, (kind, value) in enumerate(zip(parameters, args, strict=False)):
+            try:  # ctypes would fold the reason into a message of its own
+                converted[index] = kind.from_param(value) if isinstance(kind, Address) else value
+            except (ArgumentError, TypeError) as error:
+                raise ArgumentError(f"{symbol}: argument {index + 1}: {error}") from None
         try:
-            return function()(*args)
+            return function()(*converted)
         except ctypes.ArgumentError as error:
-            raise ArgumentError(f"{symbol}: {str(error).replace('ArgumentError: ', '')}") from None
+            raise ArgumentError(f"{symbol}: {error}") from None
 
     folder.manifest(pathlib.Path(file).parent)
     return call

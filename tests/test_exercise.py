@@ -94,7 +94,7 @@ def test_tolerances_limits_by_size_and_arrays_changed_in_place():
     [
         ({"limits": {"conflicts": 0}}, "bank_conflicts"),
         ({"sizes": []}, "at least one"),
-        ({"timeout": None}, "positive number"),
+        ({"timeout": 0}, "positive number"),
         ({"reference": lambda data: data}, "reference takes data"),
         ({"reference": lambda x: {}}, "each out"),
         ({"inputs": lambda rng, n: [n]}, "dict"),

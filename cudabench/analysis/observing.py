@@ -5,30 +5,37 @@ from typing import Any
 import numpy as np
 
 from cudabench.devices import selection
-from cudabench.devices.process.client import Outcome
-from cudabench.emulator.options import ObservedArray
-from cudabench.launching.arrays import Buffer
-from cudabench.launching.invocation import Invocation, detached
+from cudabench.devices.invocation import Buffer, Invocation
+from cudabench.devices.process.proxy import Outcome
+from cudabench.emulator.options import ObservedArray, ObserverName, Options
+from cudabench.launching import copies
 
 
 def observe(
-    original: Invocation, observer: str, timeout: float | None, **more: Any
+    original: Invocation, observer: ObserverName, timeout: float | None, blocks: tuple[int, ...] = ()
 ) -> tuple[Outcome, Invocation]:
-    """The outcome, and the copy of the launch that holds its results."""
-    call, outcome = detached(original), Outcome()
-    watched = tuple(map(_watched, original.buffers))
-    _, session = selection.choose("cpu", None)
-    session.run(call, "cpu", timeout, outcome, trial=True, observer=observer, observed=watched, **more)
+    """The outcome, and the copy of the launch that holds its results. With `blocks`, only those run."""
+    call = copies.scratch(original)
+    outcome = Outcome()
+    options = Options(observer=observer, observed=tuple(map(_observed, original.buffers)), blocks=blocks)
+    selection.emulator().run(call, outcome, timeout=timeout, trial=True, options=options)
     return outcome, call
 
 
-def _watched(buffer: Buffer) -> ObservedArray:
+def _observed(buffer: Buffer) -> ObservedArray:
     data = buffer.data
-    data_bytes = _data_bytes(data.dtype) if buffer.position >= 0 else buffer.type.data_bytes
+    data_bytes = buffer.type.data_bytes if buffer.is_variable else _data_bytes(data.dtype)
     if data.dtype.names and buffer.type.element.kind == "struct":  # the dtype may spell out the padding
         data_bytes = buffer.type.element.data_bytes
-    facts = not buffer.copied_out, not buffer.copied_in, data_bytes or b"\1"
-    return ObservedArray(buffer.name, buffer.position, data.nbytes, data.shape, *facts)
+    return ObservedArray(
+        buffer.name,
+        buffer.position,
+        data.nbytes,
+        data.shape,
+        const=not buffer.copied_out,
+        uninitialised=not buffer.copied_in,
+        data_bytes=data_bytes or b"\1",
+    )
 
 
 def _data_bytes(dtype: np.dtype[Any]) -> bytes:

@@ -9,14 +9,14 @@ import numpy as np
 from cudabench import toolkit
 from cudabench.compiler import build, pool, request
 from cudabench.devices import selection
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.cuda import inventory
 from cudabench.devices.cuda.inventory import Inventory
-from cudabench.devices.process.client import Outcome
-from cudabench.devices.protocol import Device
+from cudabench.devices.device import DeviceInfo
+from cudabench.devices.process.proxy import Outcome
 from cudabench.display import view
 from cudabench.display.view import Block, Result, Table, Text, Title
-from cudabench.launching import invocation
-from cudabench.launching.geometry import Geometry
-from cudabench.worker import Worker
+from cudabench.launching import binding
 
 _SOURCE = 'extern "C" __global__ void probe(int* data) { data[threadIdx.x] = 2 * data[threadIdx.x] + 1; }'
 _T = TypeVar("_T")
@@ -66,7 +66,7 @@ class Probe(Result):
     headers: HeaderLayer
     runtime: Layer
     driver: Layer
-    devices: list[Device]
+    devices: list[DeviceInfo]
     paths: dict[str, PathLayer]
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def _row(name: str, layer: Layer | HeaderLayer | PathLayer, word: str, detail: s
     return [name, Text("unavailable", "warn"), layer.reason or ""]
 
 
-def _describe(device: Device) -> str:
+def _describe(device: DeviceInfo) -> str:
     return (
         f"{device.name}, capability {device.capability}, {view.size(device.memory)}, PCI {device.pci_id}\n"
         f"{device.multiprocessors} multiprocessors; a block has up to {device.threads_per_block} threads, "
@@ -137,11 +137,7 @@ def _attempt(layer: Layer | HeaderLayer | PathLayer, action: Callable[[], _T]) -
 
 
 def _runtime(layer: Layer) -> None:
-    worker = Worker(selection.SURVEYOR)
-    try:
-        layer.version, layer.file = worker.call("runtime")
-    finally:
-        worker.close()
+    layer.version, layer.file = inventory.runtime_library()
     layer.ok = True
 
 
@@ -172,16 +168,16 @@ def _headers(layer: HeaderLayer) -> None:
 
 
 def _launch(layer: PathLayer, name: str, module: build.Module | None) -> None:
-    _, session = selection.choose(name, None)
-    layer.device = session.device.name
+    proxy = selection.choose(name, None)
+    layer.device = proxy.info.name
     if not module:
         layer.reason = "There is no kernel to try, because NVRTC does not work."
         return
-    function, data, outcome = module.functions["probe"], np.arange(32, dtype=np.int32), Outcome()
-    geometry = Geometry((1, 1, 1), (32, 1, 1), 0)
-    call = invocation.Invocation(module, function, geometry, False, *invocation.bind(function, [data]))
+    data = np.arange(32, dtype=np.int32)
+    call = binding.bind(module, module.functions["probe"], LaunchConfig((1, 1, 1), (32, 1, 1)), [data])
+    outcome = Outcome()
     try:
-        session.run(call, name, 10, outcome)
+        proxy.run(call, outcome, timeout=10)
     finally:
         layer.image, layer.loaded = outcome.image, outcome.image is not None
         layer.launched, layer.read_back = outcome.launched, outcome.read_back

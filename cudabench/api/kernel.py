@@ -6,7 +6,6 @@ import keyword
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +14,12 @@ from cudabench.api.launch import Launch
 from cudabench.api.occupancy import Occupancy, occupancy
 from cudabench.compiler import names
 from cudabench.compiler.build import Function, Module, Resources
+from cudabench.devices import limits
+from cudabench.devices.invocation import kernel_info
 from cudabench.display import view
 from cudabench.display.view import Block, Result, Table, Text
 from cudabench.errors import ArgumentError, LaunchError
-from cudabench.launching import geometry, invocation
+from cudabench.launching import binding, options
 
 if TYPE_CHECKING:
     from cudabench.api.program import Program
@@ -60,9 +61,7 @@ class Kernel(Result):
         self.program = program
         self._module, self._function = module, function
         self._launches: dict[object, Launch] = {}
-        self.__doc__ = (
-            f"__global__ void {invocation.signature(function)}\n\nLaunch it with [grid, block](...)."
-        )
+        self.__doc__ = f"__global__ void {binding.signature(function)}\n\nLaunch it with [grid, block](...)."
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -104,9 +103,9 @@ class Kernel(Result):
 
     def occupancy(self, block: int | tuple[int, ...], shared: int = 0) -> Occupancy:
         """The occupancy on the program's target, for a block shape and bytes of dynamic shared memory."""
-        shape = geometry.parse(self.name, (1, block, shared))
-        geometry.check(self._function, shape)
-        return occupancy(self.resources, self._module.target, prod(shape.block), shape.shared)
+        config = options.launch_config(self.name, (1, block, shared))
+        limits.check_shape(kernel_info(self._function), config)
+        return occupancy(self.resources, self._module.target, config)
 
     def of(self, *arguments: object) -> "Kernel":
         """Another instance of the template that this kernel came from."""
@@ -117,7 +116,7 @@ class Kernel(Result):
         try:
             return self._launches[configuration]
         except (KeyError, TypeError):
-            launch = Launch(self, geometry.parse(self.name, configuration), *configuration[3:])
+            launch = Launch(self, options.launch_config(self.name, configuration), *configuration[3:])
         if len(self._launches) >= 64:
             self._launches.clear()
         with contextlib.suppress(TypeError):  # a list is not a key
@@ -148,7 +147,7 @@ class Kernel(Result):
 def table(kernels: list[Kernel]) -> Table:
     rows: list[list[str | Text]] = [
         [
-            Text(invocation.signature(kernel._function), mono=True),
+            Text(binding.signature(kernel._function), mono=True),
             str(kernel.resources.registers),
             view.size(kernel.resources.shared_bytes),
             view.size(kernel.resources.local_bytes),

@@ -1,26 +1,16 @@
 """A kernel with its grid and block, ready to be called."""
 
-import math
-import numbers
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from cudabench import settings
-from cudabench.analysis.locate import locate
-from cudabench.devices import selection
-from cudabench.devices.process import mailbox
-from cudabench.devices.process.client import Outcome, Session
-from cudabench.devices.process.mailbox import Replay
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.invocation import Invocation
 from cudabench.display.view import Block, Result, Text, Title
-from cudabench.errors import ArgumentError, KernelError, LaunchError
-from cudabench.launching import geometry, invocation, ordering, resident
-from cudabench.launching.geometry import Geometry
-from cudabench.launching.invocation import Invocation
-from cudabench.launching.shortcut import Shortcut
-from cudabench.launching.streams import Stream
+from cudabench.errors import ArgumentError, LaunchError
+from cudabench.launching import binding, capture, dispatch, fast, options, streams
+from cudabench.launching.options import Placement
 from cudabench.ptx.indices import Dim3
 
 if TYPE_CHECKING:
@@ -60,26 +50,26 @@ class Run(Result):
 class Launch:
     """What `kernel[grid, block]` gives. Call it with the kernel's arguments, or compare the paths."""
 
-    def __init__(self, kernel: "Kernel", shape: Geometry, stream: Any = None) -> None:
-        ordering.handle_of(stream)
-        self.kernel, self._stream = kernel, None if type(stream) is int and not stream else stream
-        self._geometry = shape
-        self._checked = self._called = False
-        self._replay: tuple[object, Replay, Run] | None = None
+    def __init__(self, kernel: "Kernel", config: LaunchConfig, stream: Any = None) -> None:
+        streams.cuda_handle(stream)  # refuses what is no stream
+        self.kernel = kernel
+        self._config = config
+        self._stream = None if type(stream) is int and not stream else stream
+        self._called = False
         self._quickest: Callable[..., Run] = self._call
 
     @property
     def grid(self) -> Dim3:
-        return self._geometry.grid
+        return self._config.grid
 
     @property
     def block(self) -> Dim3:
-        return self._geometry.block
+        return self._config.block
 
     @property
     def shared_bytes(self) -> int:
         """Of dynamic shared memory."""
-        return self._geometry.shared
+        return self._config.shared
 
     @property
     def stream(self) -> Any:
@@ -103,96 +93,32 @@ class Launch:
 
         A launch on device arrays alone is only queued.
         """
-        self.kernel.program._before_launch()
-        options = (path, device, timeout, cooperative, unknown, settings.default_path())
-        try:
-            if (last := self._replay) and last[0] == options and last[1].run(args):
-                return last[2]
-        except KernelError as error:
-            locate(error, self._for_child(self._bind(args, timeout, cooperative, unknown)))
-            raise
-        call = self._bind(args, timeout, cooperative, unknown)
-        resides = bool(call.remote) or ordering.handle_of(self.stream) is not None
-        given = {"path": path, "device": device, "cooperative": cooperative or None}
-        path, session = selection.choose(
-            path, resident.device_of(call, self.stream, device) if resides else device
+        program = self.kernel.program
+        where = options.placement(path, device, timeout)
+        call = self._bind(args, cooperative, unknown)
+        done = dispatch.launch(call, where, self._stream, program._variables)
+        run = Run(
+            done.proxy.path, done.proxy.info.name, done.image, done.stdout, done.status, call.function.name
         )
-        if (capture := ordering.capturing()) and not all(each.stands_in for each in call.buffers):
-            raise LaunchError(
-                f"A Graph cannot capture {call.function.name} on NumPy arrays. Use cudabench.to_device."
+        if self._called:  # a launch that is called only once would not repay a fast launcher
+            repeat = fast.Repeat(
+                call=call,
+                args=args,
+                options={"path": path, "device": device, "timeout": timeout, "cooperative": cooperative},
+                stream=self._stream,
+                variables=program._variables,
+                result=run,
+                checked_path=self._call,
+                before=program._before_launch if program._can_go_stale else None,
             )
-        again: Replay | None = None
-        if 0 in call.geometry.grid:
-            run = Run(path, session.device.name, None, "", "empty", call.function.name)
-        elif not session.is_cpu and (resides or (capture and capture.context)):
-            run = self._in_process(call, args, path, session, timeout, given)
-        elif capture:
-            ordering.run_on_host(lambda: self._in_child(call, args, path, session, timeout))
-            run = Run(path, session.device.name, None, "", "captured", call.function.name)
-        else:
-            run, again = self._in_child(call, args, path, session, timeout)
-        self._called, self._replay = True, (options, again, run) if again else None
+            self._quickest = fast.launcher(repeat, done) or self._call
+        self._called = True
         return run
 
     if TYPE_CHECKING:
         __call__ = _call
-    else:  # straight to a shortcut, where there is one: even a method in between would be felt
+    else:  # straight to the fast launcher, where there is one: even a method in between would be felt
         __call__ = property(attrgetter("_quickest"))
-
-    def _in_child(
-        self, bound: Invocation, args: tuple[object, ...], path: str, session: Session, timeout: float | None
-    ) -> tuple[Run, Replay | None]:
-        call, copy_back = resident.hosted(bound, self.stream) if bound.remote else (bound, None)
-        call, outcome = self._for_child(call), Outcome()
-        try:
-            session.run(call, path, timeout, outcome)
-        except KernelError as error:
-            if not session.is_cpu:
-                locate(error, call)
-            raise
-        finally:
-            if outcome.stdout:
-                sys.stdout.write(outcome.stdout)
-        if copy_back:
-            copy_back()
-        again = mailbox.record(session, path, call, args) if self._called and timeout is None else None
-        run = Run(path, session.device.name, outcome.image, outcome.stdout, "finished", call.function.name)
-        return run, again
-
-    def _in_process(
-        self,
-        call: Invocation,
-        args: tuple[object, ...],
-        path: str,
-        session: Session,
-        timeout: float | None,
-        given: dict[str, Any],
-    ) -> Run:
-        if timeout is not None:
-            raise LaunchError(
-                "A launch on device memory or a stream runs in this process, where nothing can stop it. "
-                "Leave out timeout=, or pass NumPy arrays and no stream."
-            )
-        context, variables = ordering.open_context(session.device.index, path), self.kernel.program.globals
-        assert context
-        queued = resident.launch(context, path, call, self.stream, variables)
-        if queued.stdout:
-            sys.stdout.write(queued.stdout)
-        status = queued.how if queued.how in ("finished", "captured") else "queued"
-        image = queued.loaded.module.image.description
-        run, program = (
-            Run(path, session.device.name, image, queued.stdout, status, call.function.name),
-            self.kernel.program,
-        )
-        if self._called and queued.how == "plain":
-            shortcut = Shortcut(
-                call, queued, {name: value for name, value in given.items() if value is not None}
-            )
-            if program._guard or program._request.sources.files_used:
-                shortcut.require("not before()", before=program._before_launch)
-            quicker = shortcut.write(args, variables, isinstance(self.stream, Stream), run, self._call)
-            self._quickest = quicker or self._call
-        return run
 
     def compare(
         self,
@@ -214,8 +140,8 @@ class Launch:
         """
         from cudabench.analysis.compare.result import compare
 
-        call, device = self._trial(args, timeout, cooperative, unknown, device)
-        return compare(call, expected, rtol, atol, paths, device, timeout, bench)
+        call, where = self._trial(args, options.placement(None, device, timeout), cooperative, unknown)
+        return compare(call, where, expected=expected, rtol=rtol, atol=atol, named=paths, timed=bench)
 
     def bench(
         self,
@@ -236,8 +162,8 @@ class Launch:
         """
         from cudabench.analysis.bench.result import bench
 
-        call, device = self._trial(args, timeout, cooperative, unknown, device)
-        return bench(call, path, device, timeout, bytes=bytes, flops=flops, cold=cold, seconds=seconds)
+        call, where = self._trial(args, options.placement(path, device, timeout), cooperative, unknown)
+        return bench(call, where, bytes=bytes, flops=flops, cold=cold, seconds=seconds)
 
     def check(
         self, *args: object, timeout: float | None = None, cooperative: bool = False, **unknown: object
@@ -248,7 +174,7 @@ class Launch:
         """
         from cudabench.analysis.check.result import check
 
-        return check(self._bind_for_cpu(args, timeout, cooperative, unknown), timeout)[0]
+        return check(self._observed(args, cooperative, unknown), options.time_limit(timeout))[0]
 
     def profile(
         self,
@@ -264,51 +190,31 @@ class Launch:
         """
         from cudabench.analysis.profile.result import profile
 
-        return profile(self._bind_for_cpu(args, timeout, cooperative, unknown), sample, timeout)
+        return profile(self._observed(args, cooperative, unknown), sample, options.time_limit(timeout))
 
-    def _bind_for_cpu(
-        self, args: tuple[object, ...], timeout: object, cooperative: bool, unknown: dict[str, object]
-    ) -> Invocation:
-        if unknown.pop("path", None) not in (None, "auto", "cpu"):
-            raise LaunchError("check and profile watch the cpu path, and no other. Leave out path=.")
-        return self._trial(args, timeout, cooperative, unknown)[0]
-
-    def _bind(
-        self, args: tuple[object, ...], timeout: object, cooperative: bool, unknown: dict[str, object]
-    ) -> Invocation:
+    def _bind(self, args: Sequence[object], cooperative: bool, unknown: Mapping[str, object]) -> Invocation:
         kernel = self.kernel
-        module, function = kernel._module, kernel._function
+        kernel.program._before_launch()
         if unknown:
             raise ArgumentError(
-                f"{invocation.signature(function)} got the keyword {next(iter(unknown))!r}. Kernel arguments "
-                "are positional; the keywords are options such as path, device, timeout and cooperative."
+                f"{binding.signature(kernel._function)} got the keyword {next(iter(unknown))!r}. Kernel "
+                "arguments are positional; the keywords are options such as path, device, timeout and "
+                "cooperative."
             )
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < float(timeout) <= math.inf):
-            raise LaunchError(f"timeout is {timeout!r}. Give a positive number of seconds, or None.")
-        bound = invocation.bind(function, args)
-        if not self._checked:
-            geometry.check(function, self._geometry)
-            self._checked = True
-        return Invocation(module, function, self._geometry, bool(cooperative), *bound)
-
-    def _for_child(self, call: Invocation) -> Invocation:
-        """With the program's variables, and with host copies of any device arrays."""
-        if call.remote:
-            call, _ = resident.hosted(call, self.stream)
-        if not call.module.variables:
-            return call
-        return replace(call, buffers=call.buffers + self.kernel.program.globals._buffers(call.module))
+        config = self._config._replace(cooperative=True) if cooperative else self._config
+        return binding.bind(kernel._module, kernel._function, config, args)
 
     def _trial(
-        self,
-        args: tuple[object, ...],
-        timeout: object,
-        cooperative: bool,
-        unknown: dict[str, object],
-        device: int | None = None,
-    ) -> tuple[Invocation, int | None]:
-        """A launch that is to change nothing, and the device that it is for."""
-        ordering.refuse_in_capture("Comparing, checking or timing")
-        self.kernel.program._before_launch()
-        call = self._bind(args, timeout, cooperative, unknown)
-        return self._for_child(call), call.remote[0].view.device if call.remote and device is None else device
+        self, args: Sequence[object], where: Placement, cooperative: bool, unknown: Mapping[str, object]
+    ) -> tuple[Invocation, Placement]:
+        """The launch for a tool, which changes nothing. It goes to its arrays' GPU unless told otherwise."""
+        capture.refuse("Comparing, checking or timing")
+        call = self._bind(args, cooperative, unknown)
+        if call.device_buffers and where.device is None:
+            where = where._replace(device=call.device_buffers[0].view.device)
+        return dispatch.self_contained(call, self._stream, self.kernel.program._variables), where
+
+    def _observed(self, args: Sequence[object], cooperative: bool, unknown: dict[str, object]) -> Invocation:
+        if unknown.pop("path", None) not in (None, "auto", "cpu"):
+            raise LaunchError("check and profile watch the cpu path, and no other. Leave out path=.")
+        return self._trial(args, Placement(), cooperative, unknown)[0]

@@ -1,9 +1,12 @@
 """How much of a multiprocessor a kernel can keep busy, from its resources and the target's limits."""
 
+import math
 from typing import Any
 
 from cudabench.compiler.build import Resources
 from cudabench.compiler.targets import Target
+from cudabench.devices import limits
+from cudabench.devices.config import LaunchConfig
 from cudabench.display import view
 from cudabench.display.view import Block, Result, Title
 
@@ -29,11 +32,17 @@ class Occupancy(Result, float):
         return [Title(f"{self:.0%} occupancy", "", detail)]
 
 
-def occupancy(resources: Resources, target: Target, threads: int, dynamic_shared: int) -> Occupancy:
-    limits, warps = target.limits, -(-threads // 32)
-    fits = limits.blocks_that_fit(threads, resources.registers, resources.shared_bytes + dynamic_shared)
+def occupancy(resources: Resources, target: Target, config: LaunchConfig) -> Occupancy:
+    hardware = limits.architecture(target)
+    fits = hardware.blocks_that_fit(
+        config.threads, resources.registers, resources.shared_bytes + config.shared
+    )
     limit = min(fits, key=fits.__getitem__)
-    result = Occupancy(fits[limit] * warps / limits.warps)
-    result.target, result.limited_by = target.named("sm"), limit
-    result.blocks, result.warps, result.max_warps = fits[limit], fits[limit] * warps, limits.warps
+    warps = fits[limit] * math.ceil(config.threads / limits.WARP_SIZE)
+    result = Occupancy(warps / hardware.warps)
+    result.target = target.named("sm")
+    result.blocks = fits[limit]
+    result.warps = warps
+    result.max_warps = hardware.warps
+    result.limited_by = limit
     return result

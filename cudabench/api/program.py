@@ -11,8 +11,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from cudabench.api import kernel
+from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
-from cudabench.api.variables import Globals
 from cudabench.compiler import build, names, request, sass
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.request import Request
@@ -20,6 +20,7 @@ from cudabench.devices import selection
 from cudabench.display import view
 from cudabench.display.view import Block, Code, Result, Text, Title
 from cudabench.errors import ArgumentError, CompileError, Diagnostic, UnknownNameError, warn
+from cudabench.launching.variables import Variables
 
 if TYPE_CHECKING:
     from cudabench.packages.package import Package
@@ -84,7 +85,8 @@ class Program(Result):
         self._instances: dict[str, Kernel] = {}
         self._guard: Callable[[], None] | None = None  # a notebook cell's veto on launching
         self._files_checked = -1.0
-        self.globals = Globals(module)
+        self._variables = Variables()
+        self.globals = Globals(module, self._variables)
         self.kernels: Mapping[str, Kernel] = MappingProxyType(self._name_kernels())
 
     @property
@@ -213,13 +215,12 @@ class Program(Result):
         (name,) = request.strings(" ".join(name.split()), "The kernel's name")
         if (key := names.squeeze(name)) not in self._instances:
             try:
-                module = build.build(self._request, [name])
-            except CompileError as error:
+                module = build.build(self._request, [name], subject=f"{name} in {self.name}")
+            except CompileError:
                 if homes or any(
                     names.last(name) + "(" in text for text in self._request.sources.own.values()
                 ):
-                    message = str(error).replace(self.name, f"{name} in {self.name}", 1)
-                    raise CompileError(message, error.log, error.diagnostics) from None
+                    raise
                 raise UnknownNameError(f"There is no template kernel {base!r}. {self._listing()}") from None
             if (symbol := module.lowered[name]) not in module.functions:
                 raise UnknownNameError(f"{name} is not a __global__ function. {self._listing()}")
@@ -229,6 +230,10 @@ class Program(Result):
     def _listing(self) -> str:
         known = [*self.kernels, *(f"{name}<...>" for name in self._template_names)]
         return f"The kernels are: {', '.join(known)}." if known else "This source has no __global__ function."
+
+    @property
+    def _can_go_stale(self) -> bool:
+        return bool(self._guard or self._request.sources.files_used)
 
     def _before_launch(self) -> None:
         if self._guard:

@@ -8,8 +8,8 @@ from cudabench.api.kernel import Kernel
 from cudabench.api.program import Program, compile
 from cudabench.compiler import targets
 from cudabench.devices import selection
+from cudabench.devices.invocation import Array
 from cudabench.errors import CompileError
-from cudabench.launching.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Recipe:
             options=(*wanted.options, *(f"--pre-include={each}" for each in wanted.pre_includes)),
             defines=wanted.defines,
             arch=None if wanted.target == default else str(wanted.target),
-            variables={name: program.globals[name] for name in program.globals._bytes},
+            variables={name: program.globals[name] for name in program._variables.touched},
         )
 
     def build(

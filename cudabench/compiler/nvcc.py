@@ -37,11 +37,6 @@ class Toolchain:
         return [f"-L{libraries}"] if libraries.is_dir() else []
 
 
-def find_program(name: str) -> str | None:
-    """Return the file of a program that comes with nvcc, such as "ncu", or None."""
-    return toolkit.find_program(name)
-
-
 def find() -> Toolchain:
     """Return the toolchain, or raise UnavailableError with what to install."""
     if sys.platform != "linux":

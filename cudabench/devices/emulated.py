@@ -1,33 +1,98 @@
-"""The emulator behind the backends' protocol. A call does its work at once; nothing is queued."""
+"""The emulator as a `Device`. Its memory is the host's, and its work is done by the time a call returns."""
 
 import ctypes
+import functools
+import itertools
+import mmap
 import time
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cudabench.devices.protocol import Attributes, Bounds, CallError, Image
-from cudabench.emulator import executor
-from cudabench.emulator.memory import view, zeros
-from cudabench.ptx.indices import Dim3
+from cudabench.compiler.targets import Target
+from cudabench.devices import limits
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.device import (
+    DEFAULT_STREAM,
+    HOST_MEMORY,
+    DeviceInfo,
+    Emulation,
+    Image,
+    KernelInfo,
+    Launcher,
+)
+
+if TYPE_CHECKING:
+    from cudabench.emulator import executor
+
+# The limits are zero, because each launch has those of its own target.
+CPU = DeviceInfo(
+    index=-1,
+    name="CPU",
+    capability="",
+    memory=0,
+    pci_id="",
+    multiprocessors=1,
+    threads_per_block=limits.MAX_THREADS,
+    threads_per_multiprocessor=0,
+    registers_per_block=0,
+    shared_per_block=0,
+    cooperative=True,
+    l2_bytes=0,
+)
+_ALIGNMENT = 256  # as cudaMalloc's
+_SLACK = 64  # after an allocation, for loads that the compiler has widened
+_Graph = list[Callable[[], object]]
 
 
-class Cpu:
-    def __init__(self, counter: int) -> None:
-        self._emulator = executor.Emulator(counter)
-        self._emulator.warm_up()
-        self._allocations: dict[int, Any] = {}
+class _Module(NamedTuple):
+    loaded: "executor.Module"
+    target: Target
+    description: str
 
-    def pin(self, address: int, size: int) -> None:
-        """Only a device's copies gain from it."""
 
-    def unpin(self, address: int) -> None:
-        """Nothing was pinned."""
+class _Function(NamedTuple):
+    translated: "executor.Kernel"
+    target: Target
+    kernel: KernelInfo
+
+
+@dataclass
+class _Event:
+    time: float = 0.0
+
+
+class EmulatedDevice:
+    """`progress` is the address of a word in which launches count the blocks that have started."""
+
+    info = CPU
+    dlpack_device = HOST_MEMORY, 0
+
+    def __init__(self, progress: int | None = None) -> None:
+        self._own_progress = ctypes.c_uint64()
+        self._progress = progress or ctypes.addressof(self._own_progress)
+        self._allocations: dict[int, mmap.mmap | bytearray] = {}
+        self._captures: dict[int, _Graph] = {}  # by stream
+        self._streams = itertools.count(-1, -1)  # which cannot be mistaken for CUDA's
+
+    @functools.cached_property
+    def _emulator(self) -> "executor.Emulator":
+        from cudabench.emulator.executor import Emulator  # memory and streams do without LLVM
+
+        emulator = Emulator(self._progress)
+        emulator.warm_up()
+        return emulator
 
     def allocate(self, size: int) -> int:
+        padded = size + _ALIGNMENT + _SLACK
         try:
-            address, self._allocations[address] = zeros(size)
-        except (OSError, MemoryError, OverflowError) as error:
-            raise CallError("mmap", 2, "an error", str(error)) from None
+            # A mapping's pages cost nothing until they are touched, but a process can have only so many.
+            memory = mmap.mmap(-1, padded, access=mmap.ACCESS_COPY) if size >= 2**16 else bytearray(padded)
+        except (OSError, MemoryError, OverflowError):
+            raise limits.out_of_memory(size, self.free_memory(), self.info) from None
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        address += -address % _ALIGNMENT
+        self._allocations[address] = memory
         return address
 
     def free(self, address: int) -> None:
@@ -38,55 +103,113 @@ class Cpu:
 
         return psutil.virtual_memory().available
 
-    def copy(self, destination: int, source: int, size: int) -> None:
-        ctypes.memmove(destination, source, size)
+    def pin(self, address: int, size: int) -> None:
+        """Copies within the host gain nothing from it."""
 
-    def load(self, image: Image) -> executor.Module:
-        return self._emulator.load(image.data.rstrip(b"\0").decode(), image.own_files, image.shapes)
+    def unpin(self, address: int) -> None:
+        """Nothing was pinned."""
 
-    def unload(self, module: executor.Module) -> None:
-        self._emulator.unload(module)
+    def copy(self, destination: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
+        if stream in self._captures:
+            self._captures[stream].append(functools.partial(ctypes.memmove, destination, source, size))
+        else:
+            ctypes.memmove(destination, source, size)
 
-    def function(self, module: executor.Module, symbol: str) -> tuple[executor.Kernel, Attributes]:
-        return self._emulator.kernel(module, symbol), Attributes(1024, 0, 0)
+    def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
+        action()
 
-    def variable(self, module: executor.Module, symbol: str) -> int:
-        return module.variable(symbol).host
+    def load(self, image: Image, path: str, symbol: str) -> _Module:
+        from cudabench.compiler import shapes
 
-    def allow_shared(self, function: executor.Kernel, size: int) -> None:
-        """Any size that the target allows needs no permission here."""
+        loaded = self._emulator.load(image.ptx, tuple(image.sources), shapes.declared(image.sources.values()))
+        self._emulator.kernel(loaded, symbol)
+        return _Module(loaded, image.target, f"PTX for {image.target.named('compute')}")
 
-    def resident_blocks(self, function: executor.Kernel, threads: int, shared: int) -> int:
-        return self._bounds.resident_blocks
+    def unload(self, module: _Module) -> None:
+        self._emulator.unload(module.loaded)
 
-    def bound(self, bounds: Bounds) -> None:
-        self._bounds = bounds
+    def function(self, module: _Module, kernel: KernelInfo) -> _Function:
+        return _Function(self._emulator.kernel(module.loaded, kernel.symbol), module.target, kernel)
 
-    def launch(
+    def variable(self, module: _Module, symbol: str) -> int:
+        return module.loaded.variable(symbol).host
+
+    def launcher(
         self,
-        function: executor.Kernel,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        arguments: int,
-        cooperative: bool,
-    ) -> None:
-        size, (extents, resident, options) = function.entry.size, self._bounds
-        parameters = ctypes.string_at(int(view("u8", arguments)[0]), size) if size else b""
-        self.observations = self._emulator.launch(
-            function,
-            SimpleNamespace(grid=grid, block=block, shared=shared, cooperative=cooperative),
-            parameters,
-            resident_blocks=resident,
-            extents=extents,
-            options=options,
-        )
+        function: _Function,
+        config: LaunchConfig,
+        parameters: int,
+        stream: int = DEFAULT_STREAM,
+        emulation: Emulation | None = None,
+    ) -> Launcher:
+        resident = limits.check_on_target(function.kernel, config, function.target)
+        extents, options = emulation or Emulation()
 
-    def record(self) -> float:
-        return time.perf_counter()
+        def launch() -> Any:
+            block = ctypes.string_at(parameters, function.kernel.entry.size)
+            return self._emulator.launch(
+                function.translated, config, block, resident_blocks=resident, extents=extents, options=options
+            )
 
-    def elapsed_us(self, start: float, end: float) -> float:
-        return (end - start) * 1e6
+        return Launcher(launch)
 
-    def synchronize(self) -> None:
-        """Everything has finished already."""
+    def create_stream(self) -> int:
+        return next(self._streams)
+
+    def destroy_stream(self, stream: int) -> None:
+        """A stream is only a number."""
+
+    def cuda_stream(self, stream: int) -> None:
+        return None
+
+    def is_blocking(self, stream: int) -> bool:
+        return True
+
+    def stream_done(self, stream: int) -> bool:
+        return True
+
+    def synchronize(self, stream: int = DEFAULT_STREAM) -> None:
+        """Nothing is ever left to wait for."""
+
+    def synchronize_all(self) -> None:
+        """Nothing is ever left to wait for."""
+
+    def create_event(self, timed: bool = True) -> _Event:
+        return _Event()
+
+    def destroy_event(self, event: _Event) -> None:
+        """Python frees it."""
+
+    def record(self, event: _Event, stream: int = DEFAULT_STREAM) -> None:
+        event.time = time.perf_counter()
+
+    def wait_event(self, stream: int, event: _Event) -> None:
+        """It has happened already."""
+
+    def event_done(self, event: _Event) -> bool:
+        return True
+
+    def synchronize_event(self, event: _Event) -> None:
+        """It has happened already."""
+
+    def elapsed_us(self, start: _Event, end: _Event) -> float:
+        return (end.time - start.time) * 1e6
+
+    def begin_capture(self, stream: int) -> None:
+        self._captures[stream] = []
+
+    def is_capturing(self, stream: int) -> bool:
+        return stream in self._captures
+
+    def capture_host_call(self, stream: int, action: Callable[[], object]) -> None:
+        self._captures[stream].append(action)
+
+    def end_capture(self, stream: int) -> _Graph:
+        return self._captures.pop(stream)
+
+    def launch_graph(self, graph: _Graph, stream: int) -> None:
+        for step in graph:
+            step()
+
+    def destroy_graph(self, graph: _Graph) -> None:
+        graph.clear()

@@ -1,78 +1,74 @@
-"""Which devices there are, and which path a launch takes."""
+"""Which devices there are, and which one a launch goes to. This module owns them all."""
 
+import contextlib
+import itertools
+import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 from cudabench import settings
+from cudabench.devices.cuda import inventory as survey
+from cudabench.devices.cuda.deferred_release import Releases
 from cudabench.devices.cuda.inventory import Inventory
-from cudabench.devices.process.client import Session
-from cudabench.devices.protocol import Device
-from cudabench.errors import CudabenchError, LaunchError, UnavailableError
-from cudabench.launching.geometry import whole
-from cudabench.worker import Worker, WorkerDiedError, after_fork
+from cudabench.devices.device import Device, DeviceInfo, sm_number
+from cudabench.devices.emulated import CPU, EmulatedDevice
+from cudabench.devices.process.client import Client
+from cudabench.devices.process.proxy import Proxy
+from cudabench.errors import LaunchError, UnavailableError
+from cudabench.worker import after_fork
 
 PATHS = ("runtime", "driver", "cpu")
-SURVEYOR = "cudabench.devices.cuda.inventory:Surveyor"
-_SURVEY_SECONDS = 60
-_CPU = Device(
-    -1, "CPU", "", 0, "", 1, 1024, 0, 0, 0, cooperative=True, l2_bytes=0
-)  # each launch's target sets the limits
 _NOTICE = (
     "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. cudabench.probe() says why."
 )
 
 
-class _State:
+class _Devices:
     def __init__(self) -> None:
+        self.told_of_cpu = False
+        self.emulated = EmulatedDevice()  # its memory is the host's, so a forked child can go on using it
+        self._start()
+
+    def disown(self) -> None:
+        """A forked child can use neither its parent's child processes nor its GPUs."""
+        for client in self.clients.values():
+            client.disown()
+        self._start()
+
+    def _start(self) -> None:
         self.lock = threading.Lock()
         self.inventory: Inventory | None = None
-        self.sessions: dict[int, Session] = {}
-        self.cpu = Session(_CPU)
-        self.told = False
+        self.clients = {CPU.index: Client(CPU)}  # both paths of a GPU share one child
+        self.emulator = Proxy(self.clients[CPU.index], "cpu")
+        self.releases = Releases()
+        self.gpus: dict[int, Device] = {}  # those that are open in this process
 
 
-_state = _State()
-after_fork(lambda: _State.__init__(_state))
+_devices = _Devices()
+after_fork(_devices.disown)
 
 
 def inventory(refresh: bool = False) -> Inventory:
-    """The driver and its devices, as found when first asked or last refreshed."""
-    if _state.inventory is None or refresh:
-        with _state.lock:
-            if _state.inventory is None or refresh:
-                _state.inventory = _survey()
-                for index, session in list(_state.sessions.items()):
-                    if session.device not in _state.inventory.devices:
-                        _state.sessions.pop(index).close()
-    return _state.inventory
-
-
-def _survey() -> Inventory:
-    worker = Worker(SURVEYOR)
-    end = time.monotonic() + _SURVEY_SECONDS
-
-    def tick() -> None:
-        if time.monotonic() > end:
-            raise UnavailableError(f"no answer in {_SURVEY_SECONDS} s")
-
-    try:
-        worker.send("inventory")
-        found: Inventory = worker.receive(tick)
-    except (WorkerDiedError, CudabenchError) as error:
-        return Inventory(problem=f"Asking the NVIDIA driver for its GPUs failed ({error}). Check nvidia-smi.")
-    finally:
-        worker.close()
-    return found
+    """The driver and its GPUs, as found when first asked or last refreshed."""
+    if _devices.inventory is None or refresh:
+        with _devices.lock:
+            if _devices.inventory is None or refresh:
+                _devices.inventory = survey.take()
+                for index, client in list(_devices.clients.items()):
+                    if client.info not in (CPU, *_devices.inventory.devices):
+                        _devices.clients.pop(index).close()
+    return _devices.inventory
 
 
 def default_capability() -> int | None:
     """That of the first GPU, as in sm_XX."""
     devices = inventory().devices
-    return devices[0]._sm if devices else None
+    return sm_number(devices[0]) if devices else None
 
 
-def check_name(path: object) -> str:
+def check_path(path: object) -> str:
     if not isinstance(path, str) or path not in PATHS:
         raise LaunchError(
             f"There is no path {path!r}. The paths are runtime, driver and cpu, or auto for a call."
@@ -80,28 +76,70 @@ def check_name(path: object) -> str:
     return path
 
 
-def choose(path: str | None, device: int | None) -> tuple[str, Session]:
-    """The path that a launch takes, and the session that runs it."""
+def emulator() -> Proxy:
+    """The cpu path, which is the one that can observe a launch."""
+    return _devices.emulator
+
+
+def choose(path: str | None, index: int | None) -> Proxy:
+    """The device that a path and a GPU's index mean, in its child process. None means the default."""
     if path is None or path == "auto":
         path = settings.default_path()
         if path != "auto" and path not in PATHS:
             raise LaunchError(f"CUDABENCH_PATH is {path!r}. Set it to auto, runtime, driver or cpu.")
     if path == "auto":
-        path = "driver" if inventory().devices or device else "cpu"
-        if path == "cpu" and not _state.told:
-            _state.told = True
+        path = "driver" if inventory().devices or index else "cpu"
+        if path == "cpu" and not _devices.told_of_cpu:
+            _devices.told_of_cpu = True
             print(_NOTICE, file=sys.stderr)
-    if check_name(path) == "cpu":
-        return path, _state.cpu
-    index = 0 if device is None else whole(device, "device")
-    return path, _state.sessions.get(index) or _open(path, index)
+    if check_path(path) == "cpu":
+        return _devices.emulator
+    index = index or 0
+    if index not in _devices.clients:
+        _devices.clients.setdefault(index, Client(_gpu(path, index)))
+    return Proxy(_devices.clients[index], path, rerun_on=_devices.emulator)
 
 
-def _open(path: str, index: int) -> Session:
+def _gpu(path: str, index: int) -> DeviceInfo:
     found = inventory()
     if not found.devices:
         raise UnavailableError(f"The {path} path needs a GPU. {found.problem}")
     if index >= len(found.devices):
         known = ", ".join(f"{each.index} ({each.name})" for each in found.devices)
         raise UnavailableError(f"There is no device {index}. The devices are: {known}.")
-    return _state.sessions.setdefault(index, Session(found.devices[index]))
+    return found.devices[index]
+
+
+def in_this_process(path: str | None, index: int | None) -> Device:
+    """The same choice as `choose`, opened in this process, for memory and streams that outlive a launch."""
+    info = choose(path, index).info
+    if info is CPU:
+        return _devices.emulated
+    if info.index not in _devices.gpus:
+        from cudabench.devices.cuda.gpu import Gpu  # the bindings are slow to import
+
+        with _devices.lock:
+            if info.index not in _devices.gpus:
+                _devices.gpus[info.index] = Gpu(info, _devices.releases)
+    return _devices.gpus[info.index]
+
+
+@contextlib.contextmanager
+def claim(path: str | None, index: int | None) -> Iterator[int | None]:
+    """Wait for a GPU that no other process of this machine has claimed, and give its index."""
+    from filelock import FileLock, Timeout
+
+    if (info := choose(path, index).info) is CPU:
+        yield index
+        return
+    folder = settings.cache_folder() / "locks"
+    for gpu in itertools.cycle(inventory().devices if index is None else [info]):
+        lock = FileLock(folder / f"{socket.gethostname()}-{gpu.pci_id.replace(':', '-')}")
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            time.sleep(0.02)
+            continue
+        with held:
+            yield gpu.index
+        return

@@ -46,11 +46,6 @@ class Built:
     log: str
 
 
-def reached(files: Mapping[str, str], options: Sequence[str]) -> dict[str, str]:
-    """Return the texts of a program's sources and of the user's headers that they include."""
-    return nvcc.user_sources(files, options)
-
-
 def executable(
     tools: Toolchain, files: Mapping[str, str], given: Sequence[str], capability: int | None, folder: Path
 ) -> Built:

@@ -2,7 +2,8 @@
 
 from cuda.bindings.driver import CUdevice_attribute
 
-from cudabench.compiler.targets import MAX_THREADS, REGISTERS, Target
+from cudabench.compiler.targets import Target
+from cudabench.devices import limits
 from cudabench.emulator.host import HEAP_BYTES
 
 # By cudaLimit: a thread's stack, printf's buffer and malloc's heap, as a GPU starts with them.
@@ -12,22 +13,22 @@ LIMITS = {STACK: 1024, PRINTF: 2**20, HEAP: HEAP_BYTES}
 
 def attributes(target: Target) -> dict[int, int]:
     """Those of a common card of the target. Any other, such as a clock's rate, is zero."""
-    limits = target.limits
+    hardware = limits.architecture(target)
     found = {
-        "MAX_THREADS_PER_BLOCK": MAX_THREADS,
-        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", (1024, 1024, 64), strict=True)},
-        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", (2**31 - 1, 65535, 65535), strict=True)},
-        "MAX_SHARED_MEMORY_PER_BLOCK": 48 * 1024,
-        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.shared_per_block,
-        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": limits.shared,
-        "TOTAL_CONSTANT_MEMORY": 2**16,
-        "WARP_SIZE": 32,
+        "MAX_THREADS_PER_BLOCK": limits.MAX_THREADS,
+        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_BLOCK, strict=True)},
+        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_GRID, strict=True)},
+        "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED,
+        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": hardware.shared_per_block,
+        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": hardware.shared,
+        "TOTAL_CONSTANT_MEMORY": limits.CONSTANT_BYTES,
+        "WARP_SIZE": limits.WARP_SIZE,
         "MAX_PITCH": 2**31 - 1,
-        "MAX_REGISTERS_PER_BLOCK": REGISTERS,
-        "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS,
-        "MULTIPROCESSOR_COUNT": target.multiprocessors,
-        "MAX_THREADS_PER_MULTIPROCESSOR": 32 * limits.warps,
-        "MAX_BLOCKS_PER_MULTIPROCESSOR": limits.blocks,
+        "MAX_REGISTERS_PER_BLOCK": limits.REGISTERS,
+        "MAX_REGISTERS_PER_MULTIPROCESSOR": limits.REGISTERS,
+        "MULTIPROCESSOR_COUNT": hardware.multiprocessors,
+        "MAX_THREADS_PER_MULTIPROCESSOR": limits.WARP_SIZE * hardware.warps,
+        "MAX_BLOCKS_PER_MULTIPROCESSOR": hardware.blocks,
         "COMPUTE_CAPABILITY_MAJOR": target.capability // 10,
         "COMPUTE_CAPABILITY_MINOR": target.capability % 10,
         **dict.fromkeys(["MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS", "UNIFIED_ADDRESSING"], 1),

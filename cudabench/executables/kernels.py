@@ -6,22 +6,22 @@ import struct
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 from cudabench import settings
 from cudabench.compiler import build, names, shapes, text
-from cudabench.compiler.build import Function, Resources
+from cudabench.compiler.build import Resources
 from cudabench.compiler.targets import Target
+from cudabench.devices import limits
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.device import KernelInfo
 from cudabench.emulator.executor import Emulator, Module
 from cudabench.emulator.memory import view
+from cudabench.emulator.observations import Checked, Profiled
 from cudabench.emulator.options import ObservedArray, ObserverName, Options
+from cudabench.errors import LaunchError
 from cudabench.executables.allocations import DEVICE, UNNAMED, Allocations
 from cudabench.executables.build import SOURCES
-from cudabench.launching import geometry
-from cudabench.launching.geometry import Geometry
 from cudabench.ptx import outline
 
 _NUMBER = re.compile(r"\b(float|double|int|long|short|char|unsigned|bool|size_t|u?int\d+_t)\b")
@@ -32,7 +32,7 @@ class Unit:
     """One source file's device code. It is loaded when first used."""
 
     ptx: str
-    cpu: Emulator
+    emulator: Emulator
     sources: dict[str, str]
     ptxas: str
 
@@ -44,7 +44,7 @@ class Unit:
     @functools.cached_property
     def module(self) -> Module:
         found = shapes.declared(self.sources.values())
-        return self.cpu.load(self.ptx, self.sources, found)
+        return self.emulator.load(self.ptx, self.sources, found)
 
     @functools.cached_property
     def assembler_log(self) -> str:
@@ -71,7 +71,7 @@ class Kernel:
     unit: Unit
     symbol: str
     shared_allowed: int | None = None
-    profiled: set[Geometry] = field(default_factory=set)
+    profiled: set[LaunchConfig] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -98,37 +98,50 @@ class Kernel:
         lists = (each.split(",") for each in re.findall(pattern, code))
         return next((each for each in lists if len(each) == len(self.sizes)), [""] * len(self.sizes))
 
-    def resident(self, shape: Geometry, cooperative: bool) -> int:
-        """How many blocks a GPU would hold. Raises LaunchError if it could not run them."""
-        # Any kernel's registers suit 256 threads, which spares most programs the assembler.
-        exact = cooperative or shape.shared or prod(shape.block) > 256
-        function = Function(
-            self.name, self.symbol, (), self.entry, self.resources if exact else Resources(0, 0, 0, 0)
+    @property
+    def dynamic_shared_allowed(self) -> int:
+        return self.shared_allowed or limits.DEFAULT_SHARED - self.resources.shared_bytes
+
+    def blocks_that_fit(self, threads: int, dynamic_shared: int) -> int:
+        """On one multiprocessor."""
+        used, hardware = self.resources, limits.architecture(self.unit.target)
+        return min(
+            hardware.blocks_that_fit(threads, used.registers, used.shared_bytes + dynamic_shared).values()
         )
-        geometry.check(function, shape)
-        static = function.resources.shared_bytes
-        allowed = static + self.shared_allowed if self.shared_allowed else 48 * 1024
-        geometry.check_shared(function, shape.shared, allowed, "a launch without cudaFuncSetAttribute")
-        return geometry.check_target(function, shape, cooperative, self.unit.target)
+
+    def resident(self, config: LaunchConfig) -> int:
+        """How many blocks a GPU would hold. Raises LaunchError if it could not run them."""
+        if not config.blocks:
+            raise LaunchError("Its grid has no blocks.")
+        kernel = KernelInfo(self.name, self.symbol, self.entry, registers=0, static_shared=0)
+        # Any kernel's registers suit 256 threads, which spares most programs the assembler.
+        if config.cooperative or config.shared or config.threads > 256:
+            kernel = kernel._replace(
+                registers=self.resources.registers, static_shared=self.resources.shared_bytes
+            )
+        limits.check_shape(kernel, config)
+        if config.shared:
+            allowed = kernel.static_shared + self.dynamic_shared_allowed
+            limits.check_shared(kernel, config, allowed, "a launch without cudaFuncSetAttribute")
+        return limits.check_on_target(kernel, config, self.unit.target)
 
     def launch(
         self,
-        shape: Geometry,
-        cooperative: bool,
+        config: LaunchConfig,
         resident: int,
         parameters: bytearray,
         memory: Allocations,
         observer: ObserverName | None,
-    ) -> Any:
+    ) -> Checked | Profiled | None:
         """Gives what the observer saw."""
-        cpu = self.unit.cpu
-        watched = self._name_arrays(parameters, memory, observer)
-        return cpu.launch(
-            cpu.kernel(self.unit.module, self.symbol),
-            SimpleNamespace(**shape._asdict(), cooperative=cooperative),
+        emulator = self.unit.emulator
+        observed = self._name_arrays(parameters, memory, observer)
+        return emulator.launch(
+            emulator.kernel(self.unit.module, self.symbol),
+            config,
             bytes(parameters),
             resident_blocks=resident,
-            options=Options(settings.cpu_threads(), observer, watched, keeps_heap=True),
+            options=Options(settings.cpu_threads(), observer, observed, keeps_heap=True),
         )
 
     def _name_arrays(

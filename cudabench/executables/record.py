@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from cudabench.devices.config import LaunchConfig
 from cudabench.emulator.observations import Checked, Profiled
 from cudabench.errors import CudabenchError
-from cudabench.launching.geometry import Geometry
 
 _KEPT = 20
 
@@ -12,7 +12,7 @@ _KEPT = 20
 @dataclass(frozen=True)
 class Observed:
     kernel: str
-    geometry: Geometry
+    config: LaunchConfig
     seen: Checked | Profiled
 
 
@@ -29,4 +29,4 @@ class Record:
             if launch.seen.findings and isinstance(old, Checked) and not old.findings:
                 self.observed[launch.kernel] = launch
         elif len(self.observed) < _KEPT:
-            self.observed[launch.kernel, launch.geometry] = launch
+            self.observed[launch.kernel, launch.config] = launch

@@ -13,7 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cudabench.compiler.targets import MAX_THREADS, Target
+from cudabench.compiler.targets import Target
+from cudabench.devices import limits
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.cuda import errors
 from cudabench.devices.cuda.runtime import Library
 from cudabench.emulator.executor import Emulator
 from cudabench.emulator.options import ObserverName
@@ -32,11 +35,9 @@ from cudabench.executables.allocations import (
 from cudabench.executables.channel import Channel
 from cudabench.executables.kernels import Kernel, Unit
 from cudabench.executables.record import Observed, Record
-from cudabench.launching.geometry import Geometry
+from cudabench.ptx.indices import Dim3
 
 _BAD_SYMBOL, _BAD_FUNCTION, _BAD_DEVICE, _BAD_HANDLE = 13, 98, 101, 400
-_TOO_LARGE, _TOO_MANY_BLOCKS = 701, 720
-_FAULTS = {"out-of-bounds": 700, "misaligned": 716, "assert": 710, "stack-overflow": 714}
 _INT = 2**32 - 1
 # Calls that are another with more arguments, which do not matter here.
 _SAME = {
@@ -66,8 +67,8 @@ class Runtime:
     def __init__(self) -> None:
         self._counter = ctypes.c_uint64()
         self._printed: list[bytes] = []
-        self._cpu = Emulator(ctypes.addressof(self._counter), self._printed.append)
-        self._cpu.warm_up()
+        self._emulator = Emulator(ctypes.addressof(self._counter), self._printed.append)
+        self._emulator.warm_up()
         self._units: list[Unit] = []
         self._kernels: dict[int, Kernel] = {}
         self._symbols: dict[int, tuple[Unit, str]] = {}
@@ -83,7 +84,10 @@ class Runtime:
     ) -> Record:
         """Until the program ends."""
         self._channel, self._sources, self._ptxas = Channel(channel), sources, ptxas
-        self._memory, self._observers = Allocations(self._cpu.space, self._channel, memory), (check, counters)
+        self._memory, self._observers = (
+            Allocations(self._emulator.space, self._channel, memory),
+            (check, counters),
+        )
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
                 name, thread, words = self._channel.next_call()
@@ -127,7 +131,7 @@ class Runtime:
         (start,) = self._channel.get("Q", wrapper + 8)
         _, _, header, size = self._channel.get("IHHQ", start)
         ptx = kernels.ptx_in(self._channel.read(start + header, size))
-        self._units.append(Unit(ptx, self._cpu, self._sources, self._ptxas))
+        self._units.append(Unit(ptx, self._emulator, self._sources, self._ptxas))
         return self._channel.keep(len(self._units).to_bytes(8, "little"))
 
     def _unit(self, handle: int) -> Unit:
@@ -178,20 +182,15 @@ class Runtime:
         cooperative: bool = False,
     ) -> None:
         kernel = self._kernel(function)
-        shape = Geometry((a & _INT, a >> 32, b & _INT), (c & _INT, c >> 32, d & _INT), shared)
+        config = LaunchConfig(_dim3(a, b), _dim3(c, d), shared, cooperative)
         self._check_stream(stream)
         try:
-            if 0 in shape.grid:
-                raise LaunchError("Its grid has no blocks.")
-            resident = kernel.resident(shape, cooperative)
+            resident = kernel.resident(config)
         except LaunchError as error:
             self._thread.unchecked = LaunchError(
                 f"{kernel.name} was never launched, and the program did not check. {error}"
             )
-            crowded = (
-                _TOO_MANY_BLOCKS if "cooperative" in str(error) else _TOO_LARGE * ("registers" in str(error))
-            )
-            raise RefusalError(crowded or INVALID_VALUE) from None
+            raise RefusalError(errors.code_of(error)) from None
         parameters = bytearray(kernel.entry.size)
         addresses = self._channel.get(f"{len(kernel.sizes)}Q", values)
         for offset, size, address in zip(kernel.entry.offsets, kernel.sizes, addresses, strict=True):
@@ -200,16 +199,16 @@ class Runtime:
             ctypes.memmove(region.host, copy, region.size)
         check, counters = self._observers
         observer: ObserverName | None = (
-            "profile" if counters and shape not in kernel.profiled else "taint" if check else None
+            "profile" if counters and config not in kernel.profiled else "taint" if check else None
         )
-        kernel.profiled.add(shape)
+        kernel.profiled.add(config)
         try:
-            if seen := kernel.launch(shape, cooperative, resident, parameters, self._memory, observer):
-                self._record.add(Observed(kernel.name, shape, seen))
+            if seen := kernel.launch(config, resident, parameters, self._memory, observer):
+                self._record.add(Observed(kernel.name, config, seen))
         except KernelError as error:
             if error.kind in ("unsupported", "deadlock"):  # a GPU would run the one, and hang in the other
                 raise
-            self._fault, self._record.error = _FAULTS.get(error.kind, 719), error
+            self._fault, self._record.error = errors.code_of(error), error
         for region, copy in self._managed:
             ctypes.memmove(copy, region.host, region.size)
 
@@ -225,21 +224,27 @@ class Runtime:
 
     def attributes(self, result: int, function: int) -> None:
         kernel = self._kernel(function)
-        used, target = kernel.resources, kernel.unit.target
-        fits = (
-            n
-            for n in range(MAX_THREADS, 0, -32)
-            if min(target.limits.blocks_that_fit(n, used.registers, 0).values())
+        used = kernel.resources
+        sizes = range(limits.MAX_THREADS, 0, -limits.WARP_SIZE)
+        most = next(threads for threads in sizes if kernel.blocks_that_fit(threads, 0))
+        self._channel.put(
+            "6Q",
+            result,
+            used.registers,
+            used.shared_bytes,
+            used.local_bytes,
+            min(most, kernel.entry.max_threads or most),
+            kernel.dynamic_shared_allowed,
+            kernel.unit.target.capability,
         )
-        threads = min(next(fits), kernel.entry.max_threads or MAX_THREADS)
-        sizes = used.registers, used.shared_bytes, used.local_bytes
-        dynamic = kernel.shared_allowed or 48 * 1024 - used.shared_bytes
-        self._channel.put("6Q", result, *sizes, threads, dynamic, target.capability)
 
     def cudaFuncSetAttribute(self, function: int, attribute: int, value: int) -> None:
         kernel = self._kernel(function)
         if attribute & _INT == 8:  # the most dynamic shared memory; the others are hints
-            if value & _INT > kernel.unit.target.limits.shared_per_block - kernel.resources.shared_bytes:
+            if (
+                value & _INT
+                > limits.architecture(kernel.unit.target).shared_per_block - kernel.resources.shared_bytes
+            ):
                 raise RefusalError(INVALID_VALUE)
             kernel.shared_allowed = value & _INT
 
@@ -248,9 +253,7 @@ class Runtime:
     ) -> None:
         if not (kernel := self._kernel(function)) or not threads & _INT:
             raise RefusalError(INVALID_VALUE)
-        used, limits = kernel.resources, kernel.unit.target.limits
-        fits = limits.blocks_that_fit(threads & _INT, used.registers, used.shared_bytes + shared)
-        self._channel.put("i", result, min(fits.values()))
+        self._channel.put("i", result, kernel.blocks_that_fit(threads & _INT, shared))
 
     # Memory
 
@@ -324,7 +327,7 @@ class Runtime:
         # Each unit's constants have the same addresses, so the program gets one of its own for them.
         if variable not in self._aliases:
             alias = (
-                self._cpu.space.add(region.size, region.parts, region.host)
+                self._emulator.space.add(region.size, region.parts, region.host)
                 if region.start < 2**32
                 else region
             )
@@ -421,7 +424,7 @@ class Runtime:
 
     def cudaDeviceSetLimit(self, limit: int, value: int) -> None:
         self._limits[limit & _INT] = value
-        self._cpu.heap.limit = self._limits[device.HEAP]
+        self._emulator.heap.limit = self._limits[device.HEAP]
 
     def cudaGetDeviceCount(self, result: int) -> None:
         self._channel.put("i", result, 1)
@@ -442,6 +445,10 @@ class Runtime:
         self.cudaSetDevice(index)
         known = device.attributes(self._units[0].target if self._units else Target(75))
         self._channel.put("i", result, known.get(attribute & _INT, 0))
+
+
+def _dim3(x_and_y: int, z: int) -> Dim3:
+    return x_and_y & _INT, x_and_y >> 32, z & _INT
 
 
 def _arity(method: Callable[..., Any]) -> int:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-CPU, CUDA = 1, 2
-ON_GPU = (CUDA, 13)  # the latter is managed memory
+from cudabench.devices.device import CUDA_MEMORY
+
+ON_GPU = (CUDA_MEMORY, 13)  # the latter is managed memory
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _open = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -54,15 +55,15 @@ def read(capsule: object) -> tuple[int, tuple[int, ...], list[int] | None, np.dt
 
 def write(owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Any:
     """NumPy makes the capsule and keeps `owner` alive, for an array at that address that it never reads."""
-    brain = dtype.name == "bfloat16"
+    is_bfloat16 = dtype.name == "bfloat16"
     interface = {
         "data": (address or 256, False),
         "shape": shape,
-        "typestr": "<u2" if brain else dtype.str,
+        "typestr": "<u2" if is_bfloat16 else dtype.str,
         "version": 3,
     }
     capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()
     tensor = _Tensor.from_address(_open(capsule, b"dltensor"))
-    tensor.data, tensor.device_type, tensor.device = address, CUDA, device
-    tensor.code = 4 if brain else tensor.code
+    tensor.data, tensor.device_type, tensor.device = address, CUDA_MEMORY, device
+    tensor.code = 4 if is_bfloat16 else tensor.code
     return capsule

@@ -1,5 +1,6 @@
-"""Arrays that stay in a GPU's memory between launches. With no GPU, NumPy holds them."""
+"""Arrays that stay in a device's memory between launches, pinned arrays, and the copies among them."""
 
+import ctypes
 import functools
 import operator
 from functools import partial
@@ -8,35 +9,36 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cudabench.devices.cuda import failures
+from cudabench.compiler.ctype import CType
+from cudabench.devices import selection
+from cudabench.devices.device import DEFAULT_STREAM, HOST_MEMORY, Device
+from cudabench.devices.invocation import Array, View
 from cudabench.devices.process import pinned as blocks
 from cudabench.display.view import size as in_bytes
 from cudabench.errors import ArgumentError, LaunchError
-from cudabench.launching import dlpack, ordering, reaper, views
-from cudabench.launching.arrays import describe
-from cudabench.launching.views import Array, View
+from cudabench.launching import arrays, capture, dlpack, interop, lifetimes, ordering, streams
+from cudabench.launching.arrays import Use, describe
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from cudabench.devices.cuda.context import Context
+# A copy uses its two ends as a kernel would use pointers to void.
+_READ = Use(CType("void", "const void", "void", const=True), in_place=True)
+_WRITTEN = Use(CType("void", "void", "void"), in_place=True)
 
 
-class _Allocation:
-    def __init__(self, context: "Context", size: int) -> None:
-        reaper.collect(only_if_large=True)
-        address = context.allocate(size) if 0 < size <= context.device.memory else None
-        if size and address is None:
-            reaper.collect()
-            if size > context.device.memory or (address := context.allocate(size)) is None:
-                raise failures.out_of_memory(size, int(context.call("cuMemGetInfo")), context.device)
-        self.address = address or 0
-        if address:
-            reaper.when_dropped(self, partial(context.call, "cuMemFree", address), size=size)
+class Allocation:
+    """Device memory that is freed once it has been dropped and no queued work can use it."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self.device = device
+        self.address = device.allocate(size) if size else 0
+        if size:
+            lifetimes.release_when_dropped(self, device, partial(device.free, self.address), size)
 
 
 @functools.lru_cache(256)
-def _kind(dtype: np.dtype[Any], context: object, alignment: int) -> object:
+def _kind(dtype: np.dtype[Any], device: int, alignment: int) -> object:
     """Arrays with the same token suit the same parameters."""
     return object()
 
@@ -44,24 +46,17 @@ def _kind(dtype: np.dtype[Any], context: object, alignment: int) -> object:
 class DeviceArray:
     """A contiguous array on a device, from `cudabench.to_device` or `cudabench.empty`."""
 
-    __slots__ = ("__weakref__", "_address", "_context", "_dtype", "_kind", "_memory", "_shape")
+    __slots__ = ("__weakref__", "_address", "_device", "_dtype", "_kind", "_memory", "_shape")
 
     def __init__(
-        self,
-        context: "Context | None",
-        memory: Any,
-        address: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
+        self, memory: Allocation, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self._context, self._memory, self._address, self._shape, self._dtype = (
-            context,
-            memory,
-            address,
-            shape,
-            dtype,
-        )
-        self._kind = _kind(dtype, context, address % 32)
+        self._memory = memory
+        self._device = memory.device
+        self._address = address
+        self._shape = shape
+        self._dtype = dtype
+        self._kind = _kind(dtype, memory.device.info.index, address % 32)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,10 +81,14 @@ class DeviceArray:
     @property
     def device(self) -> int | None:
         """The GPU's index, or None on the CPU."""
-        return self._context.device.index if self._context else None
+        return None if self._in_host_memory else self._device.info.index
+
+    @property
+    def _in_host_memory(self) -> bool:
+        return self._device.dlpack_device[0] == HOST_MEMORY
 
     def __repr__(self) -> str:
-        where = self._context.device.name if self._context else "the CPU"
+        where = streams.place_name(self._device.info)
         return f"DeviceArray of {self._dtype} with shape {self._shape} ({in_bytes(self.nbytes)} on {where})"
 
     def __len__(self) -> int:
@@ -108,12 +107,11 @@ class DeviceArray:
             raise ArgumentError(
                 f"A DeviceArray takes one index or one slice of rows, not {index!r}. Use .numpy()."
             )
-        first, shape = (
-            (rows.start, (len(rows), *self._shape[1:]))
-            if isinstance(rows, range)
-            else (rows, self._shape[1:])
-        )
-        return self._part(first * prod(self._shape[1:]) * self._dtype.itemsize, shape)
+        row_shape = self._shape[1:]
+        row_bytes = prod(row_shape) * self._dtype.itemsize
+        if isinstance(rows, range):
+            return self._part(rows.start * row_bytes, (len(rows), *row_shape))
+        return self._part(rows * row_bytes, row_shape)
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         """The same memory in another shape."""
@@ -123,27 +121,28 @@ class DeviceArray:
             raise ArgumentError(f"That shape does not suit {self._shape}: {error}.") from None
 
     def _part(self, offset: int, shape: tuple[int, ...]) -> "DeviceArray":
-        return DeviceArray(self._context, self._memory, self._address + offset, shape, self._dtype)
+        return DeviceArray(self._memory, self._address + offset, shape, self._dtype)
 
     def numpy(self, out: Array | None = None, *, stream: Any = None) -> Array:
         """A copy on the host. Given a stream and a `pinned` out, this only queues the copy."""
         if out is None:
             out = np.empty(self._shape, self._dtype)
-        elif not (isinstance(out, np.ndarray) and out.flags.c_contiguous and out.flags.writeable):
+        elif not isinstance(out, np.ndarray) or arrays.problem(out, _WRITTEN):
             raise ArgumentError(
                 f"out is {describe(out)}. Give a NumPy array that is contiguous and writable."
             )
         self._check_like(out, "out")
-        copy(out, self._resolve(), stream, not blocks.block_of(out))
+        _copy(self._device, out, self._resolve(), stream, pageable=not blocks.block_of(out))
         return out
 
     def set(self, source: Any, *, stream: Any = None) -> None:
         """Copy in an array of the same shape and dtype. From `pinned` memory, a stream only queues it."""
         found = _source(source, self._dtype)
         self._check_like(found, "The source")
-        from_host = not isinstance(source, DeviceArray)
-        pageable = from_host and isinstance(found, np.ndarray) and not blocks.block_of(found)
-        copy(self._resolve(), found, stream, pageable)
+        from_host = isinstance(found, np.ndarray) and not isinstance(source, DeviceArray)
+        pageable = from_host and not blocks.block_of(found)  # type: ignore[arg-type]
+        device = _gpu_of(found) if isinstance(found, View) and self._in_host_memory else self._device
+        _copy(device, self._resolve(), found, stream, pageable)
 
     def _check_like(self, other: View | Array, what: str) -> None:
         if (other.shape, other.dtype) != (self._shape, self._dtype):
@@ -153,9 +152,17 @@ class DeviceArray:
             )
 
     def _resolve(self) -> View | Array:
-        if not self._context:
-            return np.ndarray(self._shape, self._dtype, self._memory, self._address)
-        return View(self, self._address, self._shape, self._dtype, self._context.device.index, 0, "cudabench")
+        """What `interop.resolve` gives for it."""
+        if not self._in_host_memory:
+            index = self._device.info.index
+            return View(self, self._address, self._shape, self._dtype, index, DEFAULT_STREAM, "cudabench")
+        memory: Any = (ctypes.c_char * self.nbytes).from_address(self._address)
+        vars(memory)["owner"] = self._memory
+        return (
+            np.ndarray(self._shape, self._dtype, memory)
+            if self.nbytes
+            else np.empty(self._shape, self._dtype)
+        )
 
     def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -164,33 +171,31 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not self._context:
+        if self._in_host_memory:
             raise AttributeError("This DeviceArray is on the CPU, so it has no __cuda_array_interface__.")
-        data = self._address * bool(self.size), False
+        data = self._address if self.size else 0, False
         described = {"shape": self._shape, "typestr": self._dtype.str, "descr": self._dtype.descr}
         return {**described, "data": data, "strides": None, "stream": 1, "version": 3}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (dlpack.CUDA, self._context.device.index) if self._context else (dlpack.CPU, 0)
+        return self._device.dlpack_device
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         if isinstance(found := self._resolve(), np.ndarray):
             return found.__dlpack__(**options)
         if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
             raise BufferError("A DeviceArray shares its memory where it is. For a copy, use .numpy().")
-        assert self._context
-        if stream not in (None, -1, 1) and not self._context.follows_default(stream or 0):
-            self._context.order(0, stream or 0)
+        if stream is not None and stream not in (-1, 1) and not self._device.is_blocking(stream):
+            streams.order(self._device, DEFAULT_STREAM, self._device, stream)
         return dlpack.write(self, self._address, self._shape, self._dtype, found.device)
 
 
 def _source(value: Any, dtype: np.dtype[Any] | None = None) -> View | Array:
-    found = value if isinstance(value, np.ndarray) else views.resolve(value)
+    """Anything that can be copied to a device, as contiguous memory."""
+    found = interop.resolve(value)
     if isinstance(found, View):
-        if not found.contiguous:
-            raise ArgumentError(
-                "That array is not contiguous. Make it so first, as with .contiguous() or .copy()."
-            )
+        if problem := arrays.problem(found, _READ):
+            raise ArgumentError(f"The source is {describe(found)}. {problem}")
         return found
     try:
         array = np.asarray(value, dtype) if found is None else found
@@ -201,39 +206,41 @@ def _source(value: Any, dtype: np.dtype[Any] | None = None) -> View | Array:
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
-def copy(target: View | Array, source: View | Array, stream: Any = None, pageable: bool = False) -> None:
-    """Between arrays of one size. It waits, unless it has a stream and nothing `pageable`."""
-    remote = [each for each in (target, source) if isinstance(each, View)]
-    capture, handle = ordering.capturing(), ordering.handle_of(stream)
-    if capture and pageable:
+def _gpu_of(view: View) -> Device:
+    return selection.in_this_process("driver", view.device)
+
+
+def download(target: Array, source: View, stream: Any = None) -> None:
+    """Copy from any library's GPU array to ordinary host memory, and wait."""
+    _copy(_gpu_of(source), target, source, stream, pageable=True)
+
+
+def upload(target: View, source: Array, stream: Any = None) -> None:
+    """Copy from ordinary host memory to any library's GPU array, and wait."""
+    _copy(_gpu_of(target), target, source, stream, pageable=True)
+
+
+def _copy(device: Device, target: View | Array, source: View | Array, stream: Any, pageable: bool) -> None:
+    """Between arrays of one size. A copy to or from the host waits, unless it has a stream and is pinned."""
+    if pageable and capture.current():
         raise LaunchError("A Graph can copy only device arrays and pinned ones. Use cudabench.pinned(...).")
-    if not remote:
-        assert isinstance(target, np.ndarray)
-        step = partial(np.copyto, _opaque(target), _opaque(source))
-        return ordering.run_on_host(step)
-    context = ordering.open_context(remote[0].device, "driver")
-    assert context
-    addresses = [each.address if isinstance(each, View) else each.ctypes.data for each in (target, source)]
+    views = [each for each in (target, source) if isinstance(each, View)]
 
     def work(queue: int) -> None:
         if target.nbytes:
-            context.call("cuMemcpyAsync", *addresses, target.nbytes, queue)
+            device.copy(arrays.address_of(target), arrays.address_of(source), target.nbytes, queue)
 
     if pageable and isinstance(target, np.ndarray):  # CUDA would wait by itself, where Ctrl-C cannot end it
-        context.wait("cuStreamQuery", ordering.enqueue(context, stream, remote, int)[0])
-    queue, how = ordering.enqueue(context, stream, remote, work, (target, source))
-    if how != "captured" and (pageable or (handle is None and len(remote) == 1)):
-        context.wait("cuStreamQuery", queue)
-    return None
-
-
-def _opaque(array: Any) -> Array:
-    return array.view(f"V{array.itemsize}")  # type: ignore[no-any-return]
+        device.synchronize(ordering.enqueue(device, stream, views, lambda queue: None).stream)
+    queued = ordering.enqueue(device, stream, views, work, kept=(target, source))
+    if not queued.captured and (pageable or (streams.cuda_handle(stream) is None and len(views) == 1)):
+        device.synchronize(queued.stream)
 
 
 def _layout(shape: Any, dtype: "DTypeLike") -> tuple[tuple[int, ...], np.dtype[Any]]:
     try:
-        sizes, kind = tuple(map(operator.index, shape if np.iterable(shape) else [shape])), np.dtype(dtype)
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        kind = np.dtype(dtype)
     except TypeError as error:
         raise ArgumentError(f"{error}. Give a shape of whole numbers, and a NumPy dtype.") from None
     if min(sizes, default=0) < 0 or kind.hasobject or not kind.isnative or not kind.itemsize:
@@ -243,23 +250,17 @@ def _layout(shape: Any, dtype: "DTypeLike") -> tuple[tuple[int, ...], np.dtype[A
     return (*sizes, *kind.shape), kind.base
 
 
-def allocate(context: "Context | None", shape: Any, dtype: "DTypeLike") -> DeviceArray:
+def allocate(device: Device, shape: Any, dtype: "DTypeLike") -> DeviceArray:
     sizes, kind = _layout(shape, dtype)
-    size = prod(sizes) * kind.itemsize
-    if context:
-        memory = _Allocation(context, size)
-        return DeviceArray(context, memory, memory.address, sizes, kind)
-    try:
-        return DeviceArray(None, np.zeros(size, np.uint8), 0, sizes, kind)
-    except (MemoryError, ValueError):
-        raise LaunchError(f"There is no room for {in_bytes(size)} on the CPU. Use a smaller array.") from None
+    memory = Allocation(device, prod(sizes) * kind.itemsize)
+    return DeviceArray(memory, memory.address, sizes, kind)
 
 
 def empty(
     shape: int | tuple[int, ...], dtype: "DTypeLike" = np.float32, *, device: int | None = None
 ) -> DeviceArray:
     """A `DeviceArray` whose values are unspecified."""
-    return allocate(ordering.open_context(device), shape, dtype)
+    return allocate(streams.open_device(device), shape, dtype)
 
 
 def to_device(array: Any, *, device: int | None = None, stream: Any = None) -> DeviceArray:
@@ -279,37 +280,36 @@ def pinned(shape: Any, dtype: "DTypeLike | None" = None) -> Array:
     if given is not None:
         shape, dtype = given.shape, dtype or given.dtype.newbyteorder("=")
     sizes, kind = _layout(shape, dtype or np.float32)
-    size, context = prod(sizes) * kind.itemsize, ordering.open_context(None)
+    size = prod(sizes) * kind.itemsize
+    device = streams.open_device(None)
     try:
-        if size > _host_room():
+        if size > _free_host_memory():
             raise MemoryError("more than is free")
         data, block = blocks.allocate(size)
-        if context:
-            context.call("cuMemHostRegister", block.address, size or 1, 1)  # for every GPU
-            block.releases.append(partial(context.call, "cuMemHostUnregister", block.address))
+        device.pin(block.address, size or 1)
+        block.releases.append(partial(device.unpin, block.address))
     except (OSError, MemoryError, LaunchError) as error:
         raise LaunchError(
             f"{in_bytes(size)} cannot be pinned ({error}). Use a smaller array, or a plain one."
         ) from None
-    reaper.when_dropped(data, block.release, size=size)
+    lifetimes.release_when_dropped(data, device, block.release, size)
     array: Array = np.ndarray(sizes, kind, data)
     if given is not None:
         array[...] = given
     return array
 
 
-def _host_room() -> int:
+def _free_host_memory() -> int:
     import psutil
 
-    reaper.collect(only_if_large=True)
     return psutil.virtual_memory().available
 
 
 def on_host(value: Any) -> Any:
-    """A NumPy copy of a device's array, and anything else as it is."""
-    if isinstance(value, np.ndarray) or not isinstance(found := views.resolve(value), View | np.ndarray):
+    """A NumPy copy of a GPU's array, NumPy for an array on the host, and anything else as it is."""
+    if isinstance(value, np.ndarray) or interop.resolve(value) is None:
         return value
-    if isinstance(found := _source(found if isinstance(found, np.ndarray) else value), View):
-        copy(array := np.empty(found.shape, found.dtype), found, pageable=True)
+    if isinstance(found := _source(value), View):
+        download(array := np.empty(found.shape, found.dtype), found)
         return array
     return found

@@ -1,14 +1,23 @@
-"""Streams, events and graphs. With no GPU, everything has been done by the time that it is queued."""
+"""Streams and events, ours and other libraries'."""
 
-import threading
-import time
 from functools import partial
-from types import TracebackType
 from typing import Any
 
+from cudabench.devices import selection
+from cudabench.devices.device import DEFAULT_STREAM, Device, DeviceInfo
 from cudabench.errors import LaunchError, UnavailableError
-from cudabench.launching import ordering, reaper, views
-from cudabench.launching.ordering import Capture
+from cudabench.launching import capture, lifetimes, options
+
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # CUDA's own names for the two default streams
+
+
+def open_device(index: object) -> Device:
+    """The device that memory and streams go to: the GPU of this index, unless the default path is cpu."""
+    return selection.in_this_process(None, options.device_index(index))
+
+
+def place_name(info: DeviceInfo) -> str:
+    return "the CPU" if info.index < 0 else info.name
 
 
 class Stream:
@@ -18,13 +27,12 @@ class Stream:
     """
 
     def __init__(self, device: int | None = None) -> None:
-        self._context = context = ordering.open_context(device)
-        if context:
-            self._handle = context.call("cuStreamCreate", 0)
-            reaper.when_dropped(self, partial(context.call, "cuStreamDestroy", self._handle))
+        self._device = open_device(device)
+        self._handle = self._device.create_stream()
+        lifetimes.release_when_dropped(self, self._device, partial(self._device.destroy_stream, self._handle))
 
     def __repr__(self) -> str:
-        return f"Stream on {self._context.device.name if self._context else 'the CPU'}"
+        return f"Stream on {place_name(self._device.info)}"
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
@@ -32,155 +40,140 @@ class Stream:
     @property
     def handle(self) -> int:
         """The CUDA stream, for other libraries."""
-        if not self._context:
+        if (handle := cuda_handle(self)) is None:
             raise UnavailableError("This stream is on the CPU, so it has no CUDA handle.")
-        return int(self._handle)
+        return handle
 
     @property
     def done(self) -> bool:
         """Whether all its work has finished."""
-        return not self._context or self._context.done("cuStreamQuery", self._handle)
+        return self._device.stream_done(self._handle)
 
     def synchronize(self) -> None:
         """Wait for all its work."""
-        ordering.refuse_in_capture("synchronize()")
-        if self._context:
-            self._context.wait("cuStreamQuery", self._handle)
+        capture.refuse("synchronize()")
+        self._device.synchronize(self._handle)
 
     def record(self) -> "Event":
         """An event that happens when the work queued so far has finished."""
-        return Event(self._context.device.index if self._context else None).record(self)
+        event = Event.__new__(Event)
+        event._create(self._device)
+        return event.record(self)
 
     def wait(self, other: Any) -> None:
         """Let later work start only after an `Event`, or after what any stream has been given so far."""
-        handle = None if isinstance(other, Event) else ordering.handle_of(other) or 0
-        if not self._context or ordering.capturing():  # a graph runs its steps in order
+        handle = None if isinstance(other, Event) else cuda_handle(other) or DEFAULT_STREAM
+        if capture.current():  # a graph runs its steps in order
             return
         if handle is not None:
-            self._context.order(handle, self.handle)
-        elif other._context:
-            self._context.call("cuStreamWaitEvent", self._handle, other._handle, 0)
+            source = other._device if isinstance(other, Stream) else self._device
+            order(source, handle, self._device, self._handle)
+        elif other._recorded:
+            _wait_for(other._device, other._handle, self._device, self._handle)
 
 
 class Event:
     """A point in a stream, to wait for or to time."""
 
     def __init__(self, device: int | None = None) -> None:
-        self._context = context = ordering.open_context(device)
-        self._time: float | None = None
-        if context:
-            self._handle = context.call("cuEventCreate", 0)
-            reaper.when_dropped(self, partial(context.call, "cuEventDestroy", self._handle))
+        self._create(open_device(device))
+
+    def _create(self, device: Device) -> None:
+        self._device = device
+        self._handle = device.create_event()
+        self._recorded = False
+        lifetimes.release_when_dropped(self, device, partial(device.destroy_event, self._handle))
 
     def __repr__(self) -> str:
-        return f"Event on {self._context.device.name if self._context else 'the CPU'}"
+        return f"Event on {place_name(self._device.info)}"
 
     def record(self, stream: Any = None) -> "Event":
         """Put it after the work that the stream, or the default one, has so far. Gives itself."""
-        handle = ordering.handle_of(stream) or 0
-        self._time = None if ordering.capturing() else time.perf_counter()
-        if self._context and self._time:
-            self._context.call("cuEventRecord", self._handle, handle)
+        handle = handle_on(self._device, stream) or DEFAULT_STREAM
+        self._recorded = not capture.current()
+        if self._recorded:
+            self._device.record(self._handle, handle)
         return self
 
     @property
     def done(self) -> bool:
         """Whether it has been recorded, and has happened."""
-        return self._time is not None and (
-            not self._context or self._context.done("cuEventQuery", self._handle)
-        )
+        return self._recorded and self._device.event_done(self._handle)
 
     def synchronize(self) -> None:
         """Wait for it."""
-        ordering.refuse_in_capture("synchronize()")
-        if self._time is None:
+        capture.refuse("synchronize()")
+        if not self._recorded:
             raise LaunchError(
                 "This event has not been recorded. Call .record(stream) first, outside any Graph."
             )
-        if self._context:
-            self._context.wait("cuEventQuery", self._handle)
+        self._device.synchronize_event(self._handle)
 
     def elapsed_us(self, end: "Event") -> float:
         """The microseconds from this event to a later one, once both have happened."""
-        if not isinstance(end, Event) or end._context is not self._context:
+        if not isinstance(end, Event) or end._device is not self._device:
             raise LaunchError(f"elapsed_us got {end!r}. Give another Event of the same device.")
         self.synchronize()
         end.synchronize()
-        if self._context:
-            return 1000 * float(self._context.call("cuEventElapsedTime", self._handle, end._handle))
-        assert self._time and end._time
-        return (end._time - self._time) * 1e6
-
-
-class Graph:
-    """Launches and copies that are captured once, in a `with` block, and replayed by `launch()`.
-
-    Nothing runs during the capture. A replay uses the same memory and numbers, in the order of the capture.
-    """
-
-    def __init__(self, device: int | None = None) -> None:
-        self.stream = Stream(device)  # other libraries' work on it is captured too
-        self._capture: Capture | None = None
-        self._used = False
-
-    def __repr__(self) -> str:
-        return (
-            f"Graph of {self._capture.count} launches and copies" if self._capture else "Graph, not captured"
-        )
-
-    def __enter__(self) -> "Graph":
-        if self._used or ordering.capturing():
-            raise LaunchError("A Graph captures once, and not inside another. Make a new cudabench.Graph().")
-        self._used, context = True, self.stream._context
-        capture = Capture(context, self.stream.handle if context else 0)
-        reaper.state.turn.acquire()
-        try:
-            self._end = context.capture(capture.stream) if context else None
-        except BaseException:
-            reaper.state.turn.release()
-            raise
-        reaper.state.capturing, ordering.captures[threading.get_ident()] = True, capture
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        capture = ordering.captures.pop(threading.get_ident())
-        try:
-            if capture.context and self._end:
-                self._handle = self._end()
-                release = partial(capture.context.call, "cuGraphExecDestroy", self._handle)
-                reaper.when_dropped(self, release, capture)
-        except LaunchError:
-            if not error:
-                raise
-        finally:
-            reaper.state.capturing = False
-            reaper.state.turn.release()
-        # One of our own arrays stands for all, since they share a stream.
-        self._views = list(
-            {id(each.owner) * (each.library != "cudabench"): each for each in capture.views}.values()
-        )
-        self._capture = None if error else capture
-
-    def launch(self, stream: Any = None) -> None:
-        """Queue all that was captured."""
-        if not (capture := self._capture):
-            raise LaunchError("This Graph has captured nothing. Put launches inside `with graph:` first.")
-        if ordering.capturing():
-            raise LaunchError("A Graph cannot be launched inside another's capture. Capture its steps again.")
-        for step in capture.steps:
-            step()
-        if context := capture.context:
-            now = [views.resolve(each.owner) if each.library else each for each in self._views]
-            current = [each for each in now if isinstance(each, views.View)]
-            ordering.enqueue(
-                context, stream, current, partial(context.call, "cuGraphLaunch", self._handle), self
-            )
+        return self._device.elapsed_us(self._handle, end._handle)
 
 
 def synchronize(device: int | None = None) -> None:
     """Wait for all the work that this process has queued on a GPU."""
-    ordering.refuse_in_capture("synchronize()")
-    if context := ordering.open_context(device):
-        context.wait("cuStreamQuery", 0)
-        context.call("cuCtxSynchronize")
-        reaper.collect()
+    capture.refuse("synchronize()")
+    open_device(device).synchronize_all()
+
+
+def canonical(handle: int) -> int:
+    return DEFAULT_STREAM if handle == _LEGACY_STREAM else handle
+
+
+def cuda_handle(stream: Any) -> int | None:
+    """The CUDA handle of any library's stream. None for none, and for one that CUDA does not know."""
+    if stream is None:
+        return None
+    if isinstance(stream, Stream):
+        return stream._device.cuda_stream(stream._handle)
+    found: Any = stream
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        found = (protocol() if callable(protocol) else protocol)[1]
+    elif not isinstance(stream, int):
+        found = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
+    # Any handle but the default streams' is a pointer, and CUDA would follow it.
+    if type(found) is not int or not (0 <= found <= _PER_THREAD_STREAM or 2**16 <= found < 2**64):
+        raise LaunchError(
+            f"The stream is {stream!r}. Give a cudabench.Stream, another library's stream, or None."
+        )
+    return canonical(found)
+
+
+def gpu_of(stream: Any) -> int | None:
+    """The index of the GPU that one of our streams is on. Of any other stream it is not known."""
+    known = isinstance(stream, Stream) and cuda_handle(stream) is not None
+    return stream._device.info.index if known else None
+
+
+def handle_on(device: Device, stream: Any) -> int | None:
+    """The handle by which a device is to know a stream, or None if the stream means nothing to it."""
+    if (handle := cuda_handle(stream)) is None or device.cuda_stream(handle) is None:
+        return None
+    if gpu_of(stream) not in (None, device.info.index):
+        raise LaunchError(f"The stream is of device {gpu_of(stream)}, and not of device {device.info.index}.")
+    return handle
+
+
+def order(first_device: Device, first: int, then_device: Device, then: int) -> None:
+    """Make the stream `then` wait for what the stream `first` has been given so far."""
+    event = first_device.create_event(timed=False)
+    try:
+        first_device.record(event, first)
+        _wait_for(first_device, event, then_device, then)
+    finally:
+        first_device.destroy_event(event)
+
+
+def _wait_for(source: Device, event: Any, device: Device, stream: int) -> None:
+    if type(source) is type(device):
+        device.wait_event(stream, event)
+    else:  # its event would mean nothing to the other kind of device
+        source.synchronize_event(event)

@@ -9,15 +9,21 @@ from typing import Any
 import numpy as np
 
 from cudabench.compiler.ctype import CType
+from cudabench.devices.invocation import Buffer, DeviceBuffer
 from cudabench.errors import ArgumentError
 from cudabench.launching import arrays
-from cudabench.launching.arrays import Buffer, Remote, describe
+from cudabench.launching.arrays import describe
 
 _FLOATS = {2: struct.Struct("<e"), 4: struct.Struct("<f"), 8: struct.Struct("<d")}
+_STRUCT_CODES = {
+    **{("int", size): code for size, code in zip((1, 2, 4, 8), "bhiq", strict=True)},
+    **{("uint", size): code for size, code in zip((1, 2, 4, 8), "BHIQ", strict=True)},
+    **{("float", size): code for size, code in zip((2, 4, 8), "efd", strict=True)},
+}
 
 
 def pack(
-    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | Remote]
+    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | DeviceBuffer]
 ) -> None:
     """Write `value` into `block`. An array for a pointer, also inside a struct, is added to `buffers`."""
     if kind.kind == "pointer":
@@ -31,6 +37,15 @@ def pack(
         block[at : at + kind.size] = bits.to_bytes(kind.size, "little")
     else:
         block[at : at + kind.size] = _scalar(name, kind, value)
+
+
+def struct_code(kind: CType, value: object) -> str | None:
+    """The `struct` code for a scalar, if that packs and refuses values of this type as `pack` does."""
+    if kind.kind == "bool":
+        return "?" if type(value) is bool else None
+    is_whole = isinstance(value, int | np.integer)
+    is_real = kind.kind == "float" and isinstance(value, float | np.floating)
+    return _STRUCT_CODES.get((kind.kind, kind.size)) if is_whole or is_real else None
 
 
 def _refuse(name: str, kind: CType, value: object, fix: str) -> ArgumentError:
@@ -88,7 +103,7 @@ def _bfloat16(value: float) -> bytes:
 
 
 def _compound(
-    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | Remote]
+    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | DeviceBuffer]
 ) -> None:
     if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V" and value.dtype.name != "bfloat16":
         native = value.dtype.newbyteorder("=")

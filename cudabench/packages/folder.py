@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cudabench.devices.process.shared_memory import LIBC
 from cudabench.errors import CudabenchError
 
 MANIFEST, FORMAT = "cudabench.json", 1
@@ -75,13 +74,20 @@ def replace(folder: Path, files: Mapping[str, bytes], old: Mapping[str, Any]) ->
         ) from None
 
 
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, where the system can."""
+    if sys.platform != "linux" or not (rename := getattr(ctypes.CDLL(None), "renameat2", None)):
+        return False
+    at_fdcwd, rename_exchange = -100, 2
+    return not rename(
+        at_fdcwd, os.fsencode(one), at_fdcwd, os.fsencode(other), ctypes.c_uint(rename_exchange)
+    )
+
+
 def _swap(fresh: Path, folder: Path, aside: Path) -> None:
-    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
     if not folder.exists():
         fresh.rename(folder)
-    elif not (sys.platform == "linux" and hasattr(LIBC, "renameat2")) or LIBC.renameat2(
-        here, os.fsencode(fresh), here, os.fsencode(folder), ctypes.c_uint(exchange)
-    ):
+    elif not _exchange(fresh, folder):
         folder.rename(aside)
         try:
             fresh.rename(folder)

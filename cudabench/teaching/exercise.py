@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -16,10 +15,13 @@ from cudabench.analysis.profile.result import COUNTERS, profile
 from cudabench.api.callbacks import with_named
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
+from cudabench.devices.invocation import Invocation
 from cudabench.display.view import Block, Code, Result, Text, Title, to_text
-from cudabench.errors import ArgumentError, KernelError, LaunchError
+from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
 from cudabench.launching.arrays import Out
-from cudabench.launching.invocation import Invocation
+from cudabench.launching.options import time_limit
+
+_TIMEOUT = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,14 +69,15 @@ class Exercise:
         rtol: float | None = None,
         atol: float | None = None,
         limits: Mapping[str, float | Callable[[Any], float]] | None = None,
-        timeout: float = 10,
+        timeout: float | None = _TIMEOUT,
         cooperative: bool = False,
         name: str = "the exercise",
     ) -> None:
         self._reference, self._inputs, self._launch = reference, inputs, launch
         self._sizes, self._seed, self._limits = list(sizes), seed, dict(limits or {})
         self._tolerance = difference.tolerances(rtol, atol)
-        self._timeout, self._cooperative, self._name = timeout, cooperative, name
+        self._timeout = time_limit(timeout, default=_TIMEOUT)
+        self._cooperative, self._name = cooperative, name
         for label, function in (("reference", reference), ("inputs", inputs), ("launch", launch or len)):
             if not callable(function):
                 raise ArgumentError(
@@ -82,8 +85,6 @@ class Exercise:
                 )
         if not self._sizes:
             raise ArgumentError("sizes is empty, so nothing would be graded. Give at least one.")
-        if not (isinstance(timeout, numbers.Real) and 0 < float(timeout) < math.inf):
-            raise ArgumentError(f"timeout is {timeout!r}. Give a positive number of seconds.")
         for counter, limit in self._limits.items():
             if counter not in COUNTERS or not (callable(limit) or isinstance(limit, numbers.Real)):
                 raise ArgumentError(
@@ -140,7 +141,7 @@ class Exercise:
             raise ArgumentError("inputs must give a dict of the kernel's arguments, by name and in order.")
         launch, expected = self._configure(answer, size), self._expected(given)
         try:
-            call = launch._bind_for_cpu(tuple(given.values()), self._timeout, self._cooperative, {})
+            call = launch._observed(tuple(given.values()), self._cooperative, {})
             report, results = check(call, self._timeout)
             if not report:
                 raise _MistakeError(
@@ -151,9 +152,11 @@ class Exercise:
             self._compare(results, list(given), expected)
             counted = profile(call, None, self._timeout) if self._limits else None
         except (ArgumentError, LaunchError, KernelError) as error:
-            if isinstance(error, KernelError) and error.kind == "unsupported":
+            if not isinstance(error, KernelError):
+                raise _MistakeError(error) from None
+            if error.kind == "unsupported":
                 raise  # it could not be graded, which is not to say that it is wrong
-            raise _MistakeError(str(error).partition("\nThis ran on the CPU")[0]) from None
+            raise _MistakeError(amended(error, aftermath="")) from None
         for counter, limit in self._limits.items():
             assert counted
             if (total := counted.totals[counter]) > (most := limit(size) if callable(limit) else limit):

@@ -66,7 +66,7 @@ class Tuning(Result):
         chosen = self.ranked[device][0]._candidate
         assert chosen
         here = next((arch_of(each) for each in selection.inventory().devices if each.name == device), None)
-        return Launch(self._recipe.kernel(chosen.name, chosen.defines, here), chosen.geometry)
+        return Launch(self._recipe.kernel(chosen.name, chosen.defines, here), chosen.config)
 
     def plot(self) -> "Figure":
         """A map of the times over the two parameters that matter most, for each kind of device."""

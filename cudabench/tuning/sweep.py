@@ -17,12 +17,14 @@ from cudabench.compiler import names, text
 from cudabench.display.status import Status
 from cudabench.display.view import duration
 from cudabench.errors import ArgumentError
-from cudabench.launching import geometry, memory
+from cudabench.launching import memory, options
 from cudabench.launching.arrays import Out
+from cudabench.launching.options import Placement
 from cudabench.tuning import trials
 from cudabench.tuning.result import Tuning
 from cudabench.tuning.trials import Candidate, Job, Variant
 
+_TIMEOUT = 10
 _TASKS = 16  # each carries the arguments to its worker
 
 
@@ -45,7 +47,7 @@ def tune(
     executor: Executor | None = None,
     path: str | None = None,
     device: int | None = None,
-    timeout: float = 10,
+    timeout: float | None = _TIMEOUT,
     cooperative: bool = False,
 ) -> Tuning:
     """Try every combination, check each against `expected`, and time those that are right.
@@ -73,7 +75,7 @@ def tune(
                 if size is None
                 else _covering(_value(size, "size", known), known["block"])
             )
-            shape = geometry.parse(name, (across, known["block"], _value(shared, "shared", known)))
+            shape = options.launch_config(name, (across, known["block"], _value(shared, "shared", known)))
             spelled = instance_name(name, [point[each] for each in template]) if template else name
             candidates.append(
                 Candidate(point, spelled, tuple((each, point[each]) for each in defines), shape)
@@ -85,14 +87,9 @@ def tune(
         Out(memory.on_host(each._array)) if isinstance(each, Out) else memory.on_host(each) for each in args
     )
     wanted = {label: memory.on_host(value) for label, value in expected.items()}
-    options = (
-        difference.tolerances(rtol, atol),
-        path,
-        device,
-        amount("timeout", timeout) or 10,
-        cooperative,
-    )
-    job = Job(_recipe(program, defines), hosted, wanted, *options, measure)
+    placement = Placement(path, options.device_index(device), options.time_limit(timeout, default=_TIMEOUT))
+    tolerance = difference.tolerances(rtol, atol)
+    job = Job(_recipe(program, defines), hosted, wanted, tolerance, placement, cooperative, measure)
     return _sweep(job, candidates, executor, names.last(name))
 
 
@@ -183,7 +180,7 @@ def _value(given: Any, role: str, known: dict[str, Any]) -> Any:
 
 
 def _covering(size: Any, block: Any) -> tuple[int, ...]:
-    pairs = zip(geometry.dim3(size, "size"), geometry.dim3(block, "block"), strict=True)
+    pairs = zip(options.dim3(size, "size"), options.dim3(block, "block"), strict=True)
     return tuple(-(-total // max(each, 1)) for total, each in pairs)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from cudabench.devices.invocation import Array
 from cudabench.display.figure import BLUE, Figure, plain
-from cudabench.launching.arrays import Array
 
 _POINTS, _PIXELS = 4000, 800
 

@@ -43,7 +43,7 @@ class _Explorer(Live):
             options=list(zip(labels, places, strict=True)), value=first, layout={"width": "min(100%, 46em)"}
         )
         self._block = ipywidgets.Dropdown(
-            options=[(block_name(each, profile._geometry.grid), each) for each in blocks],
+            options=[(block_name(each, profile._config.grid), each) for each in blocks],
             description="block",
             style=style,
             layout=narrow,

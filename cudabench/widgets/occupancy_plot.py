@@ -3,7 +3,7 @@
 from matplotlib.ticker import PercentFormatter
 
 from cudabench.api.kernel import Kernel
-from cudabench.compiler.targets import MAX_THREADS
+from cudabench.devices.limits import MAX_THREADS
 from cudabench.display.figure import Figure, plain
 
 

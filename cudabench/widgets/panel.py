@@ -17,6 +17,7 @@ from cudabench.compiler.ctype import CType
 from cudabench.devices import selection
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError, CudabenchError, LaunchError
+from cudabench.launching.options import placement
 from cudabench.widgets import live
 from cudabench.widgets.live import SNUG, Live
 
@@ -60,10 +61,10 @@ class _Panel(Live):
         action: str,
         options: dict[str, Any],
     ) -> None:
-        call, _ = launch._trial(args, options["timeout"], options["cooperative"], {})
+        call, _ = launch._trial(args, placement(None, None, options["timeout"]), options["cooperative"], {})
         parameters, arrays = (
             dict(call.function.parameters),
-            [each for each in call.buffers if each.position >= 0],
+            call.arrays,
         )
         self._launch, self._args, self._expected, self._options = (
             launch,
@@ -157,7 +158,7 @@ class _Panel(Live):
     def _run(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
         from cudabench.widgets.arrays_plot import draw
 
-        path, _ = selection.choose(self._path.value, None)
+        path = selection.choose(self._path.value, None).path
         result = launch.compare(*args.values(), paths=[path], **self._options).results[path]
         if not result.ran:
             raise LaunchError(result.reason)

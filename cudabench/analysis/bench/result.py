@@ -1,22 +1,19 @@
 """Timing a kernel."""
 
-import functools
 import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cudabench.analysis.locate import locate
-from cudabench.compiler import build, request
 from cudabench.devices import selection
+from cudabench.devices.invocation import Invocation
 from cudabench.display import view
 from cudabench.display.view import Block, Picture, Result, Table, Text, Title
 from cudabench.errors import ArgumentError, KernelError, LaunchError
-from cudabench.launching.invocation import Invocation
+from cudabench.launching.options import Placement
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
@@ -150,14 +147,6 @@ def timings(*given: Timing | Mapping[str, Timing], **named: Timing) -> Timings:
     return Timings(found)
 
 
-@functools.cache
-def _helpers(capability: int) -> build.Module:
-    source = resources.files(__package__).joinpath("bench.cu").read_text()
-    return build.build(
-        request.prepare(source, "bench.cu", {}, {}, (), (), None, lambda: capability, True), ()
-    )
-
-
 def amount(name: str, value: object) -> float | None:
     if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
         raise ArgumentError(f"{name} is {value!r}. Give a number that is not negative.")
@@ -166,28 +155,36 @@ def amount(name: str, value: object) -> float | None:
 
 def bench(
     call: Invocation,
-    path: str | None,
-    device: int | None,
-    timeout: float | None,
+    where: Placement,
     *,
     bytes: float | None = None,
     flops: float | None = None,
     cold: bool = True,
     seconds: float = 0.5,
 ) -> Timing:
-    moved, flops, seconds = amount("bytes", bytes), amount("flops", flops), amount("seconds", seconds) or 1e-3
-    if 0 in call.geometry.grid:
+    moved = amount("bytes", bytes)
+    flops = amount("flops", flops)
+    seconds = amount("seconds", seconds) or 1e-3
+    if not call.config.blocks:
         raise LaunchError(f"The grid of {call.function.name} has no blocks, so there is nothing to time.")
-    path, session = selection.choose(path, device)
-    helpers = None if session.is_cpu else _helpers(session.device._sm)
+    proxy = selection.choose(where.path, where.device)
     try:
-        samples = session.bench(call, path, timeout and timeout + seconds, bool(cold), seconds, helpers)
+        samples = proxy.bench(
+            call, cold=bool(cold), seconds=seconds, timeout=where.timeout and where.timeout + seconds
+        )
     except KernelError as error:
-        if not session.is_cpu:
-            locate(error, call)
-        raise
-    arrays = {(each.offset, each.data.nbytes) for each in call.buffers if each.position >= 0}
-    facts = float(sum(size for _, size in arrays)) if moved is None else moved, flops
-    gbps, gflops = session.ceilings or (None, None)
-    name, where = call.function.name, session.device.name
-    return Timing(name, path, where, samples, bool(cold and helpers), *facts, gbps, gflops, moved is None)
+        raise proxy.locate(error, call) from None
+    distinct = {(each.offset, each.data.nbytes) for each in call.arrays}
+    gbps, gflops = samples.ceilings or (None, None)
+    return Timing(
+        kernel=call.function.name,
+        path=proxy.path,
+        device=proxy.info.name,
+        samples_us=samples.times_us,
+        cold=samples.cold,
+        bytes=float(sum(size for _, size in distinct)) if moved is None else moved,
+        flops=flops,
+        ceiling_gbps=gbps,
+        ceiling_gflops=gflops,
+        _bytes_assumed=moved is None,
+    )

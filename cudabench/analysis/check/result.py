@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any
 
 from cudabench.analysis.observing import observe
 from cudabench.compiler import diagnostics
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.invocation import Invocation
 from cudabench.display.view import Block, Code, Result, Text, Title, count
 from cudabench.emulator.observations import Checked, Found
-from cudabench.launching.geometry import Geometry
-from cudabench.launching.invocation import Invocation
 from cudabench.ptx.indices import Dim3
 
 _SHOWN = 10
@@ -91,19 +90,21 @@ class Report(Result):
 
 def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
     """The report, and the copy of the launch that holds its results."""
-    name, threads = call.function.name, prod(call.geometry.grid) * prod(call.geometry.block)
+    name, threads = call.function.name, call.config.blocks * call.config.threads
     if not threads:
         return Report([], ["The grid has no blocks, so nothing ran."], "", name, 0), call
     outcome, copy = observe(call, "check", timeout)
     if outcome.observations.needs_taint:
         del copy
         outcome, copy = observe(call, "taint", timeout)
-    return report(name, call.geometry, outcome.observations, call.module.sources, outcome.stdout), copy
+    return report(name, call.config, outcome.observations, call.module.sources, outcome.stdout), copy
 
 
-def report(kernel: str, shape: Geometry, checked: Checked, sources: Mapping[str, str], stdout: str) -> Report:
+def report(
+    kernel: str, config: LaunchConfig, checked: Checked, sources: Mapping[str, str], stdout: str
+) -> Report:
     findings = [_finding(each, sources) for each in checked.findings]
-    return Report(findings, checked.notes, stdout, kernel, prod(shape.grid) * prod(shape.block))
+    return Report(findings, checked.notes, stdout, kernel, config.blocks * config.threads)
 
 
 def _finding(found: Found, sources: Mapping[str, str]) -> Finding:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from cudabench.compiler.ctype import CType
+from cudabench.devices.invocation import Array
 from cudabench.display import view
 from cudabench.errors import ArgumentError
 from cudabench.launching import memory
-from cudabench.launching.arrays import Array, describe
+from cudabench.launching.arrays import describe
 
 _RTOL = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 _CHUNK = 1 << 20

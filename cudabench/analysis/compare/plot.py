@@ -7,8 +7,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from cudabench.analysis.compare.difference import Difference
+from cudabench.devices.invocation import Array
 from cudabench.display.figure import Figure
-from cudabench.launching.arrays import Array
 
 _SAME, _DIFFERENT = "#dde5ee", "#d1242f"
 _PANELS = 6

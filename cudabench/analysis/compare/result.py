@@ -10,12 +10,12 @@ from cudabench.analysis.bench.result import Timing, bench
 from cudabench.analysis.compare import difference, view
 from cudabench.analysis.compare.difference import Difference
 from cudabench.devices import selection
-from cudabench.devices.process import staging
-from cudabench.devices.process.client import Outcome
+from cudabench.devices.invocation import Array, Buffer, Invocation, raw
+from cudabench.devices.process.proxy import Outcome
 from cudabench.display.view import Block, Result, json_number
 from cudabench.errors import ArgumentError, CudabenchError, KernelError
-from cudabench.launching.arrays import Array, Buffer
-from cudabench.launching.invocation import Invocation, detached
+from cudabench.launching import copies
+from cudabench.launching.options import Placement
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
@@ -134,12 +134,12 @@ class Comparison(Result):
 
 def compare(
     call: Invocation,
+    where: Placement,
+    *,
     expected: Mapping[str, Any] | None,
     rtol: float | None,
     atol: float | None,
     named: Sequence[str] | None,
-    device: int | None,
-    timeout: float | None,
     timed: bool,
 ) -> Comparison:
     difference.tolerances(rtol, atol)
@@ -149,9 +149,9 @@ def compare(
     outputs = _outputs(call)
     wanted = references(expected, call)
     results: dict[str, PathResult] = {}
-    for path in sorted(dict.fromkeys(map(selection.check_name, chosen)), key=lambda each: each == "cpu"):
-        optional = path == "cpu" and named is None and any(each.launched for each in results.values())
-        results[path] = _run(call, path, device, timeout, optional and (timeout or math.inf) > _CPU_SECONDS)
+    for path in sorted(dict.fromkeys(map(selection.check_path, chosen)), key=_goes_last):
+        optional = named is None and any(each.launched for each in results.values())
+        results[path] = _run(call, where._replace(path=path), optional, locate=len(chosen) == 1)
 
     def differences(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> dict[str, Difference]:
         return {
@@ -161,8 +161,8 @@ def compare(
 
     ran = [each for each in results.values() if each.ran]
     for index, result in enumerate(ran):
-        if timed and (result.path != "cpu" or len(ran) == 1):
-            result.timing = bench(call, result.path, device, timeout)
+        if timed and (len(ran) == 1 or not selection.choose(result.path, where.device).uses_host_cores):
+            result.timing = bench(call, where._replace(path=result.path))
         result.against_expected = differences(result.outputs, wanted)
         for other in ran[index + 1 :]:
             found = differences(result.outputs, other.outputs)
@@ -170,8 +170,13 @@ def compare(
     return Comparison(results, call.function.name, _required=named is not None)
 
 
+def _goes_last(path: str) -> bool:
+    """The paths keep the order that they were named in, but for the last of all, which may be given up."""
+    return path == selection.PATHS[-1]
+
+
 def _outputs(call: Invocation) -> dict[str, Buffer]:
-    return {each.name: each for each in call.buffers if each.copied_out and each.position >= 0}
+    return {each.name: each for each in call.arrays if each.copied_out}
 
 
 def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str, Array]:
@@ -188,18 +193,24 @@ def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str
     }
 
 
-def _run(
-    original: Invocation, path: str, device: int | None, timeout: float | None, gives_up: bool
-) -> PathResult:
-    result, outcome, call = PathResult(path), Outcome(), detached(original)
+def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -> PathResult:
+    """A slow path that is `optional` is given up after a moment. `locate` looks for a fault's line."""
+    assert where.path
+    result = PathResult(where.path)
+    outcome = Outcome()
+    call = copies.scratch(original)
+    gives_up = False
     try:
-        _, session = selection.choose(path, device)
-        result.device = session.device.name
-        if 0 in call.geometry.grid:
-            result.reason = "The grid has no blocks, so there is nothing to launch."
+        proxy = selection.choose(where.path, where.device)
+        result.device = proxy.info.name
+        gives_up = optional and proxy.uses_host_cores and (where.timeout or math.inf) > _CPU_SECONDS
+        if call.config.blocks:
+            proxy.run(call, outcome, timeout=_CPU_SECONDS if gives_up else where.timeout, trial=True)
         else:
-            session.run(call, path, _CPU_SECONDS if gives_up else timeout, outcome, trial=True)
+            result.reason = "The grid has no blocks, so there is nothing to launch."
     except CudabenchError as error:
+        if locate and isinstance(error, KernelError):
+            error = proxy.locate(error, original)
         kind = error.kind if isinstance(error, KernelError) else None
         if gives_up and kind == "timeout":
             result.reason = f"Gave up after {_CPU_SECONDS} s, since a GPU ran. To wait, name it in paths=."
@@ -210,6 +221,6 @@ def _run(
     if result.ran:
         result.outputs = {name: each.array for name, each in _outputs(call).items()}
         result.sha256 = {
-            name: hashlib.sha256(staging.raw(data).data).hexdigest() for name, data in result.outputs.items()
+            name: hashlib.sha256(raw(data).data).hexdigest() for name, data in result.outputs.items()
         }
     return result

@@ -57,7 +57,7 @@ def advise(profile: "Profile") -> list[str]:
                 counted["divergent_branches"] / 2,
                 f"{what}. Let neighbouring threads take the same way.",
             )
-    if (threads := prod(profile._geometry.block)) % 32:
+    if (threads := prod(profile._config.block)) % 32:
         idle = f"a block of {threads} leaves {count(-threads % 32, 'lane')} of its last warp idle"
         found["block"] = -1, f"{idle}. Use a multiple of 32."
     return [text for _, text in sorted(found.values(), key=lambda each: -each[0])]

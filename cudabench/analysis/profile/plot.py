@@ -9,7 +9,7 @@ from cudabench.analysis.profile.diagrams import Panel
 from cudabench.analysis.profile.trace import Request
 from cudabench.display.figure import Figure
 from cudabench.errors import ArgumentError
-from cudabench.launching import geometry
+from cudabench.launching import options
 from cudabench.ptx.indices import block_name, unravel
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def draw(
         panels.append(lanes_panel(profile, *trace.most_divided(warps), place if line else None))
     if kind == "writers" or (kind is None and line is None):
         pictures = list(trace.seen.writers.items())[: 4 if kind else 1]
-        panels += [diagrams.writers(name, *each, profile._geometry.grid) for name, each in pictures]
+        panels += [diagrams.writers(name, *each, profile._config.grid) for name, each in pictures]
     if not panels:
         raise ArgumentError(f"{where(profile, place) if line else profile._kernel} {_NOTHING[kind]}.")
     return figure_of(panels)
@@ -76,7 +76,7 @@ def figure_of(panels: list[Panel]) -> Figure:
 
 
 def _who(profile: "Profile", block: int, warp: int) -> str:
-    return f"Warp {warp} of block {block_name(block, profile._geometry.grid)}"
+    return f"Warp {warp} of block {block_name(block, profile._config.grid)}"
 
 
 def request_panel(profile: "Profile", request: Request) -> Panel:
@@ -95,10 +95,10 @@ def lanes_panel(profile: "Profile", block: int, warp: int, marked: Any) -> Panel
 
 
 def _warps(profile: "Profile", block: Any, warp: Any) -> list[tuple[int, int]]:
-    found, grid = profile._trace.warps, profile._geometry.grid
+    found, grid = profile._trace.warps, profile._config.grid
     if block is not None:
         given = block if isinstance(block, tuple | list) else [block]
-        wanted = (*(geometry.whole(each, "block") for each in given), 0, 0)[:3]
+        wanted = (*(options.whole(each, "block") for each in given), 0, 0)[:3]
         kept = dict.fromkeys(index for index, _ in found)
         found = [
             each

@@ -5,18 +5,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import TYPE_CHECKING, Any
 
 from cudabench.analysis.observing import observe
 from cudabench.analysis.profile import advice, view
 from cudabench.analysis.profile.trace import Trace
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.invocation import Invocation
 from cudabench.display.view import Block, Result
 from cudabench.emulator.observations import Profiled
-from cudabench.errors import KernelError, LaunchError
-from cudabench.launching import geometry
-from cudabench.launching.geometry import Geometry
-from cudabench.launching.invocation import Invocation
+from cudabench.errors import KernelError, LaunchError, amended
+from cudabench.launching import options
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
@@ -51,7 +50,7 @@ class Profile(Result):
     blocks: int
     blocks_run: int
     _kernel: str
-    _geometry: Geometry
+    _config: LaunchConfig
     _sources: Mapping[str, str]
     _trace: Trace
 
@@ -112,34 +111,36 @@ class Profile(Result):
 
 
 def profile(call: Invocation, sample: int | None, timeout: float | None) -> Profile:
-    blocks = prod(call.geometry.grid)
-    chosen = _choose(blocks, sample, call.cooperative)
+    blocks = call.config.blocks
+    chosen = _choose(blocks, sample, call.config.cooperative)
     try:
         seen = observe(call, "profile", timeout, blocks=chosen)[0].observations if blocks else Profiled()
     except KernelError as error:
         if chosen and error.kind == "deadlock":
-            error.args = (
-                f"{error}\nOnly a sample of the blocks ran. If they wait for others, leave out sample=.",
-            )
+            raise amended(
+                error, "Only a sample of the blocks ran. If they wait for others, leave out sample=."
+            ) from None
         raise
-    return result(call.function.name, call.geometry, seen, call.module.sources, len(chosen))
+    return result(call.function.name, call.config, seen, call.module.sources, len(chosen))
 
 
-def result(kernel: str, shape: Geometry, seen: Profiled, sources: Mapping[str, str], sampled: int) -> Profile:
-    blocks = prod(shape.grid)
+def result(
+    kernel: str, config: LaunchConfig, seen: Profiled, sources: Mapping[str, str], sampled: int
+) -> Profile:
+    blocks = config.blocks
     scale, totals = blocks / sampled if sampled else 1, Counter[str]()
     files: dict[str, dict[int, Counters]] = {name: {} for name in sources}
     for (file, line), counted in sorted(seen.counters.items(), key=lambda each: each[0][1] or 0):
         totals.update(counters := {name: round(counted.get(name, 0) * scale) for name in COUNTERS})
         if file and line:
             files[file][line] = counters
-    facts = kernel, shape, sources, Trace(seen)
+    facts = kernel, config, sources, Trace(seen)
     return Profile({name: totals[name] for name in COUNTERS}, files, blocks, sampled or blocks, *facts)
 
 
 def _choose(blocks: int, sample: int | None, cooperative: bool) -> tuple[int, ...]:
     """A block from each stretch of the grid. Equal steps could keep hitting one edge of a 2-D grid."""
-    if sample is None or (size := geometry.whole(sample, "sample")) >= blocks:
+    if sample is None or (size := options.whole(sample, "sample")) >= blocks:
         return ()
     if not size or cooperative:
         why = "A cooperative launch needs all its blocks" if size else "A sample needs at least one block"

@@ -1,20 +1,53 @@
-"""Asking the driver and the runtime library what there is, in a child, to keep CUDA out of the caller."""
+"""Asking the driver and the runtime library what there is. A child asks, to keep CUDA out of the caller."""
 
+import time
 from dataclasses import dataclass
+from typing import Any
 
-from cudabench.devices.protocol import CallError, Device
-from cudabench.errors import UnavailableError
+from cudabench.devices.cuda.errors import NO_DEVICE, CudaError
+from cudabench.devices.device import DeviceInfo
+from cudabench.errors import CudabenchError, UnavailableError
+from cudabench.worker import Worker, WorkerDiedError
 
-_NO_DEVICE = 100
+_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """Versions are None where the layer is missing. `problem` says why there is no device."""
+    """`driver` is the driver's CUDA version, if there is a driver. `problem` says why there is no GPU."""
 
     driver: str | None = None
-    devices: tuple[Device, ...] = ()
+    devices: tuple[DeviceInfo, ...] = ()
     problem: str = ""
+
+
+def take() -> Inventory:
+    try:
+        found: Inventory = _ask("inventory")
+    except (WorkerDiedError, CudabenchError) as error:
+        return Inventory(problem=f"Asking the NVIDIA driver for its GPUs failed ({error}). Check nvidia-smi.")
+    return found
+
+
+def runtime_library() -> tuple[str, str]:
+    """The runtime library's version and file."""
+    version, file = _ask("runtime_library")
+    return version, file
+
+
+def _ask(method: str) -> Any:
+    worker = Worker(f"{__name__}:Surveyor")
+    end = time.monotonic() + _SECONDS
+
+    def give_up_in_time() -> None:
+        if time.monotonic() > end:
+            raise UnavailableError(f"no answer in {_SECONDS} s")
+
+    try:
+        worker.send(method)
+        return worker.receive(give_up_in_time)
+    finally:
+        worker.close()
 
 
 def _version(number: int) -> str:
@@ -22,6 +55,8 @@ def _version(number: int) -> str:
 
 
 class Surveyor:
+    """What the child does."""
+
     def inventory(self) -> Inventory:
         try:
             from cuda.bindings import driver as cu
@@ -33,7 +68,7 @@ class Surveyor:
             )
         try:
             version = _version(driver.call(cu.cuDriverGetVersion))
-        except (RuntimeError, OSError, CallError):
+        except (RuntimeError, OSError, CudaError):
             return Inventory(
                 problem="No NVIDIA driver was found. If this machine has an NVIDIA GPU, install its driver; "
                 "in Colab, choose a GPU under Runtime > Change runtime type."
@@ -41,19 +76,18 @@ class Surveyor:
         try:
             driver.call(cu.cuInit, 0)
             devices = tuple(map(driver.describe, range(driver.call(cu.cuDeviceGetCount))))
-        except CallError as error:
-            if error.code != _NO_DEVICE:
+        except CudaError as error:
+            if error.code != NO_DEVICE:
                 return Inventory(version, problem=f"The driver did not start: {error}. Check nvidia-smi.")
             devices = ()
         problem = "The driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
         return Inventory(version, devices, "" if devices else problem)
 
-    def runtime(self) -> tuple[str, str]:
-        """The runtime library's version and file."""
+    def runtime_library(self) -> tuple[str, str]:
         from cudabench.devices.cuda.runtime import Library
 
         try:
             library = Library()
-        except CallError as error:
+        except CudaError as error:
             raise UnavailableError(f"The runtime library does not answer: {error}.") from None
         return _version(library.version), library.file

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from cudabench.devices.invocation import Array
 from cudabench.devices.process import shared_memory
-from cudabench.devices.protocol import SMALL_BYTES
-from cudabench.launching.views import Array
+from cudabench.devices.process.messages import SMALL_BYTES
 
 _keys = itertools.count()
 
@@ -38,7 +38,8 @@ _blocks: dict[int, Block] = {}
 
 
 def allocate(size: int) -> tuple[Array, Block]:
-    name, descriptor = None, None
+    """Zeroed bytes that are not pinned yet, and their block."""
+    name = descriptor = None
     if size < SMALL_BYTES or sys.platform not in ("linux", "win32"):
         memory = mmap.mmap(-1, size or 1)
     elif isinstance(handle := shared_memory.create(size), int):
@@ -46,7 +47,8 @@ def allocate(size: int) -> tuple[Array, Block]:
         memory = shared_memory.attach(handle, size)
     else:
         name, memory = handle, shared_memory.attach(handle, size)
-    data, block = np.frombuffer(memory, np.uint8), Block(shared_memory.address(memory), size, name, memory)
+    data = np.frombuffer(memory, np.uint8)
+    block = Block(shared_memory.address(memory), size, name, memory)
     if descriptor is not None:
         weakref.finalize(block, os.close, descriptor)
     _blocks[block.key] = block

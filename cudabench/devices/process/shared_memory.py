@@ -9,7 +9,12 @@ import uuid
 
 # A descriptor to inherit, or on Windows the name of a mapping.
 Handle = int | str
-LIBC = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
+
+def flush_c_output() -> None:
+    """Write out what C's stdio holds back. A driver prints a kernel's text through it."""
+    C_LIBRARY.fflush(None)
 
 
 def create(size: int) -> Handle:

@@ -1,0 +1,147 @@
+"""The arena is the one device allocation that holds a launch's host arrays. This lays them out in it."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from cudabench.devices.invocation import Array, Buffer, raw
+from cudabench.errors import ArgumentError
+
+# As cudaMalloc aligns. A gap at least this wide follows each array.
+_ALIGNMENT = 256
+
+
+class Layout(NamedTuple):
+    """Inputs come first and outputs last, so that a small launch moves each way in one copy."""
+
+    size: int
+    inputs_end: int
+    outputs_start: int
+
+
+def place(buffers: list[Buffer]) -> Layout:
+    """Give each buffer its offset. Arrays that overlap on the host overlap in the same way in the arena."""
+    inputs, both, outputs = [], [], []
+    for group in _alias_groups(buffers):
+        first = group[0]
+        if len(group) > 1 or (first.copied_in and first.copied_out):
+            both.append(group)
+        elif first.copied_in:
+            inputs.append(group)
+        else:
+            outputs.append(group)
+    outputs_start = _place_groups(inputs, 0)
+    inputs_end = _place_groups(both, outputs_start)
+    return Layout(_place_groups(outputs, inputs_end), inputs_end, outputs_start)
+
+
+def _place_groups(groups: list[list[Buffer]], end: int) -> int:
+    for group in groups:
+        if len(group) == 1:
+            group[0].offset = end
+            end += group[0].data.nbytes
+        else:
+            end = _place_aliases(group, end)
+        end += _ALIGNMENT + -end % _ALIGNMENT
+    return end
+
+
+def _place_aliases(group: list[Buffer], start: int) -> int:
+    addresses = [byte_bounds(each.data)[0] for each in group]
+    lowest = min(addresses)
+    # The widest type is the one that needs an aligned start.
+    _, widest = min((-each.type.size, at) for each, at in zip(group, addresses, strict=True))
+    start += -(widest - lowest) % _ALIGNMENT
+    for each, address in zip(group, addresses, strict=True):
+        each.offset = start + address - lowest
+    return max(each.offset + each.data.nbytes for each in group)
+
+
+def _alias_groups(buffers: list[Buffer]) -> list[list[Buffer]]:
+    """The buffers, with those that alias together."""
+    # Distinct arrays that own their memory cannot overlap, and that is the common case.
+    if len({id(each.array) for each in buffers if each.array.flags.owndata}) == len(buffers):
+        return [[each] for each in buffers]
+    groups: list[list[Buffer]] = []
+    for each in buffers:
+        # Every pair is looked at, since any one may be an error.
+        aliases = [other for group in groups for other in group if _alias(other, each)]
+        joined = [group for group in groups if any(member in aliases for member in group)]
+        groups = [group for group in groups if group not in joined]
+        groups.append([*(member for group in joined for member in group), each])
+    return groups
+
+
+def _alias(first: Buffer, second: Buffer) -> bool:
+    one, other = first.array, second.array
+    if not np.may_share_memory(one, other):
+        return False
+    if first.data is one and second.data is other:
+        return True
+    if _same_view(one, other):
+        second.data = first.data
+        return True
+    both_written = all(each.copied_out and each.array.flags.writeable for each in (first, second))
+    if both_written and _overlap(one, other):
+        raise ArgumentError(
+            f"{first.name} and {second.name} are different views of the same memory, not both contiguous, "
+            "and the kernel may write to each. Pass a copy of one, or make one a const pointer."
+        )
+    return False
+
+
+def _same_view(one: Array, other: Array) -> bool:
+    first, second = (each.__array_interface__ | {"data": byte_bounds(each)} for each in (one, other))
+    return first == second
+
+
+def _overlap(one: Array, other: Array) -> bool:
+    try:
+        return bool(np.shares_memory(one, other, max_work=10**6))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def outputs(buffers: list[Buffer]) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that a kernel may change: those to write back, and the read-only ones to check."""
+    changing = [each for each in buffers if each.copied_out]
+    return (
+        [each for each in changing if each.array.flags.writeable],
+        [each for each in changing if not each.array.flags.writeable],
+    )
+
+
+def check_unchanged(read_only: Buffer, after: Array, written: list[Buffer]) -> None:
+    """Raise if the kernel changed a read-only array, other than through one of the `written` ones."""
+    changed = after != raw(read_only.data)
+    for other in written:
+        start = other.offset - read_only.offset
+        changed[max(start, 0) : max(start + other.data.nbytes, 0)] = False
+    if changed.any():
+        raise ArgumentError(
+            f"{read_only.name} is a read-only array, and the kernel changed its element "
+            f"{int(changed.argmax()) // read_only.data.itemsize}. No array was written back. "
+            "Pass a writable copy: array.copy()."
+        )
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C until the end, so that arrays are never left half written."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if held:
+            previous(*held[0])

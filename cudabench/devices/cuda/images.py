@@ -1,0 +1,34 @@
+"""Which form of a module a GPU loads."""
+
+from typing import NamedTuple
+
+from cudabench.devices.cuda import jitlink
+from cudabench.devices.device import DeviceInfo, Image, sm_number
+from cudabench.errors import LaunchError
+
+
+class Form(NamedTuple):
+    data: bytes
+    description: str
+    is_ptx: bool
+
+
+def choose(image: Image, gpu: DeviceInfo) -> Form:
+    """The CUBIN where it runs, since a driver may be too old for the PTX; otherwise the PTX."""
+    target = image.target
+    capability = sm_number(gpu) or 0
+    if not target.virtual and target.runs_on(capability, as_ptx=False):
+        return Form(image.cubin, f"CUBIN for {target}", is_ptx=False)
+    if target.runs_on(capability, as_ptx=True):
+        return Form(image.ptx.encode() + b"\0", f"PTX for {target.named('compute')}", is_ptx=True)
+    fix = f'Compile with arch="sm_{capability}" (-a sm_{capability} in a cell).'
+    if capability < 75:
+        fix += ' A GPU of this age needs the CUDA 12 wheels: pip install ".[cu12]"'
+    raise LaunchError(f"Code for {target} cannot run on {gpu.name}, which is sm_{capability}. {fix}")
+
+
+def assembled(refused: Form, image: Image, gpu: DeviceInfo) -> Form:
+    """Machine code for PTX that the driver has refused."""
+    target = f"sm_{sm_number(gpu)}{image.target.suffix}"
+    why = f"assembled by nvJitLink from {refused.description}, which the driver refused"
+    return Form(jitlink.assemble(refused.data, target), f"CUBIN for {target}, {why}", is_ptx=False)

@@ -1,0 +1,42 @@
+"""Binding Python arguments to a kernel's parameters, which gives an `Invocation`."""
+
+from collections.abc import Sequence
+
+from cudabench.compiler.build import Function, Module
+from cudabench.devices import limits
+from cudabench.devices.config import LaunchConfig
+from cudabench.devices.invocation import Buffer, DeviceBuffer, Invocation, kernel_info
+from cudabench.errors import ArgumentError
+from cudabench.launching import values
+
+
+def signature(function: Function) -> str:
+    return f"{function.name}({', '.join(f'{kind.name} {name}' for name, kind in function.parameters)})"
+
+
+def bind(module: Module, function: Function, config: LaunchConfig, args: Sequence[object]) -> Invocation:
+    """Check the arguments, and whatever of the configuration is the same on every device."""
+    if len(args) != len(function.parameters):
+        missing = ", ".join(name for name, _ in function.parameters[len(args) :])
+        raise ArgumentError(
+            f"{signature(function)} takes {len(function.parameters)} arguments and got {len(args)}. "
+            + (f"Missing: {missing}." if missing else "Remove the extra ones.")
+        )
+    block = bytearray(function.entry.size)
+    found: list[Buffer | DeviceBuffer] = []
+    try:
+        for (name, kind), offset, value in zip(
+            function.parameters, function.entry.offsets, args, strict=True
+        ):
+            values.pack(name, kind, value, block, offset, found)
+    except ArgumentError as error:
+        raise ArgumentError(f"{function.name}: {error}") from None
+    limits.check_shape(kernel_info(function), config)
+    return Invocation(
+        module,
+        function,
+        config,
+        bytes(block),
+        [each for each in found if isinstance(each, Buffer)],
+        [each for each in found if isinstance(each, DeviceBuffer)],
+    )

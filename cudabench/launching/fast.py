@@ -1,0 +1,142 @@
+"""Fast launchers: generated functions that repeat a launch in a few microseconds.
+
+The first calls take the checked path. A fast launcher only tests its guards, which see that nothing that the
+check depends on has changed, and then packs the arguments and launches. Loops and further calls would double
+its time. Whenever a guard fails, it hands the call to the checked path.
+"""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cudabench import settings
+from cudabench.devices import selection
+from cudabench.devices.invocation import Invocation
+from cudabench.devices.process import mailbox
+from cudabench.devices.process.proxy import Outcome
+from cudabench.launching import capture, lifetimes, ordering
+from cudabench.launching.dispatch import Dispatched
+from cudabench.launching.guards import Guards
+from cudabench.launching.in_process import Launched
+from cudabench.launching.streams import Stream
+from cudabench.launching.variables import Variables
+
+# It is filled with our own words and numbers only.
+_TEXT = """
+def launch({parameters}*more, **options):
+    try:
+        if not more and {guards}:
+            {body}
+    except errors:
+        pass
+    return checked_path(*[each for each in [{names}] if each is not missing], *more, **options)
+"""
+_THROUGH_MAILBOX = """if mailbox([{arrays}], [{values}]):
+                return result"""
+_STRAIGHT_TO_CUDA = """pack(block, 0, {values})
+            if not bare()[0]:
+                {hold}
+                return result"""
+_compiled = functools.lru_cache(256)(functools.partial(compile, filename="<cudabench launch>", mode="exec"))
+
+
+@dataclass
+class Repeat:
+    """A call that has just succeeded on the checked path."""
+
+    call: Invocation
+    args: Sequence[object]
+    options: dict[str, Any]  # its keywords
+    stream: Any
+    variables: Variables
+    result: object  # what each repeat is to return
+    checked_path: Callable[..., Any]
+    before: Callable[[], None] | None  # what must be called before every launch
+
+
+def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
+    """A function that can stand in for the checked path, if this is a launch of a simple kind."""
+    route = done.route
+    if isinstance(route, Outcome):
+        simple = not repeat.call.module.variables and mailbox.suits(repeat.call, route)
+    else:
+        simple = route is not None and done.status == "queued" and not route.queued.used_events
+    guards = Guards()
+    if not (simple and guards.add_arguments(repeat.call, repeat.args)):
+        return None
+    _guard_options(guards, repeat.options)
+    if isinstance(route, Launched):
+        body = _straight_to_cuda(guards, repeat, route)
+    else:
+        assert route
+        body = _through_mailbox(guards, repeat, done, route)
+    if repeat.before:
+        guards.require("not before()", before=repeat.before)
+    names = [f"a{index}" for index in range(len(repeat.args))]
+    text = _TEXT.format(
+        parameters="".join(f"{name}=missing, " for name in names) + ("/, " if names else ""),
+        guards=" and ".join(guards.tests),
+        body=body,
+        names=", ".join(names),
+    )
+    # PyTorch raises RuntimeError for a tensor without storage, which the checked path explains.
+    errors = struct.error, OverflowError, RuntimeError
+    scope: dict[str, Any] = guards.scope | {"missing": object(), "errors": errors}
+    scope |= {"result": repeat.result, "checked_path": repeat.checked_path}
+    exec(_compiled(text), scope)
+    return scope.pop("launch")  # type: ignore[no-any-return]
+
+
+def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
+    given = _without_defaults(options)
+    guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
+    guards.require("not captures", captures=capture.by_thread)
+    if given.get("path", "auto") == "auto":
+        setting, key = settings.path_setting()
+        guards.require("setting(key) is path", setting=setting, key=key, path=setting(key))
+
+
+def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    defaults = {"path": None, "device": None, "timeout": None, "cooperative": False}
+    return {
+        name: value for name, value in options.items() if name not in defaults or value is not defaults[name]
+    }
+
+
+def _through_mailbox(guards: Guards, repeat: Repeat, done: Dispatched, outcome: Outcome) -> str:
+    pack = guards.packer(repeat.call.function.entry.offsets)
+    guards.scope["mailbox"] = mailbox.Mailbox(done.proxy, repeat.call, outcome, pack).launch
+    return _THROUGH_MAILBOX.format(arrays=", ".join(guards.arrays.values()), values=", ".join(guards.values))
+
+
+def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str:
+    call, device, stream = repeat.call, launched.resident.device, launched.queued.stream
+    block = bytearray(call.function.entry.size or 1)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+    launcher = device.launcher(launched.function, call.config, address, stream)
+    guards.scope |= {
+        "block": block,
+        "pack": guards.packer(call.function.entry.offsets),
+        "bare": launcher.bare,
+    }
+    guards.scope["resident"] = launched.resident  # which also keeps the module loaded
+    guards.require(f"thread() == {threading.get_ident()}", thread=threading.get_ident)  # there is one block
+    if call.module.variables:
+        guards.require("variables.holder is resident", variables=repeat.variables)
+    if len(selection.inventory().devices) > 1:
+        guards.require("is_current()", is_current=launcher.is_current)
+    if stream and not isinstance(repeat.stream, Stream):
+        guards.require(f"not is_capturing({stream})", is_capturing=device.is_capturing)
+    held = [
+        guards.arrays[each.position]
+        for each in call.device_buffers
+        if ordering.needs_holding(each.view, stream)
+    ]
+    guards.scope["hold"] = functools.partial(lifetimes.hold, device)
+    return _STRAIGHT_TO_CUDA.format(
+        values=", ".join(guards.values), hold=f"hold([{', '.join(held)}])" if held else "pass"
+    )
