@@ -30,6 +30,7 @@ _WINDOWS_LIBRARIES = {
 }
 # CUDA 12 has a folder for each wheel, where later versions share one.
 _CUDA_12_WHEELS = ("cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand")
+_SYSTEM_TOOLKIT = Path("/usr/local/cuda")
 
 
 def find_library(name: str) -> str:
@@ -60,7 +61,8 @@ def find_program(name: str) -> str | None:
     file = f"{name}.exe" if sys.platform == "win32" else name
     if in_wheels := _in_wheels(f"*/bin/{file}"):
         return str(in_wheels[0])
-    if on_path := shutil.which(name):  # pathfinder does not search PATH
+    # pathfinder searches neither PATH nor the folder that NVIDIA's installer uses.
+    if on_path := shutil.which(name) or shutil.which(name, path=_SYSTEM_TOOLKIT / "bin"):
         return on_path
 
     from cuda import pathfinder
@@ -101,7 +103,7 @@ def _system_includes() -> list[Path]:
     from cuda import pathfinder
 
     found = [pathfinder.find_nvidia_header_directory(part) for part in ("cudart", "cccl", "nvcc")]
-    folders = [Path(folder) for folder in found if folder]
+    folders = [*(Path(folder) for folder in found if folder), _SYSTEM_TOOLKIT / "include"]
     return [folder.parent if folder.name == "cccl" else folder for folder in folders]
 
 
