@@ -181,9 +181,10 @@ if {launches}:
 try:
     host.total(np.ones(4), 4)
 except cudabench.ArgumentError as error:
-    print(host.total(x, 4), host.__all__, "array of float32" in str(error))
+    print(host.total(x, 4), host.__all__, "total: argument 1: got an array of float64" in str(error))
+    print("needs float32" in str(error))
 """
-    assert python(use, tmp_path) == f"{6.0 if launches else 4.0} ['total', 'add_on_device'] True"
+    assert python(use, tmp_path) == f"{6.0 if launches else 4.0} ['total', 'add_on_device'] True\nTrue"
 
 
 @pytest.mark.slow
