@@ -43,7 +43,7 @@ def round_trip(cupy: Any, count: int, rounds: int, calls: int, target: float, ou
     contenders: dict[str, Callable[[], object]] = {
         "cudabench with out()": lambda: ours[grid, 256](left, right, cudabench.out(output), count),
         "cudabench": lambda: ours[grid, 256](left, right, output, count),
-        "cudabench, never replayed": lambda: ours[[grid], 256](left, right, output, count),
+        "cudabench, checked in full": lambda: ours[[grid], 256](left, right, output, count),
         "CuPy asarray": cupy_asarray,
         "CuPy preallocated": cupy_preallocated,
     }

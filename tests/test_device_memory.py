@@ -142,7 +142,7 @@ def test_streams_events_and_asynchronous_copies(path):
         cudabench.Event().elapsed_us(end)
 
 
-def test_a_graph_replays_launches_and_copies():
+def test_a_graph_repeats_launches_and_copies():
     add, x, total = kernel(VECTOR_ADD), to_device(X), to_device(0 * X)
     source, result, count = cudabench.pinned(X), cudabench.pinned(257), kernel(COUNTER)
     counted = to_device(np.zeros(1, "i4"))
@@ -219,7 +219,7 @@ def test_running_out_of_memory_leaves_everything_usable():
 def test_pinned_arrays_reach_the_child_without_a_copy_and_survive_a_fault():
     def mapped():
         return sum(
-            each.size for child in children("Service") for each in child.memory_maps() if "memfd" in each.path
+            each.size for child in children("Server") for each in child.memory_maps() if "memfd" in each.path
         )
 
     add, count = kernel(VECTOR_ADD), 2**20

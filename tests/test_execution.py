@@ -243,7 +243,7 @@ def test_compare_gives_up_on_the_cpu_where_a_gpu_ran():
 
 def test_memory_does_not_grow_with_the_grid():
     def resident():
-        return sum(each.memory_info().rss for each in children("Service"))
+        return sum(each.memory_info().rss for each in children("Server"))
 
     count = np.zeros(1, np.int32)
     launch = kernel(

@@ -87,7 +87,7 @@ def test_only_the_runtime_path_loads_the_runtime_library():
         import cudabench, psutil
         for path in ("driver", "runtime"):
             cudabench.compile("__global__ void k() {}")["k"][1, 1](path=path)
-            (child,) = [each for each in psutil.Process().children() if ":Service" in str(each.cmdline())]
+            (child,) = [each for each in psutil.Process().children() if ":Server" in str(each.cmdline())]
             print(any("cudart" in each.path for each in child.memory_maps()))
     """)
     assert printed.split() == ["False", "True"]
@@ -191,7 +191,7 @@ def test_a_fault_is_survived(how, kind, size, path):
     adds_correctly(path=path)
 
 
-@pytest.mark.parametrize("blocks", [3, 2**20], ids=["small grid", "too large to replay whole"])
+@pytest.mark.parametrize("blocks", [3, 2**20], ids=["small grid", "too large to rerun whole"])
 def test_a_fault_on_a_gpu_is_located_on_the_cpu(blocks, gpu_path):
     source = """__global__ void k(float* x, float* missing) {
         float sum = x[threadIdx.x];
@@ -199,15 +199,13 @@ def test_a_fault_on_a_gpu_is_located_on_the_cpu(blocks, gpu_path):
         if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 5) *missing = sum;
     }"""
     launch, x = kernel(source)[blocks, 64], np.ones(64, np.float32)
-    with pytest.raises(
-        cudabench.KernelError, match="(?s)illegal address.*Replayed on the CPU.*null"
-    ) as caught:
+    with pytest.raises(cudabench.KernelError, match="(?s)illegal address.*Rerun on the CPU.*null") as caught:
         launch(x, None, path=gpu_path)
     error = caught.value
     assert (error.line, error.block, error.thread) == (4, (blocks - 1, 0, 0), (5, 0, 0))
 
 
-def test_a_fault_that_a_short_replay_cannot_reach_points_to_check(gpu_path):
+def test_a_fault_that_a_short_rerun_cannot_reach_points_to_check(gpu_path):
     source = """__global__ void k(float* x, float* missing) {
         float sum = x[threadIdx.x];
         for (int i = 0; i < 20000; ++i) sum = sum * sum + 1;
@@ -247,7 +245,7 @@ def test_a_killed_child_is_replaced(path):
     launch = kernel(SPIN)[1, 1]
     adds_correctly(path=path)
     with (
-        later(0.4, lambda: [each.kill() for each in children("Service")]),
+        later(0.4, lambda: [each.kill() for each in children("Server")]),
         pytest.raises(KernelError, match="ended with"),
     ):
         launch(np.zeros(1, np.int32), path=path)

@@ -45,7 +45,7 @@ class Client:
     def _start(self) -> None:
         handle = shared_memory.create(SHARED_BYTES)
         self.worker = Worker(
-            "cudabench.devices.process.server:Service",
+            "cudabench.devices.process.server:Server",
             [handle] if isinstance(handle, int) else [],
             eager=self.info is not CPU,  # polling would take a core from the emulator
         )

@@ -72,7 +72,7 @@ def with_rerun(error: KernelError, rerun: CudabenchError | None) -> KernelError:
         )
     return amended(
         error,
-        f"Replayed on the CPU: {rerun.summary}",
+        f"Rerun on the CPU: {rerun.summary}",
         *rerun.details,
         file=rerun.file,
         line=rerun.line,

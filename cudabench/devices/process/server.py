@@ -56,7 +56,7 @@ def _pinned_parts(staged: int, size: int) -> list[tuple[int, int]]:
     return [(start, end - start) for start, end in itertools.pairwise(edges)]
 
 
-class Service:
+class Server:
     def open(self, info: DeviceInfo, handle: shared_memory.Handle) -> None:
         self._info = info
         self._memory = shared_memory.attach(handle, SHARED_BYTES)
