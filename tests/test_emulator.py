@@ -2,13 +2,14 @@
 
 import ast
 import graphlib
+import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from differential.forms import FAMILIES
-from support import CASES, cases
+from support import CASES, cases, python
 
 import cudabench
 from cudabench.emulator import lowering
@@ -166,3 +167,33 @@ def test_no_modules_of_the_emulator_import_each_other_in_a_circle():
         graph[name] = named & paths.keys()
     order = list(graphlib.TopologicalSorter(graph).static_order())  # raises CycleError
     assert order.index("cudabench.emulator.jit.ir") < order.index("cudabench.emulator.executor")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_can_compile_after_a_fork_during_another_threads_compile():
+    code = """if True:
+        import os, signal, threading, time
+        from cudabench.emulator.jit import engine
+        from cudabench.emulator.jit.ir import Native
+
+        compiling = threading.Event()
+
+        @Native
+        def slow(x):
+            compiling.set()
+            time.sleep(0.3)
+            return x + 1
+
+        @Native
+        def double(x):
+            return 2 * x
+
+        threading.Thread(target=engine.functions, args=[slow]).start()
+        compiling.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            old, new = engine.functions(slow, double)
+            os._exit(new(old(20)))
+        print(os.waitstatus_to_exitcode(os.wait()[1]), engine.functions(slow)[0](1))
+    """
+    assert python(code) == "42 2"

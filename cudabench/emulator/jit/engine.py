@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -30,7 +31,14 @@ _C_FUNCTIONS = [
     "rintf",
 ]
 _addresses: dict[Native, int] = {}
-_writing = threading.Lock()
+_compiling = threading.Lock()
+
+if sys.platform != "win32":
+    # A forked child inherits the compiled code. It must not inherit LLVM halfway through another thread's
+    # compile, so a fork waits for that, and a new lock in the child would not be enough.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 def _c_functions() -> dict[str, Any]:
@@ -85,7 +93,7 @@ def functions(*natives: Native) -> list[Any]:
 
 def addresses(natives: Iterable[Native]) -> dict[Native, int]:
     """Compile whichever of these are new, and all that they call. Gives every address so far."""
-    with _writing:
+    with _compiling:
         _compile(natives)
     return _addresses
 

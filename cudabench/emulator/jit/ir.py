@@ -5,6 +5,7 @@ Running a function that is written in it emits code: operators on a `Value` beco
 """
 
 import contextlib
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -338,11 +339,10 @@ def give(result: Value | int = 0) -> None:
 class Native:
     """A machine function of 64-bit integers. Calling it emits a call; it is compiled when first needed."""
 
-    _made = 0
+    _numbers = itertools.count(1)
 
     def __init__(self, body: Callable[..., Any], arity: int | None = None) -> None:
-        Native._made += 1
-        self.name = f"cb{Native._made}_{body.__name__}"
+        self.name = f"cb{next(Native._numbers)}_{body.__name__}"  # the second half is only for debuggers
         self._body = body
         self.arity = body.__code__.co_argcount if arity is None else arity
 
