@@ -1,4 +1,7 @@
-"""The memory in which a block runs: its warps, registers, shared memory and stacks."""
+"""Block slots.
+
+A slot is the memory in which one block runs: its warps, registers, shared memory and stacks.
+"""
 
 from math import prod
 from typing import Any
@@ -13,7 +16,10 @@ from cudabench.ptx.indices import Dim3
 
 
 class SlotLayout:
-    """What all slots of a launch have in common."""
+    """Where things lie in each slot of one launch.
+
+    Making it also sets the size of the plan's dynamic shared memory, and the places of its local memory.
+    """
 
     def __init__(
         self, plan: Plan, block: Dim3, shared: int, specials: dict[str, int], parameters: bytes
@@ -23,7 +29,7 @@ class SlotLayout:
         self.warps = -(-self.threads // 32)
         dynamic = layout.dynamic_shared
         dynamic.size = shared
-        dynamic.parts = [(dynamic.parts[0][0], 0, shared, 0)]
+        dynamic.parts = [(dynamic.name, 0, shared, 0)]
         end = dynamic.host + shared
         for region in layout.regions:
             if region.space == Space.LOCAL:
@@ -50,6 +56,7 @@ class SlotLayout:
         self.constants = self._constants(plan, block, specials, parameters)
 
     def _constants(self, plan: Plan, block: Dim3, specials: dict[str, int], parameters: bytes) -> Any:
+        """The bytes that start each warp's register file: literals, parameters and special registers."""
         thread = np.arange(32 * self.warps).reshape(-1, 32)
         named: dict[Any, Any] = {**specials, "%warpid": thread // 32, "%tid.x": thread % block[0]}
         named |= {"%tid.y": thread // block[0] % block[1], "%tid.z": thread // (block[0] * block[1])}
@@ -67,30 +74,37 @@ class SlotLayout:
 
 
 class BlockSlot:
-    """Runs one block after another."""
+    """Runs one block after another, as a place on a GPU's multiprocessor does.
 
-    def __init__(self, shape: SlotLayout, launch: int, regions: int) -> None:
-        start, self._owner = zeros(shape.size)
-        at = {name: start + offset for name, offset in shape.offsets.items()}
+    `launch` and `regions` are the addresses of the LAUNCH record and of the table of regions.
+    """
+
+    def __init__(self, layout: SlotLayout, launch: int, regions: int) -> None:
+        start, self._owner = zeros(layout.size)
+        at = {name: start + offset for name, offset in layout.offsets.items()}
         self.address = start
         self.memory = at["memory"]
         self.block = view(BLOCK, start)[0]
-        self.warps = view(WARP, at["warps"], shape.warps)
+        self.warps = view(WARP, at["warps"], layout.warps)
         self.block["launch"] = launch
         self.block["warps"] = at["warps"]
         self.block["matrices"] = at["matrices"]
         warps = self.warps
-        numbers = np.arange(shape.warps)
+        numbers = np.arange(layout.warps)
         warps["block"] = start
         warps["launch"] = launch
         warps["regions"] = regions
         warps["memory"] = self.memory
         warps["number"] = numbers
-        warps["lanes"] = (1 << np.minimum(shape.threads - 32 * numbers, 32)) - 1
-        for name, stride in (("registers", shape.stride), ("returns", shape.returns), ("saved", shape.saved)):
+        warps["lanes"] = (1 << np.minimum(layout.threads - 32 * numbers, 32)) - 1
+        for name, stride in (
+            ("registers", layout.stride),
+            ("returns", layout.returns),
+            ("saved", layout.saved),
+        ):
             warps[name] = at[name] + stride * numbers
-        files = view("u1", at["registers"], shape.warps * shape.stride).reshape(shape.warps, -1)
-        files[:, : shape.constants.shape[1]] = shape.constants
+        files = view("u1", at["registers"], layout.warps * layout.stride).reshape(layout.warps, -1)
+        files[:, : layout.constants.shape[1]] = layout.constants
 
     def fail(self) -> None:
         """End the whole launch."""

@@ -1,7 +1,7 @@
-"""Putting a function's code in the order that makes diverged lanes meet again.
+"""Putting a function's basic blocks in the order that makes diverged lanes reconverge.
 
-Lanes at the earliest step run first. So each block must come after all that lead to it, and a loop must be
-contiguous, with one way back at its end: a weak topological order.
+Lanes at the earliest step run first. So each basic block must come after all that lead to it, and a loop must
+be contiguous, with one way back at its end. That is a weak topological order.
 """
 
 import heapq
@@ -15,7 +15,7 @@ from cudabench.emulator.ops import Op, internal
 from cudabench.ptx.syntax import Label
 
 _T = TypeVar("_T")
-# A run of operations that ends in a jump.
+# A function's code, by label. Each list of operations ends in a jump.
 BasicBlocks = dict[Label, list[Op]]
 
 
@@ -39,6 +39,7 @@ def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) ->
             else:
                 seen.add(child)
                 stack.append((child, iter(after[child])))
+    # The second search, along reversed edges, gives each node the root of its component.
     leader: dict[int, int] = {}
     groups: dict[int, list[int]] = {}
     for root in reversed(finished):
@@ -50,6 +51,7 @@ def components(nodes: Sequence[_T], successors: Callable[[_T], Iterable[_T]]) ->
             group += fresh
         if group:
             groups[root] = sorted(group)
+    # Kahn's algorithm orders the components, always taking the earliest that nothing else leads to.
     blockers = {
         root: sum(leader[each] != root for node in group for each in before[node])
         for root, group in groups.items()
@@ -70,8 +72,17 @@ def _jump(label: Label) -> Op:
     return Op(Simple.JUMP, None, data=[label], flow="jump")
 
 
+def _loop_back(body: list[Op], polling_calls: bool) -> Op:
+    """The operation that ends a loop. A deadlock there is reported at the line that polls."""
+    polls = any(op.polls or (polling_calls and op.kind is Simple.CALL) for op in body)
+    cost = POLL_COST if polls else min(len(body), POLL_COST - 1)
+    source = next((op.source for op in body if op.polls), None)
+    source = source or next((op.source for op in body if op.source), None)
+    return internal(control.loop_back(), data=[cost], source=source)
+
+
 def split(entry: Label, items: Sequence[Op | Label]) -> BasicBlocks:
-    """`items` must end in a jump."""
+    """Cut a function's operations into basic blocks, dropping those after a jump. `items` must end in one."""
     blocks: BasicBlocks = {entry: []}
     current: list[Op] | None = blocks[entry]
     for item in items:
@@ -90,7 +101,11 @@ def split(entry: Label, items: Sequence[Op | Label]) -> BasicBlocks:
 
 
 def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
-    """The reachable blocks in order. Each loop gains a last block, through which it goes round."""
+    """Give the reachable basic blocks in order. Each loop gains a last one, its latch, through which it
+    repeats.
+
+    `polling_calls` says whether any called function polls memory, so that a loop around a call may be a spin.
+    """
 
     def targets(label: Label) -> list[Label]:
         return [
@@ -107,28 +122,22 @@ def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
             if len(group) == 1 and group[0] not in targets(group[0]):
                 found += group
                 continue
-            entered = (
-                {each for label in set(labels) - set(group) for each in targets(label)}
-                if len(group) > 1
-                else ()
-            )
+            outside = set(labels) - set(group) if len(group) > 1 else set()
+            entered = {each for label in outside for each in targets(label)}
             head = next((each for each in group if each in entered), group[0])
             latch = Label("")
             ops = [op for label in group for op in blocks[label]]
-            for op in (op for op in ops if op.flow != "on"):
-                op.data = [latch if each is head else each for each in op.data]
-            polls = any(op.polls or (polling_calls and op.kind is Simple.CALL) for op in ops)
-            turn = internal(control.loop_back(), data=[POLL_COST if polls else min(len(ops), POLL_COST - 1)])
-            turn.source = next((op.source for op in ops if op.polls), None) or next(
-                (op.source for op in ops if op.source), None
-            )
-            blocks[latch] = [turn, _jump(head)]
+            for op in ops:
+                if op.flow != "on":
+                    op.data = [latch if each is head else each for each in op.data]
+            blocks[latch] = [_loop_back(ops, polling_calls), _jump(head)]
             found += [*order([head, *(each for each in group if each is not head)]), latch]
         return found
 
     reached = [next(iter(blocks))]
     seen = set(reached)
     for label in reached:
-        reached += (fresh := [each for each in dict.fromkeys(targets(label)) if each not in seen])
+        fresh = [each for each in dict.fromkeys(targets(label)) if each not in seen]
+        reached += fresh
         seen.update(fresh)
     return {label: blocks[label] for label in order([each for each in blocks if each in seen])}

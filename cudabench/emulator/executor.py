@@ -45,6 +45,7 @@ class Module:
         return self.loaded.regions[self.loaded.module.variables[symbol]]
 
     def parameter_sizes(self, symbol: str) -> list[int]:
+        """The bytes of each of a kernel's parameters."""
         return [each.size or 0 for each in self.loaded.module.functions[symbol].parameters]
 
 
@@ -82,7 +83,10 @@ class Emulator:
     def load(
         self, ptx: str, own_files: Collection[str] = (), shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     ) -> Module:
-        """Messages cite the lines of `own_files` only, and index arrays by the `shapes` declared there."""
+        """Load a module, and allocate its variables.
+
+        Messages cite the lines of `own_files` only, and index arrays by the `shapes` declared there.
+        """
         module = _parse(ptx)
         files = {number: name for number, name in module.files.items() if name in own_files}
         try:
@@ -91,6 +95,7 @@ class Emulator:
             raise _refusal(error, "this program", files) from None
 
     def unload(self, module: Module) -> None:
+        """Free a module's global variables."""
         for region in module.loaded.regions.values():
             if region.space == Space.GLOBAL:
                 self.space.remove(region)
@@ -173,6 +178,7 @@ class Emulator:
             self._show(library.printed())
 
     def _observer(self, module: Module, blocks: int, options: Options) -> Observer | None:
+        """The observer that the options ask for. Each is imported only when it is first needed."""
         if options.observer == "profile":
             from cudabench.emulator.profiler.profiler import Profiler
 
@@ -193,7 +199,9 @@ class Emulator:
         return PlacedArray(found, address - found.start, array)
 
     def _map_arrays(self, parameters: bytearray, extents: Sequence[Extent]) -> list[Region]:
-        """A region for each array, or for each run of overlapping ones, with the pointers set to them."""
+        """Make a region for each array, or for each run of overlapping ones, and point the parameters at
+        them.
+        """
         hosts = {each: _pointer_at(parameters, each.position) for each in extents}
         groups: list[list[Extent]] = []
         for each in sorted(extents, key=hosts.__getitem__):
@@ -233,6 +241,7 @@ def _pointer_at(parameters: bytearray, position: int) -> int:
 
 
 def _refusal(error: UnsupportedError, name: str, files: dict[int, str]) -> KernelError:
+    """The error for a kernel or a program, called `name`, that needs what the emulator lacks."""
     place = faults.own_place([error.instruction], files)
     message = (
         f"{faults.prefix(place)}the cpu path lacks {error.feature}, so {name} was not run. It needs a GPU."

@@ -1,4 +1,4 @@
-"""A table of records by key, which machine code fills and Python reads."""
+"""A hash table of records, which an observer's machine code fills and Python reads."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _HEAD = record_type("mask index records itemsize used capacity")
 
 
 class HashTable:
-    """A record starts with its key. Keys beyond the capacity share one record, which is never read."""
+    """A record's first word is its key. Keys beyond the capacity share one record, which is never read."""
 
     def __init__(self, dtype: np.dtype[Any], capacity: int) -> None:
         slots = 2 << capacity.bit_length()
@@ -23,13 +23,13 @@ class HashTable:
         self.address = self._head.ctypes.data
 
     def records(self) -> Any:
-        """In the order of their first use."""
+        """A copy of the records, in the order of their first use."""
         return self._records[: int(self._head["used"][0])].copy()
 
 
 @Native
 def entry(table: Value, key: Value) -> None:
-    """The record of a key."""
+    """Give the address of a key's record, which is all zeros but for the key if it is new."""
     head: Any = Record(_HEAD, table)
     index = Cells(head.index, "u64")
     slot = Variable(key * 0x9E3779B97F4A7C15 >> 32)

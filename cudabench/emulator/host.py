@@ -1,4 +1,4 @@
-"""The functions of the device's library, which Python answers: printf, assert, malloc and free."""
+"""The functions of the device library, which Python answers on the host: printf, assert, malloc and free."""
 
 import ctypes
 import threading
@@ -16,24 +16,25 @@ _PRINTED_BYTES = 8 * 2**20
 
 
 class Heap:
-    """Each allocation is a region of its own, with its own bounds. It lasts from one launch to the next."""
+    """The memory of the device's malloc. Each allocation is a region of its own, with its own bounds."""
 
     def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
         self._space = space
         self._observer = observer
         self._lock = threading.Lock()
         self._live: dict[int, Region] = {}
-        self._taken = 0
+        self._used_bytes = 0
         self.limit = HEAP_BYTES
 
     def allocate(self, size: int) -> int:
+        """Give the address of new memory, or null if it would pass the `limit`."""
         with self._lock:
-            if not size or self._taken + self._cost(size) > self.limit:
+            if not size or self._used_bytes + self._cost(size) > self.limit:
                 return 0
             region = self._space.add(size, [("memory from malloc", 0, size, 0)])
             self._live[region.start] = region
             region.from_heap = True
-            self._taken += self._cost(size)
+            self._used_bytes += self._cost(size)
             return region.start
 
     def free(self, address: int) -> None:
@@ -41,8 +42,9 @@ class Heap:
             if address and address not in self._live:
                 raise HostError("out-of-bounds", "freed memory that malloc did not give, or freed it twice")
             if address:
-                self._taken -= self._cost(self._live[address].size)
-                self._space.remove(region := self._live.pop(address))
+                self._used_bytes -= self._cost(self._live[address].size)
+                region = self._live.pop(address)
+                self._space.remove(region)
                 if self._observer:
                     self._observer.forget(region)
 
@@ -52,11 +54,12 @@ class Heap:
 
     @staticmethod
     def _cost(size: int) -> int:
+        """What an allocation counts against the limit: its size rounded up, and a header."""
         return size + -size % 16 + 16
 
 
 class Caller:
-    """A thread in a call."""
+    """A thread that is calling the device library, with access to its arguments and its memory."""
 
     def __init__(
         self,
@@ -76,6 +79,7 @@ class Caller:
         )  # the result, then the arguments
 
     def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
+        """The host address of so many bytes, and how many are valid from there. Raises HostError."""
         host, room = self._space.host(address, self.slot.memory, self.thread)
         if room < size:
             raise HostError(
@@ -89,12 +93,15 @@ class Caller:
         return ctypes.string_at(self._host(address, size)[0], size)
 
     def argument(self, offset: int, size: int = 8) -> int:
+        """The integer at this offset of the call's frame, where the result comes before the arguments."""
         return int.from_bytes(self.read(self._frame + offset, size), "little")
 
     def answer(self, value: int, size: int) -> None:
+        """Set the call's result."""
         ctypes.memmove(self._host(self._frame, size, writes=True)[0], value.to_bytes(size, "little"), size)
 
     def string(self, address: int) -> bytes:
+        """Read a C string, without its terminator."""
         if not address:
             return b"(null)"
         host, room = self._host(address, 1)
@@ -102,7 +109,7 @@ class Caller:
 
 
 class DeviceLibrary:
-    """One launch's calls."""
+    """Answers the calls of one launch, and collects what it prints."""
 
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
@@ -110,11 +117,14 @@ class DeviceLibrary:
         self._size = 0
 
     def printed(self) -> bytes:
-        """In the order of the blocks, so that it is the same on every run."""
+        """The launch's output, in the order of the blocks, so that it is the same on every run."""
         text = b"".join(each for block in sorted(self._printed) for each in self._printed[block])
-        return text + b"\n[The output was cut off at 8 MiB.]\n" * (self._size > _PRINTED_BYTES)
+        if self._size > _PRINTED_BYTES:
+            text += b"\n[The output was cut off at 8 MiB.]\n"
+        return text
 
     def call(self, name: str, caller: Caller) -> None:
+        """Run one of the HOST_FUNCTIONS for one thread. Raises HostError if that ends the kernel."""
         if name == "vprintf":
             if self._size <= _PRINTED_BYTES:
                 template = caller.string(caller.argument(8))
@@ -129,5 +139,5 @@ class DeviceLibrary:
             )
         elif name == "free":
             self._heap.free(caller.argument(0))
-        else:
+        else:  # malloc, aligned or not: every region is aligned to 256 bytes
             caller.answer(self._heap.allocate(caller.argument(8)), 8)

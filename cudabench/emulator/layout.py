@@ -10,6 +10,7 @@ from cudabench.emulator.memory import LoadedModule, Part, Region, small_start
 from cudabench.emulator.ops import Constant, Source, UnsupportedError
 from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
 
+# The functions of the device library that Python answers.
 HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")
 _RECURSION_BYTES = 2**16  # for each thread
 
@@ -19,6 +20,7 @@ def instructions(function: Function) -> Iterator[Instruction]:
 
 
 def _names(operands: Iterable[Any]) -> Iterator[str]:
+    """The functions and module variables that these operands or initial values name."""
     for each in operands:
         inner = each.base if isinstance(each, Address) else each.of if isinstance(each, Byte) else each
         if isinstance(inner, Name):
@@ -26,6 +28,7 @@ def _names(operands: Iterable[Any]) -> Iterator[str]:
 
 
 def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
+    """Lay variables end to end, each aligned. Gives their offsets and the total size."""
     offsets = {}
     end = 0
     for variable in variables:
@@ -37,6 +40,8 @@ def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
 
 
 class Layout:
+    """The memory of one kernel. `functions` are the kernel and then all that it may call."""
+
     def __init__(self, loaded: LoadedModule, kernel: Function) -> None:
         self._loaded = loaded
         self.regions: list[Region] = []
@@ -52,16 +57,16 @@ class Layout:
         self._places |= {each: (self.parameters.start + at, 0) for each, at in offsets.items()}
         self._place_shared()
         self._place_stacks()
+        self._place_arguments()
 
     def address(self, symbol: Name | Variable) -> tuple[int, int]:
-        """An address, and what each depth of call adds to it."""
+        """The address of a variable or a function, and what each depth of call adds to it."""
         variable = self._loaded.module.variables.get(symbol.text) if isinstance(symbol, Name) else symbol
-        if variable in self._places:
-            assert variable
+        if variable and variable in self._places:
             return self._places[variable]
-        return self._loaded.address(symbol) if isinstance(symbol, Name) else self._loaded.regions[
-            symbol
-        ].start, 0
+        if isinstance(symbol, Name):
+            return self._loaded.address(symbol), 0
+        return self._loaded.regions[symbol].start, 0
 
     def parameter_offset(self, base: Source, offset: int, size: int) -> int | None:
         """Where in the kernel's parameters a read lies, if that is known before the launch."""
@@ -71,6 +76,7 @@ class Layout:
         return start if 0 <= start <= self.parameters.size - size else None
 
     def _find_functions(self, kernel: Function) -> None:
+        """Walk the call graph, to set `functions` and the set of those that are `recursive`."""
         module = self._loaded.module
         defined = {name: each for name, each in module.functions.items() if each.body is not None}
         callees: dict[Function, list[Function]] = {}
@@ -78,7 +84,7 @@ class Layout:
         while pending:
             if (function := pending.pop()) not in callees:
                 calls = [
-                    list(_names(each.operands))[:1] if _is_direct(each) else _taken(self._loaded)
+                    list(_names(each.operands))[:1] if _is_direct(each) else _address_taken(self._loaded)
                     for each in _calls(function)
                 ]
                 found = (defined.get(name) for each in calls for name in each)
@@ -91,11 +97,13 @@ class Layout:
         }
 
     def _region(self, space: Space, size: int, parts: list[Part], offset: int = 0) -> Region:
+        """Add a region in the next small window. `offset` is its place in the block's memory."""
         start = small_start(1 + len(self._loaded.constants) + len(self.regions), offset)
         self.regions.append(Region(space, start, size, parts, offset, in_block=space != Space.PARAM))
         return self.regions[-1]
 
     def _place_shared(self) -> None:
+        """Place static shared variables, then any reserved scratch memory, then the dynamic array."""
         module = self._loaded.module
         used = {
             name
@@ -133,14 +141,14 @@ class Layout:
             self.depth_limit = min(MAX_DEPTH, max(_RECURSION_BYTES // (frame or 1), 4))
         stack = self._local(frame * (self.depth_limit + 1), "the stack")
         for function, (offsets, size) in frames.items():
-            recursive = function in self.recursive
-            start = (
-                stack
-                if recursive or not offsets
-                else self._local(size, f"the local arrays of {names.scopes(function.name)[-1]}")
-            )
-            self._places |= {each: (start + at, frame * recursive) for each, at in offsets.items()}
-        # Results and arguments lie at the caller's depth, in an order that both sides work out alike.
+            if function in self.recursive:
+                self._places |= {each: (stack + at, frame) for each, at in offsets.items()}
+            elif offsets:
+                start = self._local(size, f"the local arrays of {names.scopes(function.name)[-1]}")
+                self._places |= {each: (start + at, 0) for each, at in offsets.items()}
+
+    def _place_arguments(self) -> None:
+        """Results and arguments lie at the caller's depth, in an order that both sides work out alike."""
         outgoing = [
             _packed(item for group in each.operands if isinstance(group, Group) for item in group.items)
             for function in self.functions
@@ -157,26 +165,30 @@ class Layout:
             self._places |= {each: (base + at, width) for offsets, _ in lists for each, at in offsets.items()}
 
     def _local(self, size: int, name: str) -> int:
+        """Add a region that each thread has its own copy of, and give its address."""
         region = self._region(Space.LOCAL, size, [(name, 0, size, 0)])
         region.stride = size + -size % 16
         return region.start
 
 
-def _taken(loaded: LoadedModule) -> list[str]:
-    """A pointer can lead to any function whose address is taken: another kernel may have stored it."""
-    if loaded.taken is None:
+def _address_taken(loaded: LoadedModule) -> list[str]:
+    """The names whose address is taken anywhere in the module.
+
+    A pointer can lead to any such function, because another kernel may have stored it.
+    """
+    if loaded.address_taken is None:
         moves = (
             each
             for f in loaded.module.functions.values()
             for each in instructions(f)
-            if each.opcode[:3] == "mov"
+            if each.opcode.startswith("mov")
         )
         lists: list[Iterable[Any]] = [
             *(variable.initial for variable in loaded.regions),
             *(each.operands for each in moves),
         ]
-        loaded.taken = list({name: None for each in lists for name in _names(each)})
-    return loaded.taken
+        loaded.address_taken = list({name: None for each in lists for name in _names(each)})
+    return loaded.address_taken
 
 
 def _calls(function: Function) -> Iterator[Instruction]:

@@ -1,4 +1,7 @@
-"""The tools with which a rule turns one PTX instruction into operations."""
+"""Lowering: turning one PTX instruction into operations.
+
+The rules that use these tools are in instructions/.
+"""
 
 import contextlib
 import functools
@@ -25,6 +28,7 @@ from cudabench.ptx.syntax import (
     Variable,
 )
 
+# What a rule may pass as an operand.
 Given = Operand | Constant | int
 _rules: dict[str, list[tuple[str, Callable[..., None]]]] = {}
 _handlers: dict[object, Native] = {}
@@ -33,6 +37,7 @@ _handlers: dict[object, Native] = {}
 _WILDCARD = re.compile(r"\\[a-zA-Z]|(?<!\\)\.|\[\^|\w-\w")
 _ALL_ONES = 2**64 - 1
 _LANES = range(32)
+# Special registers that are the same in every launch, and then those that are known once it starts.
 _FIXED: dict[str, Any] = {
     "%laneid": tuple(_LANES),
     "%lanemask_eq": tuple(1 << lane for lane in _LANES),
@@ -68,6 +73,7 @@ def rule(names: str, pattern: str = "") -> Callable[[Callable[..., None]], Calla
 
 @functools.cache
 def _find(opcode: str) -> tuple[Callable[..., None], tuple[str, ...]]:
+    """The rule for an opcode, and its arguments. Raises UnsupportedError if there is none."""
     name = opcode.partition(".")[0]
     for pattern, function in _rules.get(name, ()):
         if match := re.fullmatch(pattern, opcode[len(name) :]):
@@ -76,13 +82,14 @@ def _find(opcode: str) -> tuple[Callable[..., None], tuple[str, ...]]:
 
 
 def value_type(name: str) -> str:
-    """The kind of Value that holds a PTX type. Narrow floats are handled as their bits."""
+    """The type of `Value` that holds a PTX type. Narrow floats are handled as their bits."""
     if name in ("pred", "f32", "f64") or (name[0] in "su" and name[1:].isdigit()):
         return "u1" if name == "pred" else name
     return "u32" if name.endswith("16x2") or name == "tf32" else "u" + name.lstrip("bf")
 
 
 def flat(operands: Sequence[Given]) -> list[Given]:
+    """The operands, with each vector {a, b} and pair a|b replaced by its members."""
     return [
         each
         for operand in operands
@@ -91,7 +98,10 @@ def flat(operands: Sequence[Given]) -> list[Given]:
 
 
 class Lowering:
-    """Collects the operations of one function. If it is `observed`, steps may be put between any two."""
+    """Collects the operations of one function. `opcode` and `operands` are those being lowered now.
+
+    If the function is `observed`, an observer may put steps between any two.
+    """
 
     def __init__(self, function: Function, layout: Layout, observed: bool) -> None:
         self.function = function
@@ -129,22 +139,23 @@ class Lowering:
             self.ops.append(end)
 
     def run(self, opcode: str, *operands: Given) -> None:
-        """Lower an instruction, also one that a rule makes up."""
-        function, words = _find(opcode)
+        """Lower an instruction, which may be a simpler one that a rule expands its own to."""
+        function, arguments = _find(opcode)
         outer = self.opcode, self.operands
         self.opcode = opcode
         self.operands = operands
-        function(self, *words)
+        function(self, *arguments)
         self.opcode, self.operands = outer
 
     @contextlib.contextmanager
     def only_if(self, test: Source) -> Iterator[None]:
+        """What is emitted inside runs only for the lanes that pass the test."""
         self.emit(Simple.BRANCH, control.branch(), [], [test], [-1, end := Label("")], flow="fork")
         yield
         self.ops.append(end)
 
     def value(self, opcode: str, *operands: Given, bits: int = 32) -> Register:
-        """Like `run`, into a new register."""
+        """Like `run`, with a new register of so many `bits` as the destination. Gives that register."""
         self.run(opcode, result := Register("", bits), *operands)
         return result
 
@@ -157,53 +168,57 @@ class Lowering:
         data: Sequence[int | Label] = (),
         **traits: Any,
     ) -> None:
+        """Append one operation. `traits` are further fields of `Op`."""
         targets = [self.target(each, 32) for each in outs]
         self.ops.append(Op(kind, handler, targets, list(ins), data, opcode=self.opcode, **traits))
 
     def apply(
         self,
         function: Callable[..., Any],
-        outs: str,
-        ins: str,
+        outs: str | list[str],
+        ins: str | list[str],
         operands: Sequence[Given] | None = None,
         *,
         rounding: str = "",
         variant: object = None,
         is_copy: bool = False,
     ) -> None:
-        """A function of each lane's values. `outs` and `ins` list PTX types, for the operands in order.
+        """Emit a function of each lane's values.
 
-        Handlers are shared by opcode, so whatever else the function depends on must be in `variant`.
+        `outs` and `ins` are PTX types, in a list or between spaces, one for each operand in order. The
+        operands are the instruction's own, unless others are given. Handlers are shared by opcode, so
+        whatever else the function depends on must be in `variant`.
         """
         given = flat(self.operands if operands is None else operands)
-        results = outs.split()
-        kinds = ins.split()
+        results = outs.split() if isinstance(outs, str) else outs
+        kinds = ins.split() if isinstance(ins, str) else ins
         if len(given) != len(results) + len(kinds):
             raise UnsupportedError(f"{self.opcode} with {len(given)} operands")
         targets = [
             self.target(each, int(value_type(kind)[1:])) for each, kind in zip(given, results, strict=False)
         ]
         sources = [self.source(each, kind) for each, kind in zip(given[len(results) :], kinds, strict=True)]
-        out_slots = tuple(zip(map(value_type, results), map(storage, targets), strict=True))
-        in_slots = tuple(zip(map(value_type, kinds), map(storage, sources), strict=True))
-        key = ("copy" if is_copy else self.opcode, variant, out_slots, in_slots)
+        out_types = tuple(zip(map(value_type, results), map(storage, targets), strict=True))
+        in_types = tuple(zip(map(value_type, kinds), map(storage, sources), strict=True))
+        key = ("copy" if is_copy else self.opcode, variant, out_types, in_types)
         if key not in _handlers:
-            _handlers[key] = step.handler(step.lanewise)(function, out_slots, in_slots, rounding)
-        self.emit(Lanewise(out_slots, in_slots, is_copy), _handlers[key], targets, sources)
+            _handlers[key] = step.handler(step.lanewise)(function, out_types, in_types, rounding)
+        self.emit(Lanewise(out_types, in_types, is_copy), _handlers[key], targets, sources)
 
     def copy(self, target: Given, source: Source) -> None:
         kind = "pred" if source.bits == 1 else f"u{storage(source)}"
         self.apply(lambda value: value, kind, kind, [target, source], is_copy=True)
 
     def hidden(self, name: object, bits: int) -> Register:
-        """A register that PTX implies, such as the carry."""
+        """A register that PTX implies and does not declare, such as the carry flag."""
         return self._hidden.setdefault(name, Register("", bits))
 
     def halves(self, operand: Given) -> list[Register]:
-        """A 128-bit register as two."""
+        """The two 64-bit registers that stand for a 128-bit one."""
         return [self.hidden((operand, half), 64) for half in range(2)]
 
     def target(self, operand: Given, bits: int) -> Register:
+        """An operand as a register to write. The sink, _, gets a new one of so many `bits`."""
         if operand == Name("_"):
             return Register("_", bits)
         if not isinstance(operand, Register) or operand.bits > 64:
@@ -211,7 +226,7 @@ class Lowering:
         return operand
 
     def source(self, operand: Given, kind: str) -> Source:
-        """An operand as a register, for reading as this PTX type."""
+        """An operand as a register or a constant, for reading as this PTX type."""
         bits = int(value_type(kind)[1:])
         match operand:
             case Register() | Constant():
@@ -219,7 +234,7 @@ class Lowering:
             case int():
                 return Constant(operand % 2**bits, bits)
             case Number(value) if kind == "pred":
-                return Constant((2**32 - 1) * (value != 0), 1)
+                return Constant(2**32 - 1 if value else 0, 1)
             case Number(value):
                 return Constant((operand.bits_as(bits) if kind in ("f32", "f64") else value) % 2**bits, bits)
             case Modified(inner, "!"):
@@ -234,7 +249,7 @@ class Lowering:
         raise UnsupportedError(f"{self.opcode} with this kind of operand")
 
     def address(self, operand: Given) -> tuple[Source, int]:
-        """A base and an offset. Every space lies in the one generic space."""
+        """An address operand as a base and an offset. Every state space lies within the generic one."""
         base, offset = (operand.base, operand.offset) if isinstance(operand, Address) else (operand, 0)
         if not isinstance(base, Name | Variable):
             return self.source(base, "u64"), offset
@@ -247,12 +262,13 @@ class Lowering:
         return frame, offset
 
     def _special(self, name: str, bits: int) -> Source:
+        """A special register: a constant where it can be, and otherwise read by a step."""
         name = name.replace("clusterid", "ctaid")
         if name in _FIXED or _AT_LAUNCH.fullmatch(name):
             return Constant(_FIXED.get(name, name), bits)
         if re.fullmatch(r"%reserved_smem_offset_(begin|[01])", name):
             assert self.layout.reserved_shared
-            return Constant(self.layout.reserved_shared.start + 64 * name.endswith("1"), bits)
+            return Constant(self.layout.reserved_shared.start + (64 if name.endswith("1") else 0), bits)
         if re.fullmatch(r"%(clock|globaltimer)_hi", name):
             return self.value("shr.u64", self._special("%clock", 64), 32, bits=64)
         if not re.fullmatch(r"%(ctaid\.[xyz]|clock(64)?|globaltimer(_lo)?)", name):

@@ -1,4 +1,9 @@
-"""The addresses that kernels see, and the host memory behind them."""
+"""The addresses that kernels see, and the host memory behind them.
+
+Each array or variable is a region, which lies alone in a wide window of one generic address space. One
+look-up gives its bounds, and a stray index still tells which array was meant. `jit.state` has the windows'
+sizes.
+"""
 
 import ctypes
 import mmap
@@ -30,7 +35,7 @@ Part = tuple[str, int, int, int]
 
 
 def zeros(size: int) -> tuple[int, Any]:
-    """An aligned address, and what keeps it alive. Pages cost nothing until they are touched."""
+    """Allocate zeros. Gives an aligned address and its owner. Pages cost nothing until they are touched."""
     # A little more, for loads that the compiler has widened.
     memory = mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY) if size >= 2**14 else bytearray(size + 320)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
@@ -59,16 +64,16 @@ class Arena:
 
 @dataclass
 class Region:
-    """See `REGION`. `parts` names what lies in it: (name, offset, bytes, bytes an element or 0)."""
+    """An array, a variable or a stack frame: the Python side of a REGION record."""
 
     space: Space
-    start: int
+    start: int  # the address that kernels see
     size: int
     parts: list[Part]
-    host: int = 0
-    in_block: bool = False
-    stride: int = 0
-    owner: Any = None
+    host: int = 0  # the host address, or if `in_block` an offset in the slot's memory
+    in_block: bool = False  # whether each block has its own copy
+    stride: int = 0  # for local memory, the bytes from one thread's copy to the next
+    owner: Any = None  # what keeps the host memory alive
     freed: bool = False
     from_heap: bool = False
 
@@ -79,20 +84,27 @@ class Region:
 
 
 def small_start(window: int, offset: int = 0) -> int:
-    """`offset` is the place on a GPU, which decides alignment and banks."""
+    """The address of a region in a small window.
+
+    `offset` is the place that it would have on a GPU, which decides its alignment and its banks.
+    """
     if window >= SMALL_WINDOWS:
         raise UnsupportedError(f"more than {SMALL_WINDOWS:,} shared, local and constant variables")
     return (window << SMALL_WINDOW) + 2**18 + offset % 1024
 
 
 def window_of(address: int) -> int:
+    """The index of an address's window in the table of regions."""
     if address >= 2**LARGE_WINDOW:
         return SMALL_WINDOWS + (address >> LARGE_WINDOW)
     return address >> SMALL_WINDOW if address < 2**32 else FIRST_MEDIUM + (address >> MEDIUM_WINDOW)
 
 
 class AddressSpace:
-    """Large windows hold arrays, variables and the heap. The small ones are set anew for each kernel."""
+    """The table of regions, which machine code finds at `address`.
+
+    Large windows hold arrays, global variables and the heap. The small ones are set anew for each launch.
+    """
 
     def __init__(self) -> None:
         self.address, self._owner = zeros(WINDOWS * REGION.itemsize)
@@ -104,7 +116,10 @@ class AddressSpace:
         self._spare: deque[int] = deque()
 
     def add(self, size: int, parts: list[Part], host: int | None = None) -> Region:
-        """Global memory at `host`, or new zeros. Raises MemoryError if no window is left."""
+        """Map global memory that lies at `host`, or else new zeros.
+
+        Raises MemoryError if no window is left.
+        """
         # A freed window rests for a while, so that a use after free is seen.
         if len(self._spare) > 4096 or (self._spare and self._used == _LARGE_WINDOWS - 1):
             window = self._spare.popleft()
@@ -118,7 +133,7 @@ class AddressSpace:
         return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
 
     def add_shared(self, size: int, parts: list[Part], host: int) -> Region:
-        """Like `add`, at an address where another process can map it."""
+        """Like `add`, at an address where another process can map the same memory."""
         if not self._medium or size > 3 * 2**30:
             raise MemoryError
         return self._set(
@@ -126,6 +141,7 @@ class AddressSpace:
         )
 
     def remove(self, region: Region) -> None:
+        """Unmap a region. It is remembered until its window is reused, to explain a use after free."""
         self._table[window_of(region.start)] = 0
         region.freed = True
         region.owner = None
@@ -135,6 +151,7 @@ class AddressSpace:
             self._spare.append(window - SMALL_WINDOWS)
 
     def use_small(self, regions: list[Region]) -> None:
+        """Map a kernel's shared, local, constant and parameter regions in place of the last one's."""
         for old in self._small:
             self._table[window_of(old.start)] = 0
             del self._regions[window_of(old.start)]
@@ -149,7 +166,7 @@ class AddressSpace:
         region = self.around(address)
         if not region or region.freed or not 0 <= address - region.start < region.size:
             return 0, 0
-        start = region.host + block_memory * region.in_block + thread * region.stride
+        start = region.host + (block_memory if region.in_block else 0) + thread * region.stride
         return start + address - region.start, region.start + region.size - address
 
     def _set(self, region: Region) -> Region:
@@ -168,7 +185,7 @@ class LoadedModule:
         self.numbers = {name: number for number, name in enumerate(module.functions)}
         self.regions: dict[Variable, Region] = {}
         self.constants: list[Region] = []
-        self.taken: list[str] | None = None  # see layout._taken
+        self.address_taken: list[str] | None = None  # the layout's cache of functions that pointers may name
         inner = [variable for function in module.functions.values() for variable in function.variables]
         for variable in (*module.variables.values(), *inner):
             size = variable.size or 0
@@ -185,6 +202,7 @@ class LoadedModule:
             ctypes.memmove(region.host, data, min(len(data), region.size))
 
     def address(self, name: Name) -> int:
+        """The address of a function, or of a global or constant variable."""
         if name.text in self.numbers:
             return FUNCTION_BASE + 16 * self.numbers[name.text]
         variable = self.module.variables.get(name.text)
@@ -194,6 +212,7 @@ class LoadedModule:
         return self.regions[variable].start + name.offset
 
     def _initial(self, value: Number | Name | Byte, variable: Variable) -> bytes:
+        """The bytes of one item of a variable's initialiser."""
         if isinstance(value, Number):
             number = value.bits_as(8 * variable.width) if variable.is_float else value.value
         else:

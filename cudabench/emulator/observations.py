@@ -1,4 +1,4 @@
-"""What the CPU's observers hand back, as plain data."""
+"""What the sanitizer and the profiler hand back, as plain data. Importing it does not load LLVM."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,21 +35,26 @@ class Found:
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of a checked launch. `notes` say what could not be checked."""
+
     findings: list[Found]
     notes: list[str]
-    needs_taint: bool = False  # the launch must be run again, following unwritten values
+    needs_taint: bool = False  # the launch must be run again, with taint tracking
 
 
 @dataclass(frozen=True)
 class Profiled:
-    """`worst` and `trace` are arrays of `counting.EVENT`, whose keys lead into the lists below them."""
+    """The result of a profiled launch.
+
+    `worst` and `trace` are arrays of `profiler.counters.EVENT`, whose keys lead into the lists below them.
+    """
 
     counters: dict[Place, dict[str, int]] = field(default_factory=dict)
     worst: Any = ()  # the most wasteful request of each instruction
     trace: Any = ()  # the first steps of some blocks
     places: Sequence[Place] = ()
     runs: Sequence[list[Place]] = ()  # the lines of each straight run of code
-    accesses: Sequence[tuple[str, int, int]] = ()  # of each instruction: how, size, the bytes of an element
+    accesses: Sequence[tuple[str, int, int]] = ()  # of each instruction: mode, size, the bytes of an element
     variables: Sequence[tuple[str, int, int, int]] = ()  # name, address, size, the bytes of an element or 0
     # By array: one more than the number of the block that wrote, at evenly spaced elements; and its shape.
     writers: dict[str, tuple[Array, tuple[int, ...]]] = field(default_factory=dict)

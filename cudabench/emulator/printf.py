@@ -1,4 +1,4 @@
-"""Device printf."""
+"""Formatting the text of a device printf, as C's printf would."""
 
 import ctypes
 import re
@@ -11,15 +11,20 @@ _SIZES = {b"hh": 1, b"h": 2, b"": 4, b"l": ctypes.sizeof(ctypes.c_long)}
 
 
 def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[[int], bytes]) -> bytes:
-    """`read(offset, size)` gives bytes of the arguments, and `string(address)` a C string."""
+    """Fill in a format.
+
+    `read(offset, size)` gives bytes of the arguments, and `string(address)` a C string.
+    """
     position = 0
 
     def take(size: int) -> bytes:
+        """The next argument, which is aligned to its size."""
         nonlocal position
         position += -position % size + size
         return read(position - size, size)
 
     def number(text: bytes) -> int:
+        """A width or a precision, which for * is an argument."""
         return int.from_bytes(take(4), "little", signed=True) if text == b"*" else int(text or 0)
 
     def convert(match: re.Match[bytes]) -> bytes:
@@ -29,7 +34,10 @@ def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[
             return b"%"
         width = number(match[2])
         precision = -1 if match[3] is None else number(match[3])
-        width, flags, precision = min(abs(width), 2**16), flags + "-" * (width < 0), min(precision, 2**16)
+        if width < 0:
+            flags += "-"
+        width = min(abs(width), 2**16)
+        precision = min(precision, 2**16)
         if letter in "cs":
             text = take(4)[:1] if letter == "c" else string(int.from_bytes(take(8), "little"))
             text = text[:precision] if letter == "s" and precision >= 0 else text
@@ -44,10 +52,10 @@ def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[
             raw = take(8)
             real = abs(struct.unpack("<d", raw)[0])
             negative = raw[7] >= 128
-            prefix, digits = _real(real, letter, flags, precision)
+            prefix, digits = _floating_point(real, letter, flags, precision)
             pads = digits[0].isdigit()
         if letter not in "ouxXp":
-            prefix = ("-" if negative else "+" if "+" in flags else " " * (" " in flags)) + prefix
+            prefix = _sign(negative, flags) + prefix
         if "0" in flags and "-" not in flags and pads:
             digits = digits.rjust(width - len(prefix), "0")
         return ((prefix + digits).ljust(width) if "-" in flags else (prefix + digits).rjust(width)).encode()
@@ -55,7 +63,14 @@ def render(template: bytes, read: Callable[[int, int], bytes], string: Callable[
     return _CONVERSION.sub(convert, template)
 
 
+def _sign(negative: bool, flags: str) -> str:
+    if negative:
+        return "-"
+    return next((flag for flag in "+ " if flag in flags), "")
+
+
 def _integer(value: int, letter: str, flags: str, precision: int) -> tuple[str, str]:
+    """The prefix, such as 0x, and the digits of an integer's magnitude."""
     if letter == "p":
         return ("0x", f"{value:x}") if value else ("", "(nil)")
     digits = format(value, letter if letter in "oxX" else "d").lstrip("0").rjust(abs(precision), "0")
@@ -64,9 +79,10 @@ def _integer(value: int, letter: str, flags: str, precision: int) -> tuple[str, 
     return f"0{letter}" if "#" in flags and letter in "xX" and value else "", digits
 
 
-def _real(value: float, letter: str, flags: str, precision: int) -> tuple[str, str]:
+def _floating_point(value: float, letter: str, flags: str, precision: int) -> tuple[str, str]:
+    """The prefix and the digits of a float's magnitude."""
     if letter not in "aA":
-        return "", format(value, f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter}")
+        return "", format(value, f"{'#' if '#' in flags else ''}.{6 if precision < 0 else precision}{letter}")
     prefix = ""
     digits = value.hex()
     if match := re.fullmatch(r"0x(\d)\.(\w+)(p.*)", digits):
@@ -74,5 +90,5 @@ def _real(value: float, letter: str, flags: str, precision: int) -> tuple[str, s
         scaled = int(match[1] + match[2].ljust(13, "0"), 16) << 4 * places
         whole = f"{scaled + 2**51 - 1 + (scaled >> 52 & 1) >> 52:0{places + 1}x}"  # to nearest, ties to even
         prefix = "0x"
-        digits = f"{whole[0]}{'.' * (places > 0)}{whole[1:]}{match[3]}"
+        digits = f"{whole[0]}{'.' if places else ''}{whole[1:]}{match[3]}"
     return (prefix.upper(), digits.upper()) if letter == "A" else (prefix, digits)

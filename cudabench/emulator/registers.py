@@ -10,7 +10,7 @@ from cudabench.emulator.kinds import Lanewise, Simple
 from cudabench.emulator.ops import Constant, Op, Source, internal, storage
 from cudabench.ptx.syntax import Register
 
-_BYTES = {1: 32, 32: 128, 64: 256}
+_BYTES = {1: 32, 32: 128, 64: 256}  # of a whole warp's register, by the bits of one lane
 
 
 @dataclass
@@ -24,6 +24,7 @@ class RegisterFile:
     size: int = 0
 
     def add(self, operand: Source) -> int:
+        """Give an operand the next free place, and return its offset."""
         self.offsets[operand] = self.size
         self.size += _BYTES[storage(operand)]
         return self.offsets[operand]
@@ -53,7 +54,7 @@ def fold_constants(blocks: BasicBlocks) -> None:
 
 
 def _runs(blocks: BasicBlocks) -> Iterator[list[Op]]:
-    """Stretches of code that one group of lanes runs with no other lanes in between."""
+    """The straight runs of code: stretches that one group of lanes runs with no other lanes in between."""
     for ops in blocks.values():
         start = 0
         for end, op in enumerate(ops, 1):
@@ -63,7 +64,10 @@ def _runs(blocks: BasicBlocks) -> Iterator[list[Op]]:
 
 
 def lasting(blocks: BasicBlocks) -> dict[Register, None]:
-    """The registers whose inactive lanes matter: all but those set, used and done with in one run."""
+    """The registers whose inactive lanes matter, as an ordered set.
+
+    That is all of them, except those that are set, used and done with in one straight run.
+    """
     home: dict[Register, int] = {}
     found: dict[Register, None] = {}
     for number, run in enumerate(_runs(blocks)):
@@ -78,7 +82,7 @@ def lasting(blocks: BasicBlocks) -> dict[Register, None]:
 
 
 def keep_across_calls(blocks: BasicBlocks, registers: list[Register], stride: int) -> None:
-    """All depths of a function share its registers, so a recursive one sets them aside while it calls."""
+    """Spill these registers around each call. All depths of a recursive function share its registers."""
 
     def spills(call: Op, restore: bool) -> Iterator[Op]:
         for index, each in enumerate(registers):
@@ -94,6 +98,7 @@ def keep_across_calls(blocks: BasicBlocks, registers: list[Register], stride: in
 
 
 def allocate(blocks: BasicBlocks, kept: dict[Register, None]) -> RegisterFile:
+    """Place the constants, then the `kept` registers, then the rest, which share places where they can."""
     file = RegisterFile(lasting=set(kept))
     file.constants = list(
         dict.fromkeys(each for op in _ops(blocks) for each in op.ins if isinstance(each, Constant))

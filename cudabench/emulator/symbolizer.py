@@ -1,4 +1,4 @@
-"""A launch's addresses and threads in the words of its source."""
+"""Naming a launch's addresses and threads as its source does."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ class Located(NamedTuple):
 
 @dataclass
 class Symbolizer:
+    """Knows one launch. `shapes` are the declared shapes of the source's arrays, by name."""
+
     plan: Plan
     grid: Dim3
     block: Dim3
@@ -30,6 +32,7 @@ class Symbolizer:
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
     def position(self, block: int, thread: int) -> tuple[Dim3, Dim3]:
+        """The blockIdx and the threadIdx of a thread, given as two flat numbers."""
         return unravel(block, self.grid), unravel(thread, self.block)
 
     def opcode(self, step: int) -> str:
@@ -37,7 +40,7 @@ class Symbolizer:
         return source.opcode if source else ""
 
     def width(self, step: int) -> int:
-        """The bytes of one element, to judge by the instruction."""
+        """The bytes of one element, to judge by the type of a step's instruction."""
         typed = re.search(r"\.b?[bsuf](\d+)(x2)?$", self.opcode(step))
         return max(int(typed[1]) // (4 if typed[2] else 8), 1) if typed else 1
 
@@ -81,12 +84,12 @@ class Symbolizer:
         return text
 
     def bad_access(self, step: int, address: int, size: int) -> tuple[str, str, str]:
-        """The kind of fault, what the thread did, and the likely fix."""
+        """Explain a refused access. Gives the kind of fault, what the thread did, and the likely fix."""
         opcode = self.opcode(step)
         region = self.space.around(address)
         writes = opcode.startswith(("st", "wmma.store"))
         verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
-        if address < 2**18:
+        if address < 2**18:  # no region starts below this
             return "out-of-bounds", f"{verb} through a null pointer", "Pass an array for it, or test it first"
         if not region and 2**46 <= address < 2**48:
             what = f"{verb} through a host pointer, {address:#x}"

@@ -1,4 +1,4 @@
-"""From a kernel's PTX to a table of steps."""
+"""Translating a kernel's PTX to a table of steps. `jit.step` describes the table's format."""
 
 import numpy as np
 
@@ -62,6 +62,7 @@ def translate(loaded: LoadedModule, kernel: Function, observer: Observer | None 
 
 
 def _lower(function: Function, layout: Layout, observer: Observer | None) -> list[Op | Label]:
+    """Lower each instruction of a function, and let the observer add its own operations."""
     lower = Lowering(function, layout, observer is not None)
     lowered = []
     for item in function.body or ():
@@ -83,6 +84,7 @@ def _lower(function: Function, layout: Layout, observer: Observer | None) -> lis
 
 
 def _encode(blocks: BasicBlocks, file: RegisterFile) -> tuple[Words, dict[Label, int], dict[Op, int]]:
+    """Compile the handlers and write the table. Gives it, and the step of each label and each operation."""
     steps = [op for ops in blocks.values() for op in ops if op.handler]
     handlers = engine.addresses([scheduler.run_blocks, *(op.handler for op in steps if op.handler)])
     sizes = [HEADER + len(op.outs) + len(op.ins) + len(op.data) for op in steps]

@@ -1,4 +1,4 @@
-"""The instruction forms that most kernels use. Compiling them with the first makes the later ones quick."""
+"""The instruction forms that most kernels use. Compiling their handlers ahead makes a first launch quick."""
 
 import re
 
@@ -6,7 +6,8 @@ from cudabench.emulator.memory import AddressSpace, LoadedModule
 from cudabench.emulator.translate import translate
 from cudabench.ptx.parser import parse
 
-# Each operand is a letter: p for a predicate, r for 32 bits, d for 64, in capitals an address; or 1.
+# Each operand is one character: p for a predicate, r for a 32-bit register, d for a 64-bit one, R or D for an
+# address in such a register, and 1 for a literal.
 _FORMS = """
 mov.b32 rr, mov.b64 dd, add.s32 rrr, sub.s32 rrr, mul.lo.s32 rrr, mad.lo.s32 rrrr, shl.b32 rr1, shr.u32 rr1,
 shr.s32 rr1, and.b32 rrr, or.b32 rrr, xor.b32 rrr, not.b32 rr, selp.b32 rrrp, selp.f32 rrrp, add.s64 ddd,
@@ -19,6 +20,7 @@ st.shared.b32 Rr, bar.sync r, shfl.sync.down.b32 rrrrr, atom.global.add.u32 rDr,
 
 
 def compile_common(space: AddressSpace) -> None:
+    """Translate a kernel that has each of the forms once."""
     spelled = {"p": "p", "r": "r", "d": "d", "1": "1", "R": "[r]", "D": "[d]"}
     forms = re.findall(r"([\w.]+) (\w+)", _FORMS)
     body = "".join(f"{opcode} {', '.join(map(spelled.__getitem__, letters))};" for opcode, letters in forms)

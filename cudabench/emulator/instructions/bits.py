@@ -2,14 +2,15 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from cudabench.emulator.jit.ir import Value, alike, intrinsic, minimum, where
-from cudabench.emulator.lowering import Lowering, flat, rule, value_type
+from cudabench.emulator.lowering import Given, Lowering, flat, rule, value_type
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.ptx.syntax import Group, Number
 
-LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+LOGIC: dict[str, Callable[..., Value]] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 # For each value of prmt's two-bit selector, the four bytes that a mode picks.
 _PERMUTATIONS = {
     "f4e": 0x6543_5432_4321_3210,
@@ -21,16 +22,10 @@ _PERMUTATIONS = {
 }
 
 
-@rule("mov", r"(?:\.v[24])?\.(pred|[bsu](?:16|32|64)|f32|f64|b128)")
+@rule("mov", r"(?:\.v[24])?\.(pred|[bsu](?:16|32|64)|f32|f64)")
 def _move(lower: Lowering, name: str, kind: str) -> None:
+    """Copy registers, or pack a vector into one register, or unpack one into a vector."""
     targets, sources = (flat([each]) for each in lower.operands)
-    if kind == "b128":
-        for side in (targets, sources):
-            side[:] = side if len(side) > 1 else lower.halves(side[0])
-        for half in range(2):
-            parts = [each[half * len(each) // 2 :][: len(each) // 2] for each in (targets, sources)]
-            lower.run("mov.b64", *(Group(tuple(each)) for each in parts))  # type: ignore[arg-type]
-        return
     if len(targets) == len(sources):
         for target, source in zip(targets, sources, strict=True):
             lower.copy(target, lower.source(source, kind))
@@ -38,13 +33,32 @@ def _move(lower: Lowering, name: str, kind: str) -> None:
     whole = value_type(kind)
     count = max(len(targets), len(sources))
     bits = int(whole[1:]) // count
-    parts_kinds = f"u{bits} " * count
+    parts = [f"u{bits}"] * count
+
+    def unpack(value: Value) -> list[Value]:
+        return [value >> bits * index for index in range(count)]
+
+    def pack(*values: Value) -> Any:
+        return sum(each.to(whole) << bits * index for index, each in enumerate(values))
+
     if len(targets) > 1:
-        lower.apply(lambda a: [a >> bits * index for index in range(count)], parts_kinds, whole)
+        lower.apply(unpack, parts, whole)
     else:
-        lower.apply(
-            lambda *a: sum(each.to(whole) << bits * index for index, each in enumerate(a)), whole, parts_kinds
-        )
+        lower.apply(pack, whole, parts)
+
+
+@rule("mov", r"\.b128")
+def _move_128(lower: Lowering, name: str) -> None:
+    """Move each 64-bit half on its own."""
+
+    def halves(operand: Given) -> tuple[Group, Group]:
+        items = operand.items if isinstance(operand, Group) else (operand,)
+        parts: Any = items if len(items) > 1 else tuple(lower.halves(items[0]))
+        middle = len(parts) // 2
+        return Group(parts[:middle]), Group(parts[middle:])
+
+    for target, source in zip(*map(halves, lower.operands), strict=True):
+        lower.run("mov.b64", target, source)
 
 
 @rule("and or xor not cnot", r"\.(pred|b16|b32|b64)")
@@ -55,19 +69,21 @@ def _logic(lower: Lowering, name: str, kind: str) -> None:
         lower.apply(lambda a: ~a if name == "not" else a == 0, kind, kind)
 
 
-def _left(value: Any, amount: Value) -> Value:
-    """Shifts here give what the arithmetic would, for any amount."""
+def _shift_left(value: Any, amount: Value) -> Value:
+    """Shift by any amount. A large one gives zero, where LLVM leaves it undefined."""
     return where(amount < value.bits, value << amount.to(value.kind), 0)
 
 
-def _right(value: Value, amount: Value) -> Value:
+def _shift_right(value: Value, amount: Value) -> Value:
+    """Shift by any amount. A large one gives zero, or for a signed value copies of its sign."""
     if value.kind[0] == "s":
         return value >> minimum(amount, value.bits - 1).to(value.kind)
     return where(amount < value.bits, value >> amount.to(value.kind), 0)
 
 
 def _ones(length: Value, like: Value) -> Value:
-    return ~_left(alike(like, -1)[1], length)
+    """A mask of the low `length` bits, with the type of `like`."""
+    return ~_shift_left(alike(like, -1)[1], length)
 
 
 @rule("shl shr", r"\.([bsu](?:16|32|64))")
@@ -77,27 +93,27 @@ def _shift(lower: Lowering, name: str, kind: str) -> None:
         shift = operator.lshift if name == "shl" else operator.rshift
         lower.apply(lambda a, b: shift(a, b.to(a.kind)), kind, f"{kind} u32", variant="in range")
     else:
-        lower.apply(_left if name == "shl" else _right, kind, f"{kind} u32")
+        lower.apply(_shift_left if name == "shl" else _shift_right, kind, f"{kind} u32")
 
 
 @rule("shf", r"\.([lr])\.(clamp|wrap)\.b32")
-def _funnel(lower: Lowering, name: str, side: str, how: str) -> None:
+def _funnel_shift(lower: Lowering, name: str, side: str, how: str) -> None:
     def function(low: Value, high: Value, amount: Value) -> Value:
         amount = minimum(amount, 32) if how == "clamp" else amount & 31
         amount = 32 - amount if side == "l" else amount
-        return _right(low, amount) | _left(high, 32 - amount)
+        return _shift_right(low, amount) | _shift_left(high, 32 - amount)
 
     lower.apply(function, "u32", "u32 u32 u32")
 
 
 @rule("popc clz brev", r"\.(b32|b64)")
-def _count(lower: Lowering, name: str, kind: str) -> None:
+def _count_or_reverse(lower: Lowering, name: str, kind: str) -> None:
     function = functools.partial(intrinsic, {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}[name])
     lower.apply(function, kind if name == "brev" else "u32", kind)
 
 
 @rule("bfind", r"(\.shiftamt)?\.([su](?:32|64))")
-def _find(lower: Lowering, name: str, as_shift: str, kind: str) -> None:
+def _find_top_bit(lower: Lowering, name: str, as_shift: str, kind: str) -> None:
     def function(a: Value) -> Value:
         a = where(a < 0, ~a, a)
         zeros = intrinsic("ctlz", a)
@@ -107,7 +123,7 @@ def _find(lower: Lowering, name: str, as_shift: str, kind: str) -> None:
 
 
 @rule("fns", r"\.b32")
-def _nth(lower: Lowering, name: str) -> None:
+def _find_nth_bit(lower: Lowering, name: str) -> None:
     def function(mask: Value, base: Value, offset: Value) -> Value:
         down = offset < 0
         base = base & 31
@@ -125,10 +141,10 @@ def _nth(lower: Lowering, name: str) -> None:
 @rule("bfe", r"\.([su](?:32|64))")
 def _extract(lower: Lowering, name: str, kind: str) -> None:
     def function(a: Value, start: Value, length: Value) -> Value:
-        shifted = _right(a, start & 255)
+        shifted = _shift_right(a, start & 255)
         length = length & 255
         spare = a.bits - minimum(length, a.bits)
-        return where(length == 0, 0, _right(_left(shifted, spare), spare))
+        return where(length == 0, 0, _shift_right(_shift_left(shifted, spare), spare))
 
     lower.apply(function, kind, f"{kind} u32 u32")
 
@@ -136,8 +152,8 @@ def _extract(lower: Lowering, name: str, kind: str) -> None:
 @rule("bfi", r"\.(b32|b64)")
 def _insert(lower: Lowering, name: str, kind: str) -> None:
     def function(new: Value, old: Value, start: Value, length: Value) -> Value:
-        place = _left(_ones(length & 255, old), start & 255)
-        return old & ~place | _left(new, start & 255) & place
+        place = _shift_left(_ones(length & 255, old), start & 255)
+        return old & ~place | _shift_left(new, start & 255) & place
 
     lower.apply(function, kind, f"{kind} {kind} u32 u32")
 
@@ -146,7 +162,7 @@ def _insert(lower: Lowering, name: str, kind: str) -> None:
 def _extend(lower: Lowering, name: str, how: str, kind: str) -> None:
     def function(a: Value, length: Value) -> Value:
         spare = 32 - (minimum(length, 32) if how == "clamp" else length & 31)
-        return _right(_left(a, spare), spare)
+        return _shift_right(_shift_left(a, spare), spare)
 
     lower.apply(function, kind, f"{kind} u32")
 
@@ -154,7 +170,9 @@ def _extend(lower: Lowering, name: str, how: str, kind: str) -> None:
 @rule("bmsk", r"\.(clamp|wrap)\.b32")
 def _mask(lower: Lowering, name: str, how: str) -> None:
     kept = 31 if how == "wrap" else -1
-    lower.apply(lambda start, length: _left(_ones(length & kept, start), start & kept), "u32", "u32 u32")
+    lower.apply(
+        lambda start, length: _shift_left(_ones(length & kept, start), start & kept), "u32", "u32 u32"
+    )
 
 
 @rule("prmt", rf"\.b32(?:\.({'|'.join(_PERMUTATIONS)}))?")
@@ -174,7 +192,8 @@ def _permute(lower: Lowering, name: str, mode: str) -> None:
 
 
 @rule("lop3", r"(?:\.(and|or))?\.b32")
-def _table(lower: Lowering, name: str, joint: str) -> None:
+def _lookup_table(lower: Lowering, name: str, boolean_op: str) -> None:
+    """Any Boolean function of three inputs, whose truth table is a literal operand."""
     result, a, b, c, table, *test = lower.operands
     if not isinstance(table, Number):
         raise UnsupportedError
@@ -184,7 +203,8 @@ def _table(lower: Lowering, name: str, joint: str) -> None:
         for row in range(8):
             if table.value >> row & 1:
                 total |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        return [total, LOGIC[joint](total != 0, *test)] if joint else total
+        return [total, LOGIC[boolean_op](total != 0, *test)] if boolean_op else total
 
-    extra = " pred" * bool(joint)
-    lower.apply(function, f"u32{extra}", f"u32 u32 u32{extra}", [result, a, b, c, *test], variant=table.value)
+    flag = ["pred"] if boolean_op else []
+    operands = [result, a, b, c, *test]
+    lower.apply(function, ["u32", *flag], ["u32", "u32", "u32", *flag], operands, variant=table.value)

@@ -45,7 +45,7 @@ def _trap(lower: Lowering, name: str) -> None:
 
 @rule("call", r"(?:\.uni)?")
 def _call(lower: Lowering, name: str) -> None:
-    """The arguments are already in place: caller and callee agree on their addresses."""
+    """The arguments are already in place, because caller and callee agree on their addresses."""
     callee = next(each for each in lower.operands if not isinstance(each, Group))
     if not isinstance(callee, Name):
         lower.emit(Simple.CALL, control.call(True), [], [lower.source(callee, "u64")], pauses=True)
@@ -64,13 +64,13 @@ def _barrier(lower: Lowering, name: str, mode: Literal["sync", "arrive"]) -> Non
 
 
 @rule("bar barrier", r"(?:\.cta)?\.red\.(popc|and|or)(?:\.aligned)?\.(?:u32|pred)")
-def _reducing_barrier(lower: Lowering, name: str, how: str) -> None:
+def _reducing_barrier(lower: Lowering, name: str, reduction: str) -> None:
     result, *counts, test = flat(lower.operands)
     number, threads = (lower.source(each, "u32") for each in (*counts, 0)[:2])
     lower.emit(
         Barrier("red"), control.barrier("red"), [], [number, threads, lower.source(test, "pred")], pauses=True
     )
-    lower.emit(Simple.BARRIER_RESULT, control.barrier_result(how), [result], [number], pauses=True)
+    lower.emit(Simple.BARRIER_RESULT, control.barrier_result(reduction), [result], [number], pauses=True)
 
 
 @rule("nanosleep", r"\.u32")

@@ -33,7 +33,7 @@ _EXACT: dict[str, tuple[Callable[..., Value], int]] = {
 
 
 def _tanh(value: Value) -> Value:
-    grown = intrinsic("exp2", value * 2.8853900817779268)
+    grown = intrinsic("exp2", value * 2.8853900817779268)  # e ** (2 * value)
     return where(magnitude(value) < 2**-20, value, 1 - 2 / (grown + 1))
 
 
@@ -50,17 +50,24 @@ _APPROXIMATE: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _finished(function: Callable[..., Value], kind: str, ftz: str, sat: str = "") -> Callable[..., Value]:
+def _with_modifiers(
+    function: Callable[..., Value], kind: str, ftz: str, sat: str = ""
+) -> Callable[..., Value]:
+    """Wrap a function so that it obeys .ftz and .sat, and gives the NaN that a GPU does."""
+
     def finished(*values: Value) -> Value:
         result = function(*(flush(each, kind) if ftz else each for each in values))
         result = flush(result, kind) if ftz else result
-        return unit_interval(result) if sat else canonical(result) if kind == "f32" else result
+        if sat:
+            return unit_interval(result)
+        return canonical(result) if kind == "f32" else result
 
     return finished
 
 
 @rule(" ".join(_EXACT), r"(?:\.(r[nzmp]))?(\.ftz)?(\.sat)?\.(f32|f64)(x2)?")
 def _exact(lower: Lowering, name: str, mode: str, ftz: str, sat: str, kind: str, packed: str) -> None:
+    """The correctly rounded operations on f32 and f64."""
     operation, count = _EXACT[name]
 
     def flushing(a: Value, *rest: Value) -> Value:
@@ -69,22 +76,28 @@ def _exact(lower: Lowering, name: str, mode: str, ftz: str, sat: str, kind: str,
         doubled = operation(a + a, rest[0], *(c + c for c in rest[1:]))
         return where(magnitude(doubled) < 2.0**-125, intrinsic("copysign", 0, result), result)
 
-    one = _finished(flushing if ftz and name in ("mul", "div", "fma", "mad") else operation, kind, ftz, sat)
+    scalar = _with_modifiers(
+        flushing if ftz and name in ("mul", "div", "fma", "mad") else operation, kind, ftz, sat
+    )
 
-    def two(*pairs: Value) -> Value:
-        return one(*(each.view("f32", 2 * each.lanes) for each in pairs)).view("u64", pairs[0].lanes)
+    def pair(*pairs: Value) -> Value:
+        return scalar(*(each.view("f32", 2 * each.lanes) for each in pairs)).view("u64", pairs[0].lanes)
 
     held = "u64" if packed else kind
-    lower.apply(two if packed else one, held, f"{held} " * count, rounding=mode)
+    lower.apply(pair if packed else scalar, held, [held] * count, rounding=mode)
 
 
 @rule("add sub mul fma", rf"(?:\.rn)?(\.ftz)?(?:\.(sat|relu))?{HALF}")
 def _exact_half(lower: Lowering, name: str, ftz: str, clamp: str, kind: str, packed: str) -> None:
+    """The correctly rounded operations on f16 and bf16."""
+
     def function(*values: Value) -> Value:
         result = odd_sum(values[0] * values[1], values[2]) if name == "fma" else _EXACT[name][0](*values)
-        return unit_interval(result) if clamp == "sat" else where(result <= 0, 0, result) if clamp else result
+        if clamp == "relu":
+            return where(result <= 0, 0, result)
+        return unit_interval(result) if clamp == "sat" else result
 
-    lower.apply(on_halves(function, kind, packed, ftz), kind + packed, f"{kind}{packed} " * _EXACT[name][1])
+    lower.apply(on_halves(function, kind, packed, ftz), kind + packed, [kind + packed] * _EXACT[name][1])
 
 
 @rule(" ".join(_APPROXIMATE), r"\.approx(\.2pi)?(\.ftz)?\.(f32|f64)")
@@ -94,11 +107,11 @@ def _approximate(lower: Lowering, name: str, in_turns: str, ftz: str, kind: str)
             result = _APPROXIMATE[name]((value.view("u64") & -(2**32)).view("f64"))
             return (result.view("u64") & -(2**32)).view("f64")
         value = value.to("f64")
-        return _APPROXIMATE[name]((value - intrinsic("floor", value)) * math.tau if in_turns else value).to(
-            kind
-        )
+        if in_turns:
+            value = (value - intrinsic("floor", value)) * math.tau
+        return _APPROXIMATE[name](value).to(kind)
 
-    lower.apply(_finished(function, kind, ftz), kind, kind)
+    lower.apply(_with_modifiers(function, kind, ftz), kind, kind)
 
 
 @rule("ex2 tanh", rf"\.approx(\.ftz)?{HALF}")
@@ -109,41 +122,44 @@ def _approximate_half(lower: Lowering, name: str, ftz: str, kind: str, packed: s
 @rule("div", r"\.(approx|full)(\.ftz)?\.f32")
 def _quick_divide(lower: Lowering, name: str, how: str, ftz: str) -> None:
     def function(a: Value, b: Value) -> Value:
+        if how == "full":
+            return a / b
         # div.approx multiplies by a reciprocal, which is zero for a huge divisor.
-        return (
-            where(magnitude(b) > 2.0**126, a * intrinsic("copysign", 0, b), a / b)
-            if how == "approx"
-            else a / b
-        )
+        return where(magnitude(b) > 2.0**126, a * intrinsic("copysign", 0, b), a / b)
 
-    lower.apply(_finished(function, "f32", ftz), "f32", "f32 f32")
+    lower.apply(_with_modifiers(function, "f32", ftz), "f32", "f32 f32")
 
 
-def _apply(lower: Lowering, function: Callable[..., Value], kind: str, packed: str, ftz: str) -> None:
+def _apply_to_any_type(
+    lower: Lowering, function: Callable[..., Value], kind: str, packed: str, ftz: str
+) -> None:
+    """Emit a function whose result and operands are all of one type, which may be a packed pair of halves."""
     whole = (
-        _finished(function, kind, ftz) if kind in ("f32", "f64") else on_halves(function, kind, packed, ftz)
+        _with_modifiers(function, kind, ftz)
+        if kind in ("f32", "f64")
+        else on_halves(function, kind, packed, ftz)
     )
-    lower.apply(whole, kind + packed, f"{kind}{packed} " * (len(lower.operands) - 1))
+    lower.apply(whole, kind + packed, [kind + packed] * (len(lower.operands) - 1))
 
 
 @rule("abs neg", r"(\.ftz)?\.(f32|f64|b?f16)(x2)?")
 def _sign(lower: Lowering, name: str, ftz: str, kind: str, packed: str) -> None:
-    _apply(lower, magnitude if name == "abs" else lambda a: -a, kind, packed, ftz)
+    _apply_to_any_type(lower, magnitude if name == "abs" else lambda a: -a, kind, packed, ftz)
 
 
 @rule("min max", r"(\.ftz)?(\.NaN)?(\.xorsign)?(\.abs)?\.(f32|f64|b?f16)(x2)?")
-def _extreme(
-    lower: Lowering, name: str, ftz: str, nan: str, xorsign: str, sizes: str, kind: str, packed: str
+def _min_or_max(
+    lower: Lowering, name: str, ftz: str, nan: str, xorsign: str, absolute: str, kind: str, packed: str
 ) -> None:
     def function(*given: Value) -> Value:
-        best, *rest = map(magnitude, given) if sizes else given
+        best, *rest = map(magnitude, given) if absolute else given
         for other in rest:
             low, high = (best, other) if name == "min" else (other, best)
             keeps: Any = (low < high) | ((low == high) & is_negative(low))  # -0 is below +0
             best = where(keeps | is_nan(best if nan else other), best, other)
         return where(is_negative(given[0]) ^ is_negative(given[1]), -best, best) if xorsign else best
 
-    _apply(lower, function, kind, packed, ftz)
+    _apply_to_any_type(lower, function, kind, packed, ftz)
 
 
 @rule("copysign", r"\.(f32|f64)")

@@ -10,11 +10,12 @@ INTEGER = r"\.([su](?:16|32|64))"
 
 
 def wide(value: Value) -> Value:
+    """Extend an integer to twice its bits."""
     return value.to(f"{value.kind[0]}{2 * value.bits}")
 
 
 def saturate(value: Value, kind: str) -> Value:
-    """Clamp to the range of an integer type, without changing the value's kind."""
+    """Clamp a value to the range of an integer type, without changing its own type."""
     bits = int(kind[1:]) - (kind[0] == "s")
     own = value.bits - (value.kind[0] == "s")
     if value.kind[0] == "s" and (kind[0] == "u" or bits < own):
@@ -23,14 +24,19 @@ def saturate(value: Value, kind: str) -> Value:
 
 
 def field(value: Value, start: int, bits: int, sign: str) -> Value:
-    """Some bits of a 32-bit value as a number of kind s32."""
+    """Extract bits of a 32-bit value as an s32. `sign` is "s" to extend their sign, and otherwise "u"."""
     return ((value << 32 - start - bits).to(f"{sign}32") >> 32 - bits).to("s32")
 
 
-def _product(how: str, a: Value, b: Value) -> Value:
-    if how == "lo":
+def _product(part: str, a: Value, b: Value) -> Value:
+    """The "lo" or "hi" half of a product, or with "wide" all of it."""
+    if part == "lo":
         return a * b
-    return wide(a) * wide(b) if how == "wide" else (wide(a) * wide(b) >> a.bits).to(a.kind)
+    return wide(a) * wide(b) if part == "wide" else (wide(a) * wide(b) >> a.bits).to(a.kind)
+
+
+def _accumulate(product: Value, addend: Value, sat: str) -> Value:
+    return saturate(wide(product) + wide(addend), product.kind) if sat else product + addend
 
 
 _SIMPLE: dict[str, Callable[[Value, Value], Value]] = {
@@ -43,37 +49,36 @@ _SIMPLE: dict[str, Callable[[Value, Value], Value]] = {
 
 @rule("add sub min max", rf"(?:\.(sat|relu))?{INTEGER}(x2)?(\.relu)?")
 def _simple(lower: Lowering, name: str, clamp: str, kind: str, packed: str, relu: str) -> None:
-    def one(a: Value, b: Value) -> Value:
+    def scalar(a: Value, b: Value) -> Value:
         if clamp == "sat":
             return saturate(_SIMPLE[name](wide(a), wide(b)), kind).to(kind)
         return maximum(_SIMPLE[name](a, b), 0) if clamp or relu else _SIMPLE[name](a, b)
 
-    def two(a: Value, b: Value) -> Value:
-        return one(a.view(kind, 2 * a.lanes), b.view(kind, 2 * a.lanes)).view("u32", a.lanes)
+    def pair(a: Value, b: Value) -> Value:
+        return scalar(a.view(kind, 2 * a.lanes), b.view(kind, 2 * a.lanes)).view("u32", a.lanes)
 
     held = "u32" if packed else kind
-    lower.apply(two if packed else one, held, f"{held} {held}")
+    lower.apply(pair if packed else scalar, held, f"{held} {held}")
 
 
 @rule("mul mad", rf"\.(lo|hi|wide)(\.sat)?{INTEGER}")
-def _multiply(lower: Lowering, name: str, how: str, sat: str, kind: str) -> None:
+def _multiply(lower: Lowering, name: str, part: str, sat: str, kind: str) -> None:
     def function(a: Value, b: Value, *c: Value) -> Value:
-        product = _product(how, a, b)
-        return saturate(wide(product) + wide(*c), kind) if sat else product + c[0] if c else product
+        product = _product(part, a, b)
+        return _accumulate(product, c[0], sat) if c else product
 
-    result = f"{kind[0]}{int(kind[1:]) * 2}" if how == "wide" else kind
-    lower.apply(function, result, f"{kind} {kind} {result * (name == 'mad')}")
+    result = f"{kind[0]}{int(kind[1:]) * 2}" if part == "wide" else kind
+    lower.apply(function, result, [kind, kind, result] if name == "mad" else [kind, kind])
 
 
 @rule("mul24 mad24", r"\.(lo|hi)(\.sat)?\.([su]32)")
-def _multiply24(lower: Lowering, name: str, how: str, sat: str, kind: str) -> None:
+def _multiply24(lower: Lowering, name: str, part: str, sat: str, kind: str) -> None:
     def function(a: Value, b: Value, *c: Value) -> Value:
-        product = (wide(field(a, 0, 24, kind[0])) * wide(field(b, 0, 24, kind[0])) >> 16 * (how == "hi")).to(
-            kind
-        )
-        return saturate(wide(product) + wide(*c), kind) if sat else product + c[0] if c else product
+        whole = wide(field(a, 0, 24, kind[0])) * wide(field(b, 0, 24, kind[0]))
+        product = (whole >> (16 if part == "hi" else 0)).to(kind)
+        return _accumulate(product, c[0], sat) if c else product
 
-    lower.apply(function, kind, f"{kind} {kind} {kind * (name == 'mad24')}")
+    lower.apply(function, kind, [kind, kind, kind] if name == "mad24" else [kind, kind])
 
 
 @rule("div rem", INTEGER)
@@ -100,7 +105,7 @@ def _difference(lower: Lowering, name: str, kind: str) -> None:
 @rule("dp4a dp2a", r"(?:\.(lo|hi))?\.([su])32\.([su])32")
 def _dot(lower: Lowering, name: str, half: str, first: str, second: str) -> None:
     bits = 8 if name == "dp4a" else 16
-    start = 16 * (half == "hi")
+    start = 16 if half == "hi" else 0
 
     def function(a: Value, b: Value, total: Value) -> Value:
         for index in range(32 // bits):
@@ -112,26 +117,34 @@ def _dot(lower: Lowering, name: str, half: str, first: str, second: str) -> None
 
 @rule("add sub mad", r"(?:\.(lo|hi))?(\.cc)\.([su](?:32|64))")
 @rule("addc subc madc", r"(?:\.(lo|hi))?(\.cc)?\.([su](?:32|64))")
-def _carry(lower: Lowering, name: str, how: str, writes: str, kind: str) -> None:
-    reads = name.endswith("c")
+def _carry(lower: Lowering, name: str, part: str, writes_carry: str, kind: str) -> None:
+    """Arithmetic that reads the carry flag, as addc does, or writes it, with .cc."""
+    reads_carry = name.endswith("c")
     unsigned = f"u{kind[1:]}"
 
     def function(*values: Value) -> list[Value]:
         a, b, *rest = values
-        if how:
-            a = _product(how, a, b)
+        if part:
+            a = _product(part, a, b)
             b = rest.pop(0)
         a = a.to(unsigned)
         b = b.to(unsigned)
         # As in the hardware, a subtraction adds the complement, and its flag is set where it did not borrow.
         b, incoming = (~b, 1) if name.startswith("sub") else (b, 0)
         partial = a + b
-        total = partial + (rest[0].to(unsigned) if reads else incoming)
-        return [total, (partial < a) | (total < partial)][: 1 + bool(writes)]
+        total = partial + (rest[0].to(unsigned) if reads_carry else incoming)
+        carry = (partial < a) | (total < partial)
+        return [total, carry] if writes_carry else [total]
 
     flag = lower.hidden("carry", 1)
     result, *sources = lower.operands
-    operands = [result, *[flag] * bool(writes), *sources, *[flag] * reads]
-    lower.apply(
-        function, f"{kind} {'pred' * bool(writes)}", f"{kind} " * len(sources) + "pred" * reads, operands
-    )
+    targets = [result]
+    outs = [kind]
+    ins = [kind] * len(sources)
+    if writes_carry:
+        targets.append(flag)
+        outs.append("pred")
+    if reads_carry:
+        sources.append(flag)
+        ins.append("pred")
+    lower.apply(function, outs, ins, [*targets, *sources])

@@ -56,12 +56,14 @@ def _spaces(qualifiers: str) -> Space:
     return _SPACES[match[1] if match else ""]
 
 
-def _ordered(lower: Lowering, qualifiers: str, word: str) -> None:
+def _fence_if(lower: Lowering, qualifiers: str, word: str) -> None:
+    """Emit a fence if the qualifiers have this word."""
     if word in qualifiers:
         lower.emit(Simple.FENCE, control.fence())
 
 
 def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], str]:
+    """The registers that are loaded or stored, and their type. A b128 is handled as two u64s."""
     if kind == "b128":
         return [*lower.halves(operand)], "u64"
     return flat([operand]), kind
@@ -70,6 +72,7 @@ def _elements(lower: Lowering, operand: Given, kind: str) -> tuple[list[Given], 
 @rule("ld", _LOAD + _VALUE)
 @rule("ldu", _any_of("global") + _VALUE)
 def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
+    """A kernel parameter at a known offset becomes a constant. Any other load is a step."""
     given, kind = _elements(lower, lower.operands[0], kind)
     bits = int(kind[1:])
     signed = kind[0] == "s"
@@ -89,7 +92,7 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     handler = memory_access.load(element_type, tuple(map(storage, targets)), storage(base))
     polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
     lower.emit(load, handler, targets, [base], [offset, load.spaces], polls=polls)
-    _ordered(lower, qualifiers, "acquire")
+    _fence_if(lower, qualifiers, "acquire")
 
 
 @rule("st", _STORE + _VALUE)
@@ -97,7 +100,7 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     given, kind = _elements(lower, lower.operands[1], kind)
     sources = [lower.source(each, kind) for each in given]
     base, offset = lower.address(lower.operands[0])
-    _ordered(lower, qualifiers, "release")
+    _fence_if(lower, qualifiers, "release")
     spaces = _spaces(qualifiers) & _WRITABLE | (memory_access.PASSES_ARGUMENT if "param" in qualifiers else 0)
     store = Access("store", f"u{kind[1:]}", len(sources), offset, spaces)
     handler = memory_access.store(store.element_type, tuple(map(storage, sources)), storage(base))
@@ -105,19 +108,20 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
 
 
 @functools.cache
-def _change(name: str, kind: str) -> Callable[..., Value]:
+def _atomic_function(name: str, kind: str) -> Callable[..., Value]:
+    """The function that gives an atomic's new value, in the form that `memory_access.atomic` takes."""
+
     def change(old: Value, *rest: Any) -> Value:
         *operands, shared = rest
         if "f16" in kind:
             join = {"add": lambda a, b: a + b, "min": minimum, "max": maximum}[name]
-            return on_halves(join, kind.removesuffix("x2"), kind.partition("16")[2])(old, operands[0]).to(
-                old.kind
-            )
+            function = on_halves(join, kind.removesuffix("x2"), "x2" if kind.endswith("x2") else "")
+            return function(old, operands[0]).to(old.kind)
         old, value, *other = (each.view(value_type(kind)) for each in (old, *operands))
         if kind == "f32" and name == "add":  # only global memory's adder flushes subnormals
             return canonical(where(shared, old + value, flush(flush(old) + flush(value))))
         if name in LOGIC:
-            return LOGIC[name](old, value)  # type: ignore[no-any-return]
+            return LOGIC[name](old, value)
         results: dict[str, Callable[[], Value]] = {
             "add": lambda: old + value,
             "min": lambda: minimum(old, value),
@@ -132,12 +136,12 @@ def _change(name: str, kind: str) -> Callable[..., Value]:
     return change
 
 
-def _update(
+def _emit_atomic(
     lower: Lowering,
     change: Callable[..., Value],
     kind: str,
     result: Given,
-    place: Given,
+    address: Given,
     operands: list[Given],
     *,
     spaces: Space,
@@ -146,7 +150,7 @@ def _update(
 ) -> None:
     bits = int(value_type(kind)[1:])
     registers = [lower.target(result, bits), *(lower.source(each, kind) for each in operands)]
-    base, offset = lower.address(place)
+    base, offset = lower.address(address)
     atomic = Access("atomic", f"u{bits}", 1, offset, spaces & (Space.GLOBAL | Space.SHARED), operation)
     handler = memory_access.atomic(change, atomic.element_type, tuple(map(storage, registers)), storage(base))
     lower.emit(atomic, handler, registers[:1], [*registers[1:], base], [offset, atomic.spaces], polls=polls)
@@ -158,17 +162,17 @@ def _update(
     r"\.([bsu](?:16|32|64)|f32|f64|b?f16(?:x2)?)",
 )
 def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str, kind: str) -> None:
-    result, place, *rest = lower.operands if name == "atom" else [Name("_"), *lower.operands]
+    result, address, *rest = lower.operands if name == "atom" else [Name("_"), *lower.operands]
     values = flat(rest[:1])
     results = flat([result])
-    assert isinstance(place, Address)
+    assert isinstance(address, Address)
     for index, value in enumerate(values):  # a vector is atomic element by element
-        element = Address(place.base, place.offset + index * int(value_type(kind)[1:]) // 8)
+        element = Address(address.base, address.offset + index * int(value_type(kind)[1:]) // 8)
         operands = [value, rest[1]] if operation == "cas" else [value]
         target = results[index % len(results)]
         spaces = _spaces(before + after)
-        change = _change(operation, kind)
-        _update(
+        change = _atomic_function(operation, kind)
+        _emit_atomic(
             lower,
             change,
             kind,
@@ -189,6 +193,7 @@ def _fence(lower: Lowering, name: str) -> None:
 
 @rule("cvta", rf"(?:\.to)?\.(?:{_SPACE})\.(u32|u64)")
 def _convert_address(lower: Lowering, name: str, kind: str) -> None:
+    """Every state space lies within the generic one, so an address needs no change."""
     lower.copy(lower.operands[0], lower.source(lower.operands[1], kind))
 
 
@@ -213,7 +218,7 @@ def _in_space(lower: Lowering, name: str, space: str) -> None:
 @rule("pmevent", r"(?:\.mask)?")
 @rule("griddepcontrol", r"\.(?:launch_dependents|wait)")
 def _no_effect(lower: Lowering, name: str) -> None:
-    """Hints about caches and overlap, and waits for copies that here are done at once."""
+    """These do nothing here: hints about caches and overlap, and waits for copies that are done at once."""
 
 
 @rule("createpolicy", r"\.cvt\.L2\.b64")
@@ -222,16 +227,18 @@ def _no_effect(lower: Lowering, name: str) -> None:
     rf"\.(?:fractional|range(?:\.global)?)(?:\.{_L2_EVICTION}|\.L2::evict_unchanged){{1,2}}\.b64",
 )
 def _policy(lower: Lowering, name: str) -> None:
+    """A cache policy changes nothing here, so any value serves."""
     lower.copy(lower.operands[0], Constant(0, 64))
 
 
 @rule("cp", r"\.async\.c[ag]\.shared(?:::cta)?\.global" + _any_of(_CACHE_HINT, _PREFETCH_SIZE))
 def _copy_async(lower: Lowering, name: str, hints: str) -> None:
+    """The copy is done at once, as a load and a store."""
     target, source, size, *rest = lower.operands[: -1 if "cache_hint" in hints else None]
     if not isinstance(size, Number) or not isinstance(source, Address):
         raise UnsupportedError
     words = [Register("", 32) for _ in range(size.value // 4)]
-    vector = f".v{len(words)}" * (len(words) > 1)
+    vector = f".v{len(words)}" if len(words) > 1 else ""
     whole = Group(tuple(words))
     if not rest or rest == [size]:
         lower.run(f"ld.global{vector}.b32", whole, source)
@@ -243,9 +250,8 @@ def _copy_async(lower: Lowering, name: str, hints: str) -> None:
             lower.run("mov.b32", word, 0)
         with lower.only_if(lower.value("setp.ge.u32", length, size, bits=1)):
             lower.run(f"ld.global{vector}.b32", whole, source)
-        with lower.only_if(
-            lower.value("setp.lt.u32", lower.value("sub.u32", length, 1), size.value - 1, bits=1)
-        ):
+        is_partial = lower.value("setp.lt.u32", lower.value("sub.u32", length, 1), size.value - 1, bits=1)
+        with lower.only_if(is_partial):
             for index in range(size.value - 1):
                 with lower.only_if(lower.value("setp.gt.u32", length, index, bits=1)):
                     byte = lower.value("ld.global.u8", Address(source.base, source.offset + index))
@@ -259,9 +265,11 @@ _COUNT = 2**20 - 1
 
 
 @functools.cache
-def _advance(drops: bool) -> Callable[..., Value]:
+def _mbarrier_function(drops: bool) -> Callable[..., Value]:
+    """The atomic update of an mbarrier. Once no arrival or byte is pending, it starts the next phase."""
+
     def change(old: Value, arrivals: Value, bytes_due: Value, shared: Value) -> Value:
-        expected = (old >> 20) - arrivals * drops & _COUNT
+        expected = (old >> 20) - (arrivals if drops else 0) & _COUNT
         pending = old - arrivals & _COUNT
         due = (old >> 40) + bytes_due & _COUNT
         phase = old & 2**63 | expected << 20
@@ -271,15 +279,16 @@ def _advance(drops: bool) -> Callable[..., Value]:
 
 
 def _arrive(
-    lower: Lowering, result: Given, place: Given, arrivals: Given, bytes_due: Given, drops: bool = False
+    lower: Lowering, result: Given, address: Given, arrivals: Given, bytes_due: Given, drops: bool = False
 ) -> None:
+    """Count so many arrivals at an mbarrier, and add to the bytes that it expects."""
     counts: list[Given] = [lower.value("cvt.s64.s32", each, bits=64) for each in (arrivals, bytes_due)]
-    _update(
+    _emit_atomic(
         lower,
-        _advance(drops),
+        _mbarrier_function(drops),
         "u64",
         result,
-        place,
+        address,
         counts,
         spaces=Space.SHARED,
         operation="arrive",
@@ -289,19 +298,19 @@ def _arrive(
 
 @rule("mbarrier", rf"\.(init|expect_tx|complete_tx){_MBARRIER}\.b64")
 def _set_mbarrier(lower: Lowering, name: str, action: str, qualifiers: str) -> None:
-    place, amount = (*lower.operands, 0)[:2]
+    address, amount = (*lower.operands, 0)[:2]
     if action == "init":
-        lower.run("st.shared.b64", place, lower.value("mul.wide.u32", amount, 2**20 + 1, bits=64))
+        lower.run("st.shared.b64", address, lower.value("mul.wide.u32", amount, 2**20 + 1, bits=64))
     else:
         _arrive(
-            lower, Name("_"), place, 0, amount if action == "expect_tx" else lower.value("neg.s32", amount)
+            lower, Name("_"), address, 0, amount if action == "expect_tx" else lower.value("neg.s32", amount)
         )
 
 
 @rule("mbarrier", rf"\.arrive(_drop)?(?:\.noComplete)?(\.expect_tx)?{_MBARRIER}\.b64")
 def _arrive_at_mbarrier(lower: Lowering, name: str, drops: str, expects: str, qualifiers: str) -> None:
-    result, place, amount = (*lower.operands, 1)[:3]
-    _arrive(lower, result, place, 1 if expects else amount, amount if expects else 0, bool(drops))
+    result, address, amount = (*lower.operands, 1)[:3]
+    _arrive(lower, result, address, 1 if expects else amount, amount if expects else 0, bool(drops))
 
 
 @rule("cp", r"\.async\.mbarrier\.arrive(\.noinc)?(?:\.shared(?:::cta)?)?\.b64")
@@ -312,8 +321,9 @@ def _arrive_after_copies(lower: Lowering, name: str, counts: str) -> None:
 
 @rule("mbarrier", rf"\.(?:test|try)_wait(\.parity)?{_MBARRIER}\.b64")
 def _test_mbarrier(lower: Lowering, name: str, parity: str, qualifiers: str) -> None:
-    result, place, token = lower.operands[:3]
-    now = lower.value("ld.volatile.shared.b64", place, bits=64)
+    """Test whether the phase of a token or a parity has ended. It never waits, so the caller's loop polls."""
+    result, address, token = lower.operands[:3]
+    now = lower.value("ld.volatile.shared.b64", address, bits=64)
 
     def function(now: Value, token: Value) -> Any:
         return now >> 63 != (token.to("u64") & 1 if parity else token >> 63)

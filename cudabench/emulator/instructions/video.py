@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cudabench.emulator.instructions.compare import ORDERS
+from cudabench.emulator.instructions.compare import COMPARISONS
 from cudabench.emulator.instructions.integer import field, saturate
 from cudabench.emulator.jit.ir import Value, maximum, minimum, where
 from cudabench.emulator.lowering import Given, Lowering, rule
@@ -24,11 +24,12 @@ _SECOND = {"add": _OPERATIONS["vadd"], "min": minimum, "max": maximum}
 _TYPES = r"(?:\.([su])32)?\.([su])32\.([su])32(?:\.(eq|ne|lt|le|gt|ge))?(\.sat)?"
 
 
-def _operate(name: str, order: str, a: Value, b: Value) -> Value:
-    return ORDERS[order](a, b).to(a.kind) if order else _OPERATIONS[name](a, b)
+def _operate(name: str, comparison: str, a: Value, b: Value) -> Value:
+    return COMPARISONS[comparison](a, b).to(a.kind) if comparison else _OPERATIONS[name](a, b)
 
 
 def _part(lower: Lowering, operand: Given, sign: str) -> Given:
+    """Apply an operand's selector, such as .b2 or .h1, if it has one."""
     if not isinstance(operand, Modified):
         return operand
     if operand.how not in ("b0", "b1", "b2", "b3", "h0", "h1"):
@@ -42,43 +43,51 @@ def _scalar(
     lower: Lowering,
     name: str,
     sign: str,
-    first: str,
-    second: str,
-    order: str,
+    a_sign: str,
+    b_sign: str,
+    comparison: str,
     sat: str,
     limit: str,
-    then: str,
+    second_op: str,
 ) -> None:
+    """The forms on whole words. A `second_op` combines the result with a third operand."""
     result = lower.operands[0]
     kind = f"{sign or 'u'}32"
 
     def function(a: Value, b: Value, *c: Value) -> Value:
         b = where(b > 31, 32 if limit == "clamp" else b & 31, b) if limit else b
-        value = _operate(name, order, a.to("s64"), b.to("s64"))
+        value = _operate(name, comparison, a.to("s64"), b.to("s64"))
         value = saturate(value, kind) if sat else value
-        return _SECOND[then](value, c[0].to("s64")) if then else value
+        return _SECOND[second_op](value, c[0].to("s64")) if second_op else value
 
     sources = [
-        _part(lower, lower.operands[1], first),
-        _part(lower, lower.operands[2], second),
+        _part(lower, lower.operands[1], a_sign),
+        _part(lower, lower.operands[2], b_sign),
         *lower.operands[3:],
     ]
-    lower.apply(function, kind, f"{first}32 {second}32 {kind * bool(then)}", [result, *sources])
+    ins = [f"{a_sign}32", f"{b_sign}32"]
+    if second_op:
+        ins.append(kind)
+    lower.apply(function, kind, ins, [result, *sources])
 
 
-@rule(
-    " ".join(name + count for name in ["vset", *list(_OPERATIONS)[:6]] for count in "24"),
-    rf"{_TYPES}(\.add)?",
-)
+@rule("vadd2 vsub2 vabsdiff2 vmin2 vmax2 vavrg2 vset2", rf"{_TYPES}(\.add)?")
+@rule("vadd4 vsub4 vabsdiff4 vmin4 vmax4 vavrg4 vset4", rf"{_TYPES}(\.add)?")
 def _packed(
-    lower: Lowering, name: str, sign: str, first: str, second: str, order: str, sat: str, add: str
+    lower: Lowering, name: str, sign: str, a_sign: str, b_sign: str, comparison: str, sat: str, add: str
 ) -> None:
+    """The SIMD forms, on two halves or four bytes.
+
+    With .add, the results are summed into the third operand.
+    """
     bits = 32 // int(name[-1])
 
     def function(a: Value, b: Value, c: Value) -> Value:
         total = c if add else c & 0
         for start in range(0, 32, bits):
-            value = _operate(name[:-1], order, field(a, start, bits, first), field(b, start, bits, second))
+            value = _operate(
+                name[:-1], comparison, field(a, start, bits, a_sign), field(b, start, bits, b_sign)
+            )
             value = saturate(value, f"{sign}{bits}") if sat else value
             total += value if add else (value & 2**bits - 1) << start
         return total

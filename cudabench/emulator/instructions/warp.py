@@ -1,4 +1,4 @@
-"""Operations across a warp. Each first gathers its member lanes and their values, then computes."""
+"""Operations across a warp. Each first waits for its member lanes and their values, and then computes."""
 
 import zlib
 from collections.abc import Callable
@@ -14,28 +14,35 @@ from cudabench.ptx.syntax import Name, Register
 
 
 def sync_members(
-    lower: Lowering, members: Given, value: Given | None = None, bits: int = 0, finish: bool = True
+    lower: Lowering, members: Given, value: Given | None = None, bits: int = 0, has_result: bool = True
 ) -> Source:
-    """With `finish`, the next operation is the computation, and it runs as the lanes are released.
+    """Emit the wait for a warp operation's members, which each contribute a `value`. Gives the member mask.
 
-    That operation `pauses` too, because other lanes may run before these go on with its result.
+    With `has_result`, the next operation computes the result, and runs as the lanes are released. That
+    operation `pauses` too, because other lanes may run before these go on with its result.
     """
     mask = lower.source(members, "u32")
     values = [] if value is None else [lower.source(value, f"u{bits}")]
-    operation = zlib.crc32(lower.opcode.encode())  # only the same operation meets
+    operation = zlib.crc32(lower.opcode.encode())  # lanes wait only for others at the same opcode
     lower.emit(
-        WarpSync(bits, finish), control.warp_sync(bits, finish), [], [mask, *values], [operation], pauses=True
+        WarpSync(bits, has_result),
+        control.warp_sync(bits, has_result),
+        [],
+        [mask, *values],
+        [operation],
+        pauses=True,
     )
     return mask
 
 
 def _results(lower: Lowering) -> list[Register]:
-    """A value and a predicate, of which either may be unwanted."""
+    """The instruction's destinations: a value and a predicate, of which either may be unwanted."""
     value, test = (*flat(lower.operands[:1]), Name("_"))[:2]
     return [lower.target(value, 32), lower.target(test, 1)]
 
 
 def _each_lane(step: Step, compute: Callable[[Value], tuple[Any, Any]]) -> None:
+    """Set operand 0 to a value and operand 1 to a predicate, which `compute` gives for each active lane."""
     tests = Variable(step.predicate(1) & ~step.mask)
     for lane in lanes_of(step.mask):
         step.cells(0)[lane], test = compute(lane)
@@ -44,7 +51,10 @@ def _each_lane(step: Step, compute: Callable[[Value], tuple[Any, Any]]) -> None:
 
 
 def shuffle_source(step: Step, mode: str, lane: Value, index: int) -> tuple[Value, Any]:
-    """The lane that a lane reads, and whether it was in range. The two operands start at `index`."""
+    """The lane that a lane reads, and whether that was in range.
+
+    Operand `index` is shfl's source lane or distance, and the next is its clamp value and segment mask.
+    """
     own = lane.to("s32")
     amount = step.cells(index)[lane].to("s32") & 31
     packed = step.cells(index + 1)[lane].to("s32")
@@ -61,7 +71,12 @@ def shuffle_source(step: Step, mode: str, lane: Value, index: int) -> tuple[Valu
 
 
 @handler
-def _shuffled(step: Step, mode: str) -> None:
+def _shuffle_result(step: Step, mode: str) -> None:
+    """Give each lane the value of its source lane.
+
+    The operands are the value, the in-range predicate, and the two that `shuffle_source` reads.
+    """
+
     def compute(lane: Value) -> tuple[Any, Any]:
         source, inside = shuffle_source(step, mode, lane, 2)
         return step.warp.exchange32[source], inside
@@ -73,11 +88,12 @@ def _shuffled(step: Step, mode: str) -> None:
 def _shuffle(lower: Lowering, name: str, sync: str, mode: str) -> None:
     sources = [lower.source(each, "u32") for each in lower.operands[2:4]]
     sync_members(lower, lower.operands[4] if sync else lower.value("activemask.b32"), lower.operands[1], 32)
-    lower.emit(Shuffle(mode), _shuffled(mode), _results(lower), sources, pauses=True)
+    lower.emit(Shuffle(mode), _shuffle_result(mode), _results(lower), sources, pauses=True)
 
 
 @handler
-def _voted(step: Step, mode: str) -> None:
+def _vote_result(step: Step, mode: str) -> None:
+    """Combine the members' predicates. The operands are the result and the member mask."""
     ballot = mask_of(step.warp.exchange32.all() != 0).to("u32")
     alive = step.warp.alive.to("u32")
 
@@ -99,11 +115,16 @@ def _vote(lower: Lowering, name: str, sync: str, mode: str) -> None:
     members = lower.operands[2] if sync else lower.value("activemask.b32")
     mask = sync_members(lower, members, lower.value("selp.u32", 1, 0, lower.operands[1]), 32)
     result = lower.target(lower.operands[0], 32 if mode == "ballot" else 1)
-    lower.emit(Simple.WARP_RESULT, _voted(mode), [result], [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _vote_result(mode), [result], [mask], pauses=True)
 
 
 @handler
-def _matched(step: Step, mode: str, bits: int) -> None:
+def _match_result(step: Step, mode: str, bits: int) -> None:
+    """Find the lanes that gave the same value, or for "elect" the lowest member.
+
+    The operands are the result, its predicate and the member mask.
+    """
+
     def compute(lane: Value) -> tuple[Any, Any]:
         members = step.cells(2)[lane].to("u64") & step.warp.alive
         if mode == "elect":
@@ -119,17 +140,18 @@ def _matched(step: Step, mode: str, bits: int) -> None:
 @rule("match", r"\.(any|all)\.sync\.b(32|64)")
 def _match(lower: Lowering, name: str, mode: str, bits: str) -> None:
     mask = sync_members(lower, lower.operands[2], lower.operands[1], int(bits))
-    lower.emit(Simple.WARP_RESULT, _matched(mode, int(bits)), _results(lower), [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _match_result(mode, int(bits)), _results(lower), [mask], pauses=True)
 
 
 @rule("elect", r"\.sync")
 def _elect(lower: Lowering, name: str) -> None:
     mask = sync_members(lower, lower.operands[1])
-    lower.emit(Simple.WARP_RESULT, _matched("elect", 0), _results(lower), [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _match_result("elect", 0), _results(lower), [mask], pauses=True)
 
 
 @handler
-def _reduced(step: Step, name: str) -> None:
+def _reduce_result(step: Step, name: str) -> None:
+    """Reduce the members' values with an LLVM reduction. The operands are the result and the member mask."""
     neutral = {"and": -1, "umin": -1, "smin": 2**31 - 1, "smax": 2**31}.get(name, 0)
     last = Variable(2**32)
     total = Variable(ir.constant(0, "u32"))
@@ -144,14 +166,14 @@ def _reduced(step: Step, name: str) -> None:
 def _reduce(lower: Lowering, name: str, operation: str, sign: str) -> None:
     mask = sync_members(lower, lower.operands[2], lower.operands[1], 32)
     reduction = sign + operation if operation in ("min", "max") else operation
-    lower.emit(Simple.WARP_RESULT, _reduced(reduction), lower.operands[:1], [mask], pauses=True)
+    lower.emit(Simple.WARP_RESULT, _reduce_result(reduction), lower.operands[:1], [mask], pauses=True)
 
 
 @rule("bar", r"\.warp\.sync")
-def _synchronize(lower: Lowering, name: str) -> None:
-    sync_members(lower, lower.operands[0], finish=False)
+def _syncwarp(lower: Lowering, name: str) -> None:
+    sync_members(lower, lower.operands[0], has_result=False)
 
 
 @rule("activemask", r"\.b32")
-def _active(lower: Lowering, name: str) -> None:
+def _active_mask(lower: Lowering, name: str) -> None:
     lower.emit(Simple.SPECIAL_REGISTER, control.special_register("activemask", 32), lower.operands)

@@ -1,4 +1,4 @@
-"""Handlers that move lanes: branches, calls, barriers and warp meetings."""
+"""Handlers that move lanes: branches, calls, barriers and the wait at the start of a warp operation."""
 
 from typing import Any
 
@@ -27,7 +27,10 @@ from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, mask_t
 
 @handler
 def guard(step: Step) -> Any:
-    """Predicate, and all ones to invert it: runs the next step for those lanes only."""
+    """Run the next step only for the lanes that pass a predicate.
+
+    Operand 0 is the predicate, and operand 1 is all ones to invert it.
+    """
     mask = (step.predicate(0) ^ step.word(1)) & step.mask
     with when(mask == 0):
         give(ir.load("u64", step.next + 8))
@@ -36,7 +39,10 @@ def guard(step: Step) -> Any:
 
 @handler
 def branch(step: Step) -> Any:
-    """Predicate, inversion, target."""
+    """Send the lanes that pass a predicate to another step, splitting the group if they disagree.
+
+    The operands are the predicate, all ones to invert it, and the target.
+    """
     taken = (step.predicate(0) ^ step.word(1)) & step.mask
     with when(taken == step.mask):
         step.go(step.word(2))
@@ -49,7 +55,7 @@ def branch(step: Step) -> Any:
 
 @handler
 def switch(step: Step) -> Any:
-    """Index, number of targets, targets."""
+    """Send each lane to the target that it picks. The operands are the index, the count and the targets."""
     for lane in lanes_of(step.mask):
         with when((index := step.cells(0)[lane].to("u64")) >= step.word(1)):
             step.fail(Fault.CALL, lane)
@@ -59,7 +65,10 @@ def switch(step: Step) -> Any:
 
 @handler
 def loop_back(step: Step) -> Any:
-    """The way back to a loop's top, with its cost. Other warps, and lanes that it starves, get their turn."""
+    """Go back to the top of a loop, or pause if the warp's fuel has run out. Operand 0 is a turn's cost.
+
+    The pause gives other warps their turn, and so too the lanes that a polling loop would starve.
+    """
     warp = step.warp
     fuel = warp.fuel - step.word(0)
     with when(fuel.to("s64") > 0):
@@ -83,24 +92,26 @@ def loop_back(step: Step) -> Any:
 
 @handler
 def exit_threads(step: Step) -> Any:
+    """End the active lanes' threads. It has no operands."""
     scheduler.retire(step.warp.address, step.mask)
     return PARKED
 
 
 @handler
 def trap(step: Step) -> Any:
+    """Fail the launch. It has no operands."""
     step.fail(Fault.TRAP)
     return FAULTED
 
 
 def _returns(step: Step, depth: Value) -> Cells:
-    """For each lane, the call that it made from this depth."""
+    """For each lane, the call step that it left this depth by."""
     return Cells(step.warp.returns + depth * 256, "u64")
 
 
 @handler
 def call(step: Step, indirect: bool) -> Any:
-    """The function's first step, or a register that holds its address."""
+    """Enter a function. Operand 0 is its first step, or if `indirect` a register of function pointers."""
     warp = step.warp
     launch = launch_at(step.warp.launch)
     with when(warp.depth >= launch.depth_limit):
@@ -122,6 +133,7 @@ def call(step: Step, indirect: bool) -> Any:
 
 @handler
 def return_from_call(step: Step) -> Any:
+    """Send each lane to the step after its own call. It has no operands."""
     calls = _returns(step, step.warp.depth - 1)
     rest = Variable(step.mask)
     with forever() as leave_if:
@@ -135,40 +147,52 @@ def return_from_call(step: Step) -> Any:
 
 @handler
 def spill(step: Step, bits: int, restore: bool) -> None:
-    """Register, bytes a depth, offset: keeps a register across a call that may come back to its function."""
+    """Save or restore a register around a call that may come back into the same function.
+
+    The operands are the register, the bytes saved for each depth, and this register's offset among those.
+    """
     place = step.warp.saved + step.warp.depth * step.word(1) + step.word(2)
-    merge(bits)(*((step.slot(0), place) if restore else (place, step.slot(0))), step.mask)
+    if restore:
+        merge(bits)(step.slot(0), place, step.mask)
+    else:
+        merge(bits)(place, step.slot(0), step.mask)
 
 
 @handler
 def frame_address(step: Step) -> None:
-    """Output, base, bytes a depth: the address of something that each depth of call has its own of."""
+    """Give the address of something that each depth of call has its own copy of.
+
+    The operands are the output, the address at depth zero, and the bytes for each depth.
+    """
     address = step.word(1) + step.warp.depth * step.word(2)
     lanewise(step, lambda: address, (("u64", 64),), ())
 
 
 @handler
 def host_call(step: Step) -> Any:
-    """A call that Python answers."""
+    """Have Python answer a call to the device library. Operand 0 is its index in HOST_FUNCTIONS."""
     step.warp.activity |= PROGRESS
-    with when(
-        ir.call_address(launch_at(step.warp.launch).callback, step.warp.address, step.address, step.mask) != 0
-    ):
+    callback = launch_at(step.warp.launch).callback
+    with when(ir.call_address(callback, step.warp.address, step.address, step.mask) != 0):
         give(FAULTED)
 
 
 @handler
-def barrier(step: Step, how: str) -> Any:
-    """Number, thread count or zero, and for "red" a predicate."""
+def barrier(step: Step, mode: str) -> Any:
+    """Wait at a block barrier, or with "arrive" only count this warp in.
+
+    The operands are the barrier's number, its thread count or zero for the whole block, and for "red" the
+    predicate to reduce.
+    """
     warp = step.warp
     block = block_at(step.warp.block)
     number = step.first(0) & 15
     block.expected[number] = step.first(1)
-    if how == "red":
+    if mode == "red":
         block.votes[number] += ir.intrinsic("ctpop", step.predicate(2) & step.mask)
         block.voters[number] += ir.intrinsic("ctpop", step.mask)
-    kind = number | {"sync": 0, "arrive": ARRIVING, "red": RUN_ON_RELEASE}[how]
-    if how != "arrive":
+    kind = number | {"sync": 0, "arrive": ARRIVING, "red": RUN_ON_RELEASE}[mode]
+    if mode != "arrive":
         with when(step.mask == warp.alive):  # the usual case, in which nothing else can be waiting
             warp.wait_keys[0] = step.key(step.next)
             warp.wait_masks[0] = step.mask
@@ -183,18 +207,22 @@ def barrier(step: Step, how: str) -> Any:
 
 
 @handler
-def barrier_result(step: Step, how: str) -> None:
-    """Output, number."""
+def barrier_result(step: Step, reduction: str) -> None:
+    """Give the result of a bar.red. The operands are the output and the barrier's number."""
     block = block_at(step.warp.block)
     number = step.first(1) & 15
     votes = block.votes[number]
-    result = {"popc": votes.to("u32"), "and": votes == block.voters[number], "or": votes != 0}[how]
+    result = {"popc": votes.to("u32"), "and": votes == block.voters[number], "or": votes != 0}[reduction]
     lanewise(step, lambda: result, ((result.kind, result.bits),), ())
 
 
 @handler
-def warp_sync(step: Step, bits: int, finish: bool) -> Any:
-    """Member mask, a value if `bits`, and a number for the operation: waits for the members to come."""
+def warp_sync(step: Step, bits: int, has_result: bool) -> Any:
+    """Wait until all the lanes that a warp operation names have reached one like it.
+
+    The operands are the member mask, the value to exchange unless `bits` is zero, and a number that
+    identifies the opcode. With `has_result`, the next step runs at the moment that the lanes are released.
+    """
     warp = step.warp
     if bits:
         merge(bits)(getattr(warp, f"exchange{bits}").address, step.slot(1), step.mask)
@@ -202,13 +230,14 @@ def warp_sync(step: Step, bits: int, finish: bool) -> Any:
     with when(named & warp.alive & ~step.mask == 0):
         step.go(step.next)
     merge(32)(warp.members.address, step.slot(0), step.mask)
-    kind = step.word(2 if bits else 1) << 8 | WARP_SYNC | RUN_ON_RELEASE * finish
+    kind = step.word(2 if bits else 1) << 8 | WARP_SYNC | (RUN_ON_RELEASE if has_result else 0)
     scheduler.wait(warp.address, step.key(step.next), step.mask, kind)
     scheduler.release_warp_syncs(warp.address)
     return PARKED
 
 
 def _nanoseconds(step: Step) -> Value:
+    """Read the host's clock."""
     time = step.warp.scratch.address + 768
     ir.call("timespec_get", "u32", 0, time, ir.constant(1, "u32"))
     # tv_nsec is a C long, which has 4 bytes on Windows. Its value fits in the low 4 everywhere.
@@ -217,7 +246,10 @@ def _nanoseconds(step: Step) -> Value:
 
 @handler
 def sleep(step: Step) -> None:
-    """On a GPU the warps' sleeps overlap, so each waits its share and has its clock put forward."""
+    """Sleep for operand 0 nanoseconds, at most a millisecond.
+
+    On a GPU the warps' sleeps overlap. So here each waits only its share, and has its clock put forward.
+    """
     length = ir.minimum(step.first(0), 10**6)
     share = length / launch_at(step.warp.launch).sleepers
     step.warp.slept += length - share
@@ -229,7 +261,10 @@ def sleep(step: Step) -> None:
 
 @handler
 def special_register(step: Step, name: str, bits: int) -> None:
-    """A value that the whole warp shares but that is not constant."""
+    """Give a value that the whole warp shares but that is not constant. Operand 0 is the output.
+
+    `name` is "clock", "activemask" or a field of the BLOCK record.
+    """
     if name == "clock":
         value = _nanoseconds(step) + step.warp.slept
         step.warp.activity |= CHANGED
@@ -240,4 +275,5 @@ def special_register(step: Step, name: str, bits: int) -> None:
 
 @handler
 def fence(step: Step) -> None:
+    """Order this worker thread's accesses for the others. It has no operands."""
     ir.line("fence seq_cst")

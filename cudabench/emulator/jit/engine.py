@@ -1,4 +1,4 @@
-"""Compiling natives with llvmlite."""
+"""Compiling `Native` functions with llvmlite. A process has one engine, and compiles each function once."""
 
 import ctypes
 import functools
@@ -55,6 +55,7 @@ def _c_functions() -> dict[str, Any]:
 
 @functools.cache
 def _start() -> tuple[Any, Any, Any]:
+    """Load LLVM. Gives its bindings, a target machine for this processor, and the execution engine."""
     try:
         import llvmlite
         from llvmlite import binding
@@ -72,8 +73,11 @@ def _start() -> tuple[Any, Any, Any]:
     return binding, machine, binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
-def _tidy(binding: Any, machine: Any, module: Any) -> None:
-    """Variables into registers. The code is written to need nothing more, and more would delay a launch."""
+def _optimise(binding: Any, machine: Any, module: Any) -> None:
+    """Move variables into registers.
+
+    The code is written to need no other pass, which would delay a launch.
+    """
     if hasattr(binding, "create_module_pass_manager"):
         passes = binding.create_module_pass_manager()
         arguments = []
@@ -85,7 +89,7 @@ def _tidy(binding: Any, machine: Any, module: Any) -> None:
 
 
 def functions(*natives: Native) -> list[Any]:
-    """Natives for Python to call. They run without the GIL."""
+    """Compile natives, and give functions by which Python can call them. They run without the GIL."""
     found = addresses(natives)
     word = ctypes.c_uint64
     return [ctypes.CFUNCTYPE(word, *[word] * each.arity)(found[each]) for each in natives]
@@ -116,7 +120,7 @@ def _compile(natives: Iterable[Native]) -> None:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        _tidy(binding, machine, module)
+        _optimise(binding, machine, module)
         engine.add_module(module)
         engine.finalize_object()
         _addresses.update({native: engine.get_function_address(native.name) for native in texts})

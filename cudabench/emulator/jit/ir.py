@@ -14,7 +14,7 @@ import numpy as np
 
 
 class Builder:
-    """The function that is being written. Only one thread ever writes code."""
+    """The function that is being written. The engine's lock lets only one thread write code at a time."""
 
     def __init__(self) -> None:
         self.entry: list[str] = []
@@ -33,6 +33,7 @@ _stack: list[Builder] = []
 
 @contextlib.contextmanager
 def building() -> Iterator[Builder]:
+    """Send what is emitted inside to a new function."""
     _stack.append(Builder())
     try:
         yield _stack[-1]
@@ -41,21 +42,26 @@ def building() -> Iterator[Builder]:
 
 
 def line(text: str) -> None:
+    """Append a line of LLVM IR to the function that is being written."""
     _stack[-1].lines.append(text)
 
 
 def emit(kind: str, lanes: int, text: str) -> "Value":
+    """Append an instruction, and give its result."""
     name = "%" + _stack[-1].name()
     line(f"{name} = {text}")
     return Value(name, kind, lanes)
 
 
 def _llvm(kind: str, lanes: int = 0) -> str:
+    """LLVM's name for a type."""
     scalar = {"f32": "float", "f64": "double"}.get(kind) or f"i{kind[1:]}"
     return f"<{lanes} x {scalar}>" if lanes else scalar
 
 
 def _operator(unsigned: str, signed: str = "", real: str = "", swap: bool = False) -> Callable[..., "Value"]:
+    """Make a method of `Value` from LLVM's instructions for unsigned, signed and float operands."""
+
     def method(self: "Value", other: "Value | float") -> "Value":
         left, right = alike(self, other)
         left, right = (right, left) if swap else (left, right)
@@ -66,7 +72,10 @@ def _operator(unsigned: str, signed: str = "", real: str = "", swap: bool = Fals
 
 
 class Value:
-    """`kind` is like "u32", "s64" or "f32", and "u1" for a truth. `lanes` is 0 for a scalar."""
+    """A scalar or a vector that the code will compute.
+
+    `kind` is its type, such as "u32", "s64" or "f32", and "u1" for a Boolean. `lanes` is 0 for a scalar.
+    """
 
     __slots__ = ("kind", "lanes", "text")
 
@@ -111,10 +120,11 @@ class Value:
 
     @property
     def typed(self) -> str:
+        """The value as an LLVM operand, such as "i32 %v1"."""
         return f"{_llvm(self.kind, self.lanes)} {self.text}"
 
     def to(self, kind: str) -> "Value":
-        """The same number as another kind, as a C cast gives it."""
+        """Convert to another type, as a C cast does."""
         old = self.kind[0]
         new = kind[0]
         grows = int(kind[1:]) > self.bits
@@ -129,18 +139,20 @@ class Value:
         return emit(kind, self.lanes, f"{name} {self.typed} to {_llvm(kind, self.lanes)}")
 
     def view(self, kind: str, lanes: int | None = None) -> "Value":
-        """The same bits as another kind."""
+        """Reinterpret the same bits as another type."""
         lanes = self.lanes if lanes is None else lanes
         if _llvm(kind, lanes) == _llvm(self.kind, self.lanes):
             return Value(self.text, kind, lanes)
         return emit(kind, lanes, f"bitcast {self.typed} to {_llvm(kind, lanes)}")
 
     def pick(self, lanes: Sequence[int]) -> "Value":
+        """A vector of these lanes of this one."""
         return emit(
             self.kind, len(lanes), f"shufflevector {self.typed}, {self.typed}, {constant(lanes, 'u32').typed}"
         )
 
     def spread(self, lanes: int) -> "Value":
+        """Broadcast a scalar to a vector."""
         if self.lanes == lanes:
             return self
         one = emit(self.kind, 1, f"insertelement {_llvm(self.kind, 1)} undef, {self.typed}, i32 0")
@@ -150,25 +162,23 @@ class Value:
 
 
 def constant(number: float | Sequence[int], kind: str = "u64", lanes: int = 0) -> Value:
+    """A literal. A sequence gives a vector, and so does a number with `lanes`."""
+
     def text(each: Any) -> str:
         if kind[0] == "f":
             return "0x" + struct.pack(">d", np.float32(each) if kind == "f32" else each).hex()
         half = 1 << int(kind[1:]) - 1
         return str((int(each) + half) % (2 * half) - half)
 
-    if isinstance(number, Sequence):
-        return Value(
-            "<" + ", ".join(f"{_llvm(kind)} {text(each)}" for each in number) + ">", kind, len(number)
-        )
-    return Value(
-        "<" + ", ".join([f"{_llvm(kind)} {text(number)}"] * lanes) + ">" if lanes else text(number),
-        kind,
-        lanes,
-    )
+    if not isinstance(number, Sequence) and not lanes:
+        return Value(text(number), kind)
+    numbers = number if isinstance(number, Sequence) else [number] * lanes
+    elements = ", ".join(f"{_llvm(kind)} {text(each)}" for each in numbers)
+    return Value(f"<{elements}>", kind, len(numbers))
 
 
 def alike(*values: Any) -> list[Value]:
-    """Numbers and scalars brought to the kind and the lanes of the other values."""
+    """Bring numbers and scalars to the type and the lanes of the other values."""
     given = [each for each in values if isinstance(each, Value)]
     kind = given[0].kind if given else "u64"
     lanes = max((each.lanes for each in given), default=0)
@@ -176,6 +186,7 @@ def alike(*values: Any) -> list[Value]:
 
 
 def where(test: Any, yes: Any, no: Any) -> Value:
+    """Select between two values, lane by lane if they are vectors. Both are computed."""
     yes, no = alike(yes, no)
     lanes = max(test.lanes, yes.lanes)
     return emit(yes.kind, lanes, f"select {test.typed}, {yes.spread(lanes).typed}, {no.spread(lanes).typed}")
@@ -191,13 +202,13 @@ def call(name: str, kind: str, lanes: int, *arguments: Value) -> Value:
 
 
 def _suffix(value: Value) -> str:
-    return (
-        (f"v{value.lanes}" if value.lanes else "") + ("f" if value.kind[0] == "f" else "i") + str(value.bits)
-    )
+    """What LLVM appends to the name of an intrinsic for this type."""
+    scalar = f"{'f' if value.kind[0] == 'f' else 'i'}{value.bits}"
+    return f"v{value.lanes}{scalar}" if value.lanes else scalar
 
 
 def intrinsic(name: str, *values: Any) -> Value:
-    """An LLVM intrinsic whose operands and result are all alike."""
+    """Call an LLVM intrinsic whose operands and result all have one type."""
     first, *rest = alike(*values)
     if name in ("ctlz", "cttz"):
         rest.append(constant(0, "u1"))
@@ -205,6 +216,7 @@ def intrinsic(name: str, *values: Any) -> Value:
 
 
 def reduce(name: str, vector: Value) -> Value:
+    """Combine a vector's lanes, as with "or", "add" or "umax"."""
     return call(f"llvm.vector.reduce.{name}.{_suffix(vector)}", vector.kind, 0, vector)
 
 
@@ -231,7 +243,7 @@ def store(address: Value, value: Value) -> None:
 
 
 def peek(address: Value) -> Value:
-    """A word that another thread may be changing."""
+    """Load a word that another thread may be changing."""
     return emit("u64", 0, f"load atomic i64, {_pointer(address, 'u64')} acquire, align 8")
 
 
@@ -248,7 +260,7 @@ def prefetch(address: Value, size: int) -> None:
 
 
 def compare_and_swap(address: Value, old: Value, new: Value) -> Value:
-    """Gives what was there."""
+    """Atomically store `new` if the address holds `old`. Gives what it held."""
     pair = emit("u64", 0, f"cmpxchg {_pointer(address, old.kind)}, {old.typed}, {new.typed} seq_cst seq_cst")
     return emit(old.kind, 0, f"extractvalue {{{_llvm(old.kind)}, i1}} {pair.text}, 0")
 
@@ -258,7 +270,10 @@ def fetch_add(address: Value, amount: Value) -> Value:
 
 
 def call_address(address: Value, *arguments: Value, tail: bool = False) -> Value:
-    """A `tail` call is a jump, and `give` must follow it."""
+    """Call a function of 64-bit integers through a pointer.
+
+    A `tail` call is a jump, and `give` must follow it.
+    """
     signature = f"i64 ({', '.join(['i64'] * len(arguments))})*"
     function = emit("u64", 0, f"inttoptr {address.typed} to {signature}")
     how = "musttail call" if tail else "call"
@@ -266,7 +281,7 @@ def call_address(address: Value, *arguments: Value, tail: bool = False) -> Value
 
 
 class Variable:
-    """A value that can change."""
+    """A local variable, read and set through `value`. Only these carry values out of loops and branches."""
 
     def __init__(self, initial: Value | int) -> None:
         (self._like,) = alike(initial)
@@ -286,11 +301,13 @@ class Variable:
 
 
 def _go(label: str, then: str | None = None) -> None:
+    """Jump to a label, and start the basic block `then`, or else that label's."""
     line(f"br label %{label}\n{then or label}:")
 
 
 @contextlib.contextmanager
 def when(test: Any) -> Iterator[None]:
+    """Run the body only if the test is true at run time."""
     inside = _stack[-1].name()
     after = _stack[-1].name()
     line(f"br {test.typed}, label %{inside}, label %{after}\n{inside}:")
@@ -323,7 +340,7 @@ def count(end: Value | int) -> Iterator[Value]:
 
 
 def lanes_of(mask: Value) -> Iterator[Value]:
-    """Like `count`, over the positions of the set bits."""
+    """Loop like `count`, over the positions of a mask's set bits."""
     rest = Variable(mask)
     with forever() as leave_if:
         leave_if((now := rest.value) == 0)
@@ -353,6 +370,7 @@ class Native:
         )
 
     def write(self) -> tuple[str, Builder]:
+        """Run the body to get the function's IR. The builder lists what that calls and declares."""
         parameters = [Value(f"%p{index}", "u64") for index in range(self.arity)]
         with building() as builder:
             result = self._body(*parameters)
@@ -362,7 +380,7 @@ class Native:
 
 
 class Cells:
-    """An array in memory."""
+    """An array in memory. Indexing it emits a load or a store."""
 
     def __init__(self, address: Value, kind: str) -> None:
         self.address = address
@@ -376,12 +394,15 @@ class Cells:
         store(self.address + index * (int(self.kind[1:]) // 8), value)
 
     def all(self) -> Value:
-        """The first 32, as a vector."""
+        """Load the first 32 elements, one for each lane, as a vector."""
         return load(self.kind, self.address, 32)
 
 
 class Record:
-    """The fields of a structured dtype at an address, as attributes."""
+    """A structured dtype at an address.
+
+    Reading or setting an attribute emits a load or a store of that field.
+    """
 
     def __init__(self, dtype: np.dtype[Any], address: Value) -> None:
         self.__dict__.update(dtype=dtype, address=address)

@@ -1,6 +1,7 @@
 """Handlers that touch memory. Every lane's address is checked against the region that it falls in.
 
-After a step's registers come the address's offset and the Spaces that it may name.
+The last three operands of an access are the address register, an offset to add to it, and the `Space` flags
+that the address may lie in. `address_bits` is the width of that register.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,22 +26,25 @@ from cudabench.emulator.jit.state import (
 )
 from cudabench.emulator.jit.step import Step, handler, record_fault
 
-# Among the Spaces: a read may run off the end of a shared array, as loads that the compiler widened do.
+# Two flags beside the Spaces. A read may run off the end of a shared array, as widened loads do.
 MAY_OVERREAD = 128
 # Passing arguments is no sign that a polling loop is getting anywhere.
 PASSES_ARGUMENT = 256
 
 
 def window_of(address: Value) -> Value:
+    """The index of an address's window in the table of regions."""
     lower = where(address < 2**32, address >> SMALL_WINDOW, (address >> MEDIUM_WINDOW) + FIRST_MEDIUM)
     return where(address < 2**LARGE_WINDOW, lower, (address >> LARGE_WINDOW) + SMALL_WINDOWS)
 
 
 def region_of(warp: Any, address: Value) -> Any:
+    """The REGION record of an address's window. It is all zeros if nothing lies there."""
     return Record(REGION, warp.regions + window_of(address) * REGION.itemsize)
 
 
 def permits(region: Any, address: Value, size: Value, spaces: Value) -> Value:
+    """Whether an access lies inside the region, is aligned, and is to one of the `spaces`."""
     offset = address - region.start
     lenient = (spaces & MAY_OVERREAD != 0) & (region.space == Space.SHARED.value)
     inside = (offset < region.size) & ((offset + size <= region.size) | lenient)
@@ -49,7 +53,7 @@ def permits(region: Any, address: Value, size: Value, spaces: Value) -> Value:
 
 
 def host_start(warp: Any, region: Any) -> Value:
-    """Where the region starts for the warp's first lane."""
+    """The host address at which the region starts, for the warp's first lane."""
     start: Value = region.host + (warp.memory & region.in_block) + warp.number * 32 * region.stride
     return start
 
@@ -58,7 +62,7 @@ def host_start(warp: Any, region: Any) -> Value:
 def _region_or_fault(
     warp: Value, step: Value, lane: Value, address: Value, size: Value, spaces: Value
 ) -> Value:
-    """The address's region, or zero after recording a fault."""
+    """Give the address's region, or record a fault and give zero."""
     region = region_of(warp_at(warp), address)
     with when(permits(region, address, size, spaces)):
         give(region.address)
@@ -68,11 +72,14 @@ def _region_or_fault(
 
 
 def _active_lanes(
-    step: Step, index: int, bits: int, size: int, data: int
+    step: Step, index: int, address_bits: int, size: int, data: int
 ) -> Iterator[tuple[Value, Value, Any]]:
-    """A loop over the active lanes, with their host addresses and regions. `index` is the address's."""
-    addresses = step.cells(index, bits)
-    offset = step.word(data).to(f"u{bits}")
+    """Loop over the active lanes, giving each with its host address and its region.
+
+    `index` is the operand number of the address register, and `data` that of the offset.
+    """
+    addresses = step.cells(index, address_bits)
+    offset = step.word(data).to(f"u{address_bits}")
     rest = Variable(step.mask)
     lane = Variable(ir.intrinsic("cttz", step.mask))
     with forever() as done_if:
@@ -96,20 +103,25 @@ def _active_lanes(
             look_again_if((address.value - start > room) | (address.value & size - 1 != 0))
 
 
-def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) -> None:
-    """The common cases, without a check for each lane: all are active, in one region that threads share."""
+def _whole_warp(step: Step, kind: str, register_bits: int, address_bits: int, loads: bool) -> None:
+    """Do the common cases with no check for each lane: all are active, and in one region that is not local.
+
+    If the access is such a case, the handler goes on to the next step from here.
+    """
     size = int(kind[1:]) // 8
-    word = f"u{bits}"
+    word = f"u{address_bits}"
 
     def move(host: Value, first: Value | int, lanes: int, same: bool = False) -> None:
-        place = step.slot(0) + first * (register // 8)
+        """Copy between memory and so many lanes from `first`. With `same`, they all load one element."""
+        place = step.slot(0) + first * (register_bits // 8)
         if loads:
-            value = ir.load(kind, host, lanes * (not same)).to(f"u{register}")
+            value = ir.load(kind, host, 0 if same else lanes).to(f"u{register_bits}")
             ir.store(place, value.spread(lanes))
         else:
-            ir.store(host, ir.load(f"u{register}", place, lanes).to(kind))
+            ir.store(host, ir.load(f"u{register_bits}", place, lanes).to(kind))
 
     def scattered(host: Value, offsets: Value, length: Value) -> None:
+        """Do an access whose lanes are not in one row, if all of them are in bounds and aligned."""
         # The sign shows an offset that is too large, and the low bits a misaligned one.
         wrong = ir.reduce("or", offsets | ((length - size).to("u32") - offsets & 2**31))
         with when(wrong & (2**31 | size - 1) == 0):
@@ -117,7 +129,7 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
             ir.store(cells.address, offsets)
             # In a tile, each eight lanes tend to have one address or neighbouring ones.
             within = offsets - offsets.pick([lane & ~7 for lane in range(32)])
-            for stride in (0, size)[not loads :]:
+            for stride in (0, size) if loads else (size,):
                 pattern = ir.constant([lane % 8 * stride for lane in range(32)], "u32")
                 with when(ir.reduce("or", within ^ pattern) == 0):
                     for lane in range(0, 32, 8):
@@ -128,8 +140,8 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
             step.go(step.next)
 
     with when(step.mask == ALL):
-        addresses = step.cells(1, bits).all()
-        first = step.cells(1, bits)[0]
+        addresses = step.cells(1, address_bits).all()
+        first = step.cells(1, address_bits)[0]
         address = (first + step.word(2).to(word)).to("u64")
         region = region_of(step.warp, address)
         offset = address - region.start
@@ -144,7 +156,7 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
             apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], word))
             with when((apart == 0) & (offset + 32 * size <= length)):
                 move(host + offset, 0, 32)
-                if bits == 64:
+                if address_bits == 64:
                     ir.prefetch(host + offset + 1024, 32 * size)
                 step.go(step.next)
             offsets = distances + offset.to(word)
@@ -153,24 +165,25 @@ def _whole_warp(step: Step, kind: str, register: int, bits: int, loads: bool) ->
 
 
 @handler
-def load(step: Step, kind: str, outs: tuple[int, ...], bits: int) -> None:
-    """`outs` has the bits of each output register."""
+def load(step: Step, kind: str, outs: tuple[int, ...], address_bits: int) -> None:
+    """Load an element of type `kind` into each of the first operands. `outs` has those registers' bits."""
     size = int(kind[1:]) // 8
     if len(outs) == 1:
-        _whole_warp(step, kind, outs[0], bits, loads=True)
+        _whole_warp(step, kind, outs[0], address_bits, loads=True)
     targets = [step.cells(index, each) for index, each in enumerate(outs)]
-    for lane, host, _ in _active_lanes(step, len(outs), bits, size * len(outs), len(outs) + 1):
+    for lane, host, _ in _active_lanes(step, len(outs), address_bits, size * len(outs), len(outs) + 1):
         for index, target in enumerate(targets):
             target[lane] = ir.load(kind, host + index * size)
 
 
 @handler
-def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
+def store(step: Step, kind: str, ins: tuple[int, ...], address_bits: int) -> None:
+    """Store each of the first operands as an element of type `kind`. `ins` has those registers' bits."""
     size = int(kind[1:]) // 8
     if len(ins) == 1:
-        _whole_warp(step, kind, ins[0], bits, loads=False)
+        _whole_warp(step, kind, ins[0], address_bits, loads=False)
     sources = [step.cells(index, each) for index, each in enumerate(ins)]
-    for lane, host, region in _active_lanes(step, len(ins), bits, size * len(ins), len(ins) + 1):
+    for lane, host, region in _active_lanes(step, len(ins), address_bits, size * len(ins), len(ins) + 1):
         step.warp.activity |= where(step.word(len(ins) + 2) & PASSES_ARGUMENT == 0, region.space, 0)
         for index, source in enumerate(sources):
             ir.store(host + index * size, source[lane].to(kind))
@@ -178,12 +191,15 @@ def store(step: Step, kind: str, ins: tuple[int, ...], bits: int) -> None:
 
 @handler
 def atomic(
-    step: Step, change: Callable[..., Value], kind: str, registers: tuple[int, ...], bits: int
+    step: Step, change: Callable[..., Value], kind: str, registers: tuple[int, ...], address_bits: int
 ) -> None:
-    """Output, operands, address. `change(old, *operands, shared)` gives the new value."""
+    """Update memory atomically, lane by lane. Operand 0 gets the old value, and the values to use follow it.
+
+    `change(old, *values, in_shared_memory)` gives the new value. `registers` has the bits of those operands.
+    """
     result, *operands = (step.cells(index, each) for index, each in enumerate(registers))
     for lane, host, region in _active_lanes(
-        step, len(registers), bits, int(kind[1:]) // 8, len(registers) + 1
+        step, len(registers), address_bits, int(kind[1:]) // 8, len(registers) + 1
     ):
         given = [each[lane].to(kind) for each in operands]
         old = Variable(ir.load(kind, host))
@@ -197,10 +213,10 @@ def atomic(
 
 
 @handler
-def in_space(step: Step, bits: int) -> None:
-    """Predicate, address, Spaces."""
+def in_space(step: Step, address_bits: int) -> None:
+    """Do isspacep. The operands are the predicate to set, the address and the `Space` to test for."""
     found = Variable(step.predicate(0) & ~step.mask)
     for lane in ir.lanes_of(step.mask):
-        space = region_of(step.warp, step.cells(1, bits)[lane].to("u64")).space
+        space = region_of(step.warp, step.cells(1, address_bits)[lane].to("u64")).space
         found.value |= where(space & step.word(2) != 0, 1 << lane, 0)
     step.cells(0)[0] = found.value

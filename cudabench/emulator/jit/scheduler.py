@@ -1,7 +1,8 @@
 """Which lanes run next, and when waiting ones are released.
 
-A warp runs the group of lanes that stands earliest in the code, so groups that have diverged meet again at
-the first step that both reach.
+A warp's lanes are split into groups that each stand at one step. A group is in the warp's ready queue or its
+wait queue. The ready group that stands earliest in the code runs first, so groups that have diverged
+reconverge at the first step that both reach.
 """
 
 from typing import Any
@@ -42,22 +43,25 @@ from cudabench.emulator.jit.state import (
 )
 from cudabench.emulator.jit.step import mask_of
 
-ALL = 2**32 - 1
-# What `run_blocks` gives: no block is left; one faulted; all only poll; nothing changed in the call.
-DONE, FAILED, STALLED, FROZEN = range(4)
+ALL = 2**32 - 1  # the mask of every lane
+# What `run_blocks` gives.
+DONE = 0  # no block is left
+FAILED = 1
+STALLED = 2  # all its blocks only poll, perhaps for blocks that have not started
+FROZEN = 3  # they only poll, and nothing at all changed during the call
 # More rounds than it can take to give every lane of a warp its turn.
 _FROZEN_ROUNDS = 150
 _STALLED_ROUNDS = 2000
 
 
 def run_step(step: Value, warp: Value, mask: Value) -> Value:
-    """Just this one."""
+    """Run one step for these lanes, without going on. Gives what its handler does."""
     return ir.call_address(ir.load("u64", step), step, warp_at(warp).registers, mask, warp, ir.constant(0))
 
 
 @Native
 def park(warp_address: Value, key: Value, mask: Value) -> None:
-    """Make lanes ready to run."""
+    """Put lanes in the ready queue. They join any group that already has this key."""
     warp = warp_at(warp_address)
     keys = warp.ready_keys
     masks = warp.ready_masks
@@ -79,36 +83,37 @@ def park(warp_address: Value, key: Value, mask: Value) -> None:
 
 
 @Native
-def wait(warp_address: Value, key: Value, mask: Value, kind: Value) -> None:
+def wait(warp_address: Value, key: Value, mask: Value, reason: Value) -> None:
+    """Put lanes in the wait queue, until they are released for this `reason`."""
     warp = warp_at(warp_address)
     size = warp.wait_count
     for index in count(size):
-        with when((warp.wait_keys[index] == key) & (warp.wait_kinds[index] == kind)):
+        with when((warp.wait_keys[index] == key) & (warp.wait_kinds[index] == reason)):
             warp.wait_masks[index] |= mask
             give()
     warp.wait_keys[size] = key
     warp.wait_masks[size] = mask
-    warp.wait_kinds[size] = kind
+    warp.wait_kinds[size] = reason
     warp.wait_count = size + 1
 
 
 @Native
-def release(warp_address: Value, kind: Value, lanes: Value) -> None:
-    """Make ready those of these lanes that wait for this."""
+def release(warp_address: Value, reason: Value, lanes: Value) -> None:
+    """Make ready those of these lanes that wait for this `reason`."""
     warp = warp_at(warp_address)
     kept = Variable(0)
     for index in count(warp.wait_count):
         key = Variable(warp.wait_keys[index])
         mask = warp.wait_masks[index]
-        reason = warp.wait_kinds[index]
-        freed = where(reason & RUN_ON_RELEASE - 1 == kind, mask & lanes, 0)
+        awaited = warp.wait_kinds[index]
+        freed = where(awaited & RUN_ON_RELEASE - 1 == reason, mask & lanes, 0)
         warp.wait_keys[kept.value] = key.value
-        warp.wait_kinds[kept.value] = reason
+        warp.wait_kinds[kept.value] = awaited
         warp.wait_masks[kept.value] = mask ^ freed
         kept.value += (mask != freed).to("u64")
         with when(freed != 0):
             # At once, because the first group to run on could overwrite what the others exchanged.
-            with when(reason & RUN_ON_RELEASE != 0):
+            with when(awaited & RUN_ON_RELEASE != 0):
                 key.value = key.value & ~STEP_MASK | run_step(key.value & STEP_MASK, warp_address, freed)
             park(warp_address, key.value, freed)
     warp.wait_count = kept.value
@@ -116,7 +121,7 @@ def release(warp_address: Value, kind: Value, lanes: Value) -> None:
 
 @Native
 def release_warp_syncs(warp_address: Value) -> None:
-    """Release the lanes whose warp operation has all the members that it names."""
+    """Release the lanes whose warp operation now has all the living members that it names."""
     warp = warp_at(warp_address)
     complete = Variable(0)
     for index in count(warp.wait_count):
@@ -134,6 +139,7 @@ def release_warp_syncs(warp_address: Value) -> None:
 
 @Native
 def _release_barrier(block_address: Value, barrier: Value) -> None:
+    """Release every warp that waits at a barrier, and reset the barrier."""
     block = block_at(block_address)
     with when((observer := launch_at(block.launch).on_barrier_release) != 0):
         ir.call_address(observer, block_address, barrier)
@@ -153,6 +159,7 @@ def _release_barrier(block_address: Value, barrier: Value) -> None:
 
 
 def _release_if_complete(block: Any, barrier: Value) -> None:
+    """Release a barrier if it has its thread count, or if every living warp waits there."""
     expected = block.expected[barrier]
     counted = (expected != 0) & (block.arrived[barrier] * 32 >= expected)
     with when(counted | (ir.intrinsic("ctpop", block.waiting[barrier]) == block.live_warps)):
@@ -160,6 +167,7 @@ def _release_if_complete(block: Any, barrier: Value) -> None:
 
 
 def count_warp_at_barrier(warp: Any, barrier: Value, waits: Value | int) -> None:
+    """Count a whole warp as having arrived. `waits` is 0 after a bar.arrive, and otherwise 1."""
     block = block_at(warp.block)
     block.arrived[barrier] += 1
     block.waiting[barrier] |= waits << warp.number
@@ -179,7 +187,7 @@ def arrive(warp_address: Value, barrier: Value) -> None:
 
 @Native
 def retire(warp_address: Value, mask: Value) -> None:
-    """End these threads. Nothing waits for them any longer."""
+    """End these threads. Barriers and warp operations no longer wait for them."""
     warp = warp_at(warp_address)
     block = block_at(warp.block)
     warp.alive &= ~mask
@@ -196,7 +204,7 @@ def retire(warp_address: Value, mask: Value) -> None:
 
 @Native
 def _run_warp(warp_address: Value) -> None:
-    """Until every lane waits or has ended (PARKED), or the warp pauses or faults."""
+    """Run a warp's ready groups. Gives PARKED once all its lanes wait or have ended, or PAUSE or FAULTED."""
     warp = warp_at(warp_address)
     registers = warp.registers
     with forever():
@@ -226,7 +234,10 @@ def _run_warp(warp_address: Value) -> None:
 
 @Native
 def _note_change(warp_address: Value) -> None:
-    """A warp that polls with the same registers as at its last pause will do so until memory changes."""
+    """Set CHANGED in a polling warp's activity if its registers differ from its last pause.
+
+    With the same registers, it will go on polling until memory changes.
+    """
     warp = warp_at(warp_address)
     launch = launch_at(warp.launch)
     total = Variable(0)
@@ -240,7 +251,7 @@ def _note_change(warp_address: Value) -> None:
 
 @Native
 def _run_block(block_address: Value) -> None:
-    """Until it ends, faults, or has had a round in which a warp paused."""
+    """Run a block's warps in turn, until it ends, faults, or has had a round in which a warp paused."""
     block = block_at(block_address)
     with forever() as leave_if:
         ran = Variable(0)
@@ -267,6 +278,7 @@ def _run_block(block_address: Value) -> None:
 
 @Native
 def _start_block(block_address: Value, claim: Value) -> None:
+    """Start the grid's next block in a free slot, if one is left. See `run_blocks` for `claim`."""
     block = block_at(block_address)
     claimed = Cells(claim, "u64")
     launch = launch_at(block.launch)
@@ -304,9 +316,10 @@ def _start_block(block_address: Value, claim: Value) -> None:
 
 @Native
 def run_blocks(slots: Value, size: Value, claim: Value) -> None:
-    """One thread's work: it runs the grid's blocks in these slots, each slot taking its turn.
+    """Do one worker thread's work: run the grid's blocks in these `size` slots, which take turns.
 
-    `claim` holds the first and the end of the blocks that the thread has taken but not started.
+    `claim` points to the first and the end of the blocks that the thread has taken but not started. Gives
+    DONE, FAILED, STALLED or FROZEN.
     """
     blocks = Cells(slots, "u64")
     frozen = Variable(0)

@@ -1,5 +1,9 @@
-"""Handlers. A step is a run of words: its handler, the next step, whether inactive lanes' registers must be
-kept, then the offsets of its registers (outputs first) and its other data."""
+"""How handlers are written. A handler is the machine code that runs one step for a warp's active lanes.
+
+A step is a run of 64-bit words. Its header holds its handler, the next step, and whether the registers of
+inactive lanes must be kept. Then come its operands: the offsets of its output and input registers, and its
+other data. Handlers' docstrings number the operands from 0, in that order.
+"""
 
 import functools
 import platform
@@ -12,7 +16,7 @@ from cudabench.emulator.jit.ir import Cells, Native, Value, when, where
 from cudabench.emulator.jit.state import DEPTH_SHIFT, FAULTED, MAX_DEPTH, Fault, block_at, launch_at, warp_at
 from cudabench.emulator.kinds import OperandTypes
 
-HEADER = 3
+HEADER = 3  # the words before a step's operands
 # The arguments of C's fesetround.
 if sys.platform == "win32":
     _ROUNDING = {"rm": 0x100, "rp": 0x200, "rz": 0x300}
@@ -23,7 +27,7 @@ else:  # aarch64
 
 
 class Step:
-    """A handler's view of its step."""
+    """A handler's view of its step. `mask` has a bit for each active lane."""
 
     def __init__(self, address: Value, registers: Value, mask: Value, warp: Value, limit: Value) -> None:
         self._limit = limit
@@ -32,28 +36,37 @@ class Step:
         self.mask = mask
         self.warp = warp_at(warp)
 
+    @classmethod
+    def reader(cls, address: Value, warp: Value) -> "Step":
+        """A step for a `Native` that reads only its words and its warp. The other attributes are garbage."""
+        return cls(address, address, address, warp, address)
+
     @property
     def next(self) -> Value:
         return ir.load("u64", self.address + 8)
 
     def word(self, index: int | Value) -> Value:
+        """An operand that is data."""
         return ir.load("u64", self.address + 8 * (HEADER + index))
 
     def slot(self, index: int | Value) -> Value:
-        """The address of a register: 32 lanes of 32 or 64 bits, or a predicate's 32 bits."""
+        """The address of an operand's register: 32 lanes of 32 or 64 bits, or a predicate's 32 bits."""
         return self.registers + self.word(index)
 
     def cells(self, index: int | Value, bits: int = 32) -> Cells:
+        """An operand's register, as an array of lanes."""
         return Cells(self.slot(index), f"u{bits}")
 
     def predicate(self, index: int) -> Value:
+        """An operand that is a predicate, as a mask."""
         return ir.load("u32", self.slot(index)).to("u64")
 
     def first(self, index: int) -> Any:
-        """A 32-bit operand that all active lanes agree on."""
+        """A 32-bit operand that all active lanes agree on, read from the first of them."""
         return self.cells(index)[ir.intrinsic("cttz", self.mask)].to("u64")
 
     def key(self, step: Value, deeper: int = 0) -> Value:
+        """The scheduler's key for lanes that will stand at `step`, so many calls `deeper` than now."""
         key: Value = (MAX_DEPTH - deeper - self.warp.depth) << DEPTH_SHIFT | step
         return key
 
@@ -65,6 +78,7 @@ class Step:
         ir.give(step)
 
     def fail(self, fault: Fault, lane: Value | None = None, address: Value | int = 0) -> None:
+        """Record a fault, by default of the first active lane, and return from the handler."""
         lane = ir.intrinsic("cttz", self.mask) if lane is None else lane
         record_fault(self.warp.address, self.address, fault, lane, address)
         ir.give(FAULTED)
@@ -72,6 +86,7 @@ class Step:
 
 @Native
 def record_fault(warp: Value, step: Value, fault: Value, lane: Value, address: Value) -> None:
+    """Note a fault in the block's record, and make the whole launch stop."""
     block = block_at(warp_at(warp).block)
     block.fault = fault
     block.fault_step = step
@@ -82,7 +97,11 @@ def record_fault(warp: Value, step: Value, fault: Value, lane: Value, address: V
 
 
 def handler(body: Callable[..., Any]) -> Callable[..., Native]:
-    """Makes `body(step, *parameters)` a family of handlers. Giving nothing means the next step."""
+    """Turn `body(step, *parameters)` into a function from parameters to a handler, made once for each.
+
+    If the body returns None, the lanes go on to the next step. Otherwise it returns the step that they go to,
+    or PARKED, PAUSE or FAULTED.
+    """
 
     @functools.cache
     def make(*parameters: Hashable) -> Native:
@@ -99,18 +118,19 @@ def handler(body: Callable[..., Any]) -> Callable[..., Native]:
 
 
 def mask_to_vector(mask: Value) -> Value:
-    """A mask as a vector."""
+    """A mask as a vector of 32 Booleans."""
     return mask.to("u32").view("u1", 32)
 
 
 def mask_of(vector: Any) -> Value:
+    """A vector of 32 Booleans as a mask."""
     mask: Value = vector.view("u32", 0).to("u64")
     return mask
 
 
 @functools.cache
 def merge(bits: int) -> Native:
-    """Copies the masked lanes of one register to another."""
+    """A function that copies the masked lanes of one register to another."""
 
     def merge(destination: Value, source: Value, mask: Value) -> None:
         if bits == 1:
@@ -129,13 +149,17 @@ def merge(bits: int) -> Native:
 def lanewise(
     step: Step, function: Callable[..., Any], outs: OperandTypes, ins: OperandTypes, rounding: str = ""
 ) -> None:
-    """Apply a function of vectors to all lanes. It runs for inactive ones too, so it must not trap."""
+    """Apply a function of vectors to all lanes of the step's registers, whose outputs come first.
+
+    The function runs for inactive lanes too, so it must not trap. `rounding` is a PTX modifier such as "rz".
+    """
     # Unrolling pays for simple forms, and makes long ones slow to compile.
     with ir.building() as trial:
         function(*(Value("%x", kind, 8) for kind, _ in ins))
     simple = sum(9 if "div" in each or "call" in each else 1 for each in trial.lines) <= 12
-    # Eight mask_to_vector become bits in one instruction on x86, where 32 take a chain of shuffles.
+    # Eight Booleans become bits in one instruction on x86, where 32 take a chain of shuffles.
     width = 8 if not simple or (outs[0][1] == 1 and ins and ins[0][1] > 1) else 32
+    # Where inactive lanes must keep their values, results go to scratch memory and are merged from there.
     keep = (ir.load("u64", step.address + 16) & step.warp.alive & ~step.mask) != 0
     scratch = [step.warp.scratch.address + 256 * index for index in range(len(outs))]
     targets = [where(keep, scratch[index], step.slot(index)) for index in range(len(outs))]
@@ -171,6 +195,7 @@ def lanewise(
 
 
 def _read(address: Value, kind: str, bits: int, width: int) -> Value:
+    """Load `width` lanes of a register of `bits` as a vector of type `kind`."""
     if bits == 1:
         return ir.load(f"u{width}", address).view("u1", width)
     return ir.load(f"u{bits}", address, width).to(f"u{kind[1:]}").view(kind)

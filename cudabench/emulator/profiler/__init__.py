@@ -1,1 +1,4 @@
-"""The observer behind `profile`."""
+"""The observer behind `profile`. It counts instructions, branches and memory requests for each source line.
+
+`profiler` puts the counting steps into a kernel and adds up their results. `counters` is their machine code.
+"""

@@ -1,4 +1,8 @@
-"""The profiler's steps: counting instructions, branches and memory requests, and tracing some of them."""
+"""The profiler's machine code. It counts instructions, branches and memory requests, and traces some of them.
+
+Instructions are counted once for each straight run of code. A request is one warp's access to global or to
+shared memory, and its cost is worked out again only when its pattern of addresses changes.
+"""
 
 from typing import Any
 
@@ -23,17 +27,32 @@ from cudabench.emulator.observer import line_of
 
 TRACED_BLOCKS = 8
 EVENTS = 2**16
-_RUNS_TRACED = 400  # for each warp, and for each of its lines
-_REQUESTS_TRACED = 8
-PROFILE = record_type("runs requests events event_count writers", traced=("u8", TRACED_BLOCKS))
+_RUNS_TRACED = 400  # for each warp
+_REQUESTS_TRACED = 8  # for each line of each warp
+
+# One for the launch.
+PROFILE = record_type(
+    "runs requests "  # HashTables of RUN and REQUESTS records
+    "events event_count "  # the trace
+    "writers",  # a WRITERS record for each window of global memory
+    traced=("u8", TRACED_BLOCKS),  # the blocks whose first steps go in the trace
+)
+# One for each warp. `runs` and `requests` count what it has put in the trace.
 WARP_STATE = record_type("line profile traced runs", addresses=("u8", 32), requests=("u1", 2**LINE_BITS))
-# Keys are a step's number, then for a request whether it is to shared memory, and then the line.
+# The totals of one straight run of code. From the top, a key holds the number of the run or the request, a
+# bit that is set for a request to shared memory, and the line.
 RUN = record_type("key count lanes divergent")
-# A run of code, with no `cost`, or a request. `start` + `offsets` are the lanes' addresses.
-EVENT = record_type("key block warp mask cost least group start", offsets=("u4", 32))
-# `last` remembers the latest pattern and its cost, since a loop tends to repeat it.
+# One pass through a run of code, which has no `cost`, or one request.
+EVENT = record_type(
+    "key block warp mask "
+    "cost least "  # the sectors or wavefronts that it took, and the fewest that it could have taken
+    "group "  # how many lanes one wavefront can serve
+    "start",  # `start` + `offsets` are the lanes' addresses
+    offsets=("u4", 32),
+)
+# The totals of one instruction's requests. `last` is the latest pattern, which a loop tends to repeat.
 REQUESTS = record_type("key count lanes cost least", last=EVENT, worst=EVENT)
-# Which block wrote each 2**shift bytes of an array.
+# For every 2**shift bytes of an array, one more than the number of the block that wrote them.
 WRITERS = record_type("cells shift")
 
 
@@ -51,6 +70,7 @@ def _popcount(mask: Value) -> Any:
 
 @Native
 def block_started(block_address: Value) -> None:
+    """Decide whether a new block is traced, and reset its warps' shares of the trace."""
     block = block_at(block_address)
     launch = launch_at(block.launch)
     chosen = ir.load("u64", Record(PROFILE, launch.observer_state).at("traced"), TRACED_BLOCKS) == block.index
@@ -67,7 +87,7 @@ def block_started(block_address: Value) -> None:
 
 @Native
 def _new_event(warp_address: Value, key: Value, mask: Value) -> None:
-    """The next one. When the trace is full, a spare one."""
+    """Add an event to the trace, and give its address. Once the trace is full, it is a spare one."""
     warp = warp_at(warp_address)
     profile = _profile(warp)
     event: Any = Record(EVENT, profile.events + profile.event_count * EVENT.itemsize)
@@ -80,13 +100,14 @@ def _new_event(warp_address: Value, key: Value, mask: Value) -> None:
 
 
 def _run_record(step: Step, index: int) -> Any:
+    """The RUN record that two operands name, starting at `index`: a run's number and its line."""
     key = step.word(index) << LINE_BITS + 1 | line_of(step.warp, step.word(index + 1))
     return Record(RUN, entry(_profile(step.warp).runs, key))
 
 
 @handler
 def count_run(step: Step) -> None:
-    """The number of the straight run of code that starts here, and a line."""
+    """Count a pass through the run of code that starts here. The operands are its number and its line."""
     run = _run_record(step, 0)
     own = _warp_state(step.warp)
     run.count = run.count + 1
@@ -98,14 +119,18 @@ def count_run(step: Step) -> None:
 
 @handler
 def count_divergence(step: Step, many_ways: bool) -> None:
-    """A predicate or an index, then like `ran` for the run that it ends."""
+    """Count a branch at which the lanes split.
+
+    The operands are its predicate, or with `many_ways` its index, and the number and the line of the run that
+    it ends.
+    """
     same = mask_of(step.cells(0).all() == step.first(0).to("u32")) if many_ways else step.predicate(0)
     with when((same & step.mask != 0) & (same & step.mask != step.mask)):
         _run_record(step, 1).divergent += 1
 
 
 def _distinct(keys: Value, lanes: Value, scratch: Value) -> Value:
-    """The first lane of each key, as a mask."""
+    """A mask of the first of these lanes to have each distinct key."""
     ir.store(scratch, keys)
     rest = Variable(lanes)
     found = Variable(0)
@@ -118,6 +143,7 @@ def _distinct(keys: Value, lanes: Value, scratch: Value) -> Value:
 
 @Native
 def _sectors(event_address: Value, size: Value, scratch: Value) -> None:
+    """Set the cost of a request to global memory: the 32-byte sectors that it touches."""
     event: Any = Record(EVENT, event_address)
     offsets = event.offsets.all()
     event.cost = _popcount(_distinct(offsets >> 5, event.mask, scratch))
@@ -126,7 +152,10 @@ def _sectors(event_address: Value, size: Value, scratch: Value) -> None:
 
 @Native
 def _wavefronts(event_address: Value, size: Value, scratch: Value, loads: Value) -> None:
-    """A wavefront serves one 32-bit word of each bank, to half or a quarter of the lanes if they are wide."""
+    """Set the cost of a request to shared memory, in wavefronts.
+
+    A wavefront serves one 32-bit word of each bank, to half or a quarter of the lanes if the access is wide.
+    """
     event: Any = Record(EVENT, event_address)
     offsets = event.offsets.all()
     lanes = event.mask
@@ -159,13 +188,15 @@ def _copy_event(target: Any, source: Any) -> None:
     ir.store(target.offsets.address, source.offsets.all())
 
 
-# The data of a `requested` step.
+# The operands of a `count_request` step: the address's offset, the instruction's number, its source line,
+# the bytes that each lane accesses, and whether it is a load.
 _OFFSET, _NUMBER, _LINE, _SIZE, _LOADS = range(1, 6)
 
 
 @Native
 def _request(warp_address: Value, step_address: Value, lanes: Value, shared: Value) -> None:
-    step = Step(step_address, step_address, lanes, warp_address, step_address)
+    """Count these lanes' request to global or `shared` memory, and keep it if it is the most wasteful yet."""
+    step = Step.reader(step_address, warp_address)
     warp = step.warp
     own = _warp_state(step.warp)
     line = line_of(step.warp, step.word(_LINE))
@@ -186,8 +217,10 @@ def _request(warp_address: Value, step_address: Value, lanes: Value, shared: Val
             _wavefronts(last.address, step.word(_SIZE), warp.scratch.address, step.word(_LOADS))
     worst: Any = Record(EVENT, total.at("worst"))
     block = block_at(warp.block).index
-    mine, its = ((each.cost - each.least) * 64 + _popcount(each.mask) for each in (last, worst))
-    with when((mine > its) | ((mine == its) & (block == worst.block) & (warp.number < worst.warp))):
+    waste, worst_waste = ((each.cost - each.least) * 64 + _popcount(each.mask) for each in (last, worst))
+    with when(
+        (waste > worst_waste) | ((waste == worst_waste) & (block == worst.block) & (warp.number < worst.warp))
+    ):
         _copy_event(worst, last)
         worst.key = key
         worst.block = block
@@ -203,7 +236,10 @@ def _request(warp_address: Value, step_address: Value, lanes: Value, shared: Val
 
 @handler
 def count_request(step: Step, writes: bool, bits: int) -> None:
-    """Address, then the data above. It comes before the access, so the addresses may be bad."""
+    """Count the access that the next step makes. Its addresses have not been checked, so they may be bad.
+
+    Operand 0 is the address register. The others are numbered above, from _OFFSET.
+    """
     warp = step.warp
     addresses = _warp_state(step.warp).addresses
     ir.store(addresses.address, (step.cells(0, bits).all() + step.word(_OFFSET).to(f"u{bits}")).to("u64"))
@@ -227,6 +263,7 @@ def count_request(step: Step, writes: bool, bits: int) -> None:
 
 
 def _note_writers(step: Step, region: Any, addresses: Cells, lanes: Value, window: Value) -> None:
+    """Record this block as the writer of these lanes' elements, if their array keeps that."""
     writers: Any = Record(WRITERS, _profile(step.warp).writers + (window - SMALL_WINDOWS) * WRITERS.itemsize)
     with when(writers.cells != 0):
         cells = Cells(writers.cells, "u32")

@@ -36,7 +36,10 @@ _PICTURE_SIDE = 512
 
 @dataclass
 class _Run:
-    """Code that a group of lanes runs from end to end. Each entry is a place and what one pass adds there."""
+    """A straight run of code, which a group of lanes runs from end to end.
+
+    The counters say what one pass adds at each place, once for the warp or once for each active lane.
+    """
 
     for_warp: Counter[tuple[Place, str]] = field(default_factory=Counter)
     for_lane: Counter[tuple[Place, str]] = field(default_factory=Counter)
@@ -44,7 +47,7 @@ class _Run:
 
 
 def _flops(opcode: str) -> int:
-    """For each lane."""
+    """The floating-point operations that an instruction does for each lane."""
     if match := _ARITHMETIC.fullmatch(opcode):
         return (2 if match[1] in ("fma", "mad") else 1) * (2 if match[2] else 1)
     if match := _PRODUCT.fullmatch(opcode):
@@ -54,7 +57,7 @@ def _flops(opcode: str) -> int:
 
 
 class Profiler(Observer):
-    """Of the `blocks` that will run, a few have their first steps traced one by one."""
+    """Profiles one launch. Of the `blocks` that will run, a few have their first steps traced one by one."""
 
     def __init__(self, files: dict[int, str], blocks: Sequence[int]) -> None:
         super().__init__(files)
@@ -62,21 +65,22 @@ class Profiler(Observer):
         self._traced = [blocks[(len(blocks) - 1) * index // last] for index in range(last + 1)]
         self._runs: list[_Run] = []
         self._accesses: list[tuple[str, int, int]] = []
-        self._library_steps = 0
+        self._library_steps = 0  # these have no line, and need a record for each line that calls them
 
     def instrument(self, function: list[Lowered]) -> list[Op | Label]:
         found: list[Op | Label] = []
-        data: list[int] = []
+        current_run: list[int] = []  # its number and its line, or empty between runs
 
         def start_run(place: Place) -> None:
-            data[:] = len(self._runs), self._number(place)
+            current_run[:] = len(self._runs), self._number(place)
             self._runs.append(_Run())
-            self._library_steps += not place[1]
-            found.append(internal(counters.count_run(), data=[*data]))
+            if not place[1]:
+                self._library_steps += 1
+            found.append(internal(counters.count_run(), data=[*current_run]))
 
         for (instruction, items), place in self._with_places(function):
             if instruction:
-                if not data:
+                if not current_run:
                     start_run(place)
                 run = self._runs[-1]
                 opcode = instruction.opcode
@@ -86,15 +90,12 @@ class Profiler(Observer):
                     run.for_warp[place, "branches"] = 1
                     run.branch = place
                     tested = next(op for op in items if isinstance(op, Op) and op.flow != "on")
-                    items = [
-                        *items[: (at := items.index(tested))],
-                        internal(
-                            counters.count_divergence(tested.kind is Simple.SWITCH),
-                            ins=tested.ins,
-                            data=[*data],
-                        ),
-                        *items[at:],
-                    ]
+                    many_ways = tested.kind is Simple.SWITCH
+                    counter = internal(
+                        counters.count_divergence(many_ways), ins=tested.ins, data=[*current_run]
+                    )
+                    items = items.copy()
+                    items.insert(items.index(tested), counter)
                 if flops := _flops(opcode):
                     if instruction.guard:  # the lanes that pass it are a run of their own
                         found.append(items[0])
@@ -106,7 +107,7 @@ class Profiler(Observer):
                     found += self._before(op, place)
                 found.append(op)
                 if isinstance(op, Label) or op.pauses or op.flow != "on":
-                    data.clear()
+                    current_run.clear()
         return found
 
     def _before(self, op: Op, place: Place) -> list[Op]:
@@ -179,14 +180,14 @@ class Profiler(Observer):
                 totals[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
         requests = self._requests.records()
         for key, times, lanes, cost, least in requests[["key", "count", "lanes", "cost", "least"]].tolist():
-            how = self._accesses[key >> LINE_BITS + 1][0]
+            mode = self._accesses[key >> LINE_BITS + 1][0]
             found = totals[places[key & mask]]
             space, unit, waste = observations.UNITS[key >> LINE_BITS & 1]
-            if how == "atomic":
+            if mode == "atomic":
                 found["atomics"] += lanes
             else:
-                found.update({f"{space}_{how}_requests": times, f"{space}_{how}_{unit}": cost})
-                found.update({waste: cost - least, f"{space}_{how}_least": least})
+                found.update({f"{space}_{mode}_requests": times, f"{space}_{mode}_{unit}": cost})
+                found.update({waste: cost - least, f"{space}_{mode}_least": least})
         events = view(counters.EVENT, int(self._profile["events"][0]), int(self._profile["event_count"][0]))
         return Profiled(
             counters={place: dict(each) for place, each in totals.items()},
@@ -211,7 +212,10 @@ class Profiler(Observer):
 def _picture(
     array: ObservedArray, offset: int, record: Any
 ) -> tuple[observations.Array, tuple[int, ...]] | None:
-    """The writers of evenly spaced elements, as rows and columns."""
+    """Sample an array's writers at evenly spaced elements.
+
+    Gives them as rows and columns, and the full shape.
+    """
     shape = tuple(size for size in array.shape if size > 1) or (1,)
     shape = shape if len(shape) == 1 else (prod(shape[:-1]), shape[-1])
     sides = [_PICTURE_SIDE**2] if len(shape) == 1 else [_PICTURE_SIDE] * 2

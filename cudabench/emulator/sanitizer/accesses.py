@@ -1,4 +1,4 @@
-"""Checking each access to memory: its address, its history, and whether its bytes were written."""
+"""Checking each access to memory: its address, its races, and whether its bytes are initialised."""
 
 from typing import Any
 
@@ -45,9 +45,10 @@ _MOST_FAULTS = 2**16  # of one warp
 
 @Native
 def shadow_of(warp_address: Value, address: Value, grain: Value, writes: Value) -> None:
-    """The history of the region around a place, or zero if Python failed to make it.
+    """Give the SHADOW record of the region around an address, or zero if Python failed to make it.
 
-    It has cells no larger than a `grain`. With none, it has shadow_bits if the access `writes`.
+    With a `grain`, it has cells no larger than that, if it needs any. With none, it has shadow bits if the
+    access `writes`.
     """
     warp = warp_at(warp_address)
     region = memory_access.region_of(warp, address)
@@ -67,8 +68,8 @@ def shadow_of(warp_address: Value, address: Value, grain: Value, writes: Value) 
 
 @Native
 def _admit(warp_address: Value, step_address: Value, stamp: Value, address: Value, writes: Value) -> None:
-    """The history for a lane's access, or zero after noting that it is out of bounds or misaligned."""
-    step = Step(step_address, step_address, step_address, warp_address, step_address)
+    """Give the shadow for one lane's access. If its address is bad, record a finding and give zero."""
+    step = Step.reader(step_address, warp_address)
     region = memory_access.region_of(step.warp, address)
     size = step.word(SIZE)
     used = step.word(REACH)
@@ -84,28 +85,31 @@ def _admit(warp_address: Value, step_address: Value, stamp: Value, address: Valu
         number.value = shadow.number
         shadow.skipped = shadow.skipped | writes
     variant = writes | (address - region.start < region.size).to("u64") << 1
-    with when(
-        (
-            fresh := record_finding(
-                step.warp, FindingKind.ADDRESS, stamp, 0, variant, number.value, address, size
-            )
-        )
-        != 0
-    ):
+    fresh = record_finding(
+        step.warp,
+        FindingKind.ADDRESS,
+        stamp,
+        variant=variant,
+        region=number.value,
+        address=address,
+        size=size,
+    )
+    with when(fresh != 0):
         Record(records.FINDING, fresh).step = step.next
     warp_state(step.warp).faults += 1
     with when(warp_state(step.warp).faults > _MOST_FAULTS):
         records.stop(step.warp, Stop.STRAY)
 
 
-def shadow_index(warp: Any, shadow: Any, region: Any, lane: Value, address: Value) -> Value:
-    """The index of a lane's byte among the shadow_bits and the origins."""
+def shadow_index(warp: Any, region: Any, lane: Value, address: Value) -> Value:
+    """The index of a lane's byte among a region's shadow bits and origins."""
     index: Value = (warp.number * 32 + lane) * region.stride + address - region.start
     return index
 
 
 @Native
 def _zero_results(step_address: Value, registers: Value, lanes: Value) -> None:
+    """Give zeros to the lanes whose load or atomic is skipped, so that the run can go on."""
     step = Step(step_address, registers, step_address, step_address, step_address)
     skipped = Step(step.next, registers, step_address, step_address, step_address)
     index = Variable(0)
@@ -118,16 +122,22 @@ def _zero_results(step_address: Value, registers: Value, lanes: Value) -> None:
 
 
 @handler
-def check_access(step: Step, how: str, size: int, bits: int) -> Any:
-    """Checks the access that the next step makes, and lets only the lanes with a good address make it."""
+def check_access(step: Step, mode: str, size: int, address_bits: int) -> Any:
+    """Check the access that the next step makes, and let only the lanes with a good address make it.
+
+    `records` lists the operands. The lanes are checked together, one region at a time.
+    """
     warp = step.warp
     own = warp_state(step.warp)
-    writes = how != "load"
+    writes = mode != "load"
     stamp = stamp_of(warp, step.word(LINE)) | step.word(ORDER)
     rest = Variable(step.mask)
     good = Variable(0)
     addresses = own.addresses
-    ir.store(addresses.address, (step.cells(0, bits).all() + step.word(OFFSET).to(f"u{bits}")).to("u64"))
+    ir.store(
+        addresses.address,
+        (step.cells(0, address_bits).all() + step.word(OFFSET).to(f"u{address_bits}")).to("u64"),
+    )
     with forever() as done_if:
         first = ir.intrinsic("cttz", rest.value)
         found = _admit(warp.address, step.address, stamp | first << LANE_SHIFT, addresses[first], int(writes))
@@ -142,13 +152,13 @@ def check_access(step: Step, how: str, size: int, bits: int) -> Any:
             good.value = good.value | lanes
             with when(region.space & (Space.GLOBAL | Space.SHARED).value != 0):
                 own.strayed |= lanes & own.expected
-                if how == "store":
+                if mode == "store":
                     own.worked |= lanes
                     own.unstored = lanes
             with when(shadow.writers != 0):
                 races.track(step, shadow, lanes, stamp, writes)
             with when(shadow.shadow_bits != 0):
-                _update_shadow_bits(step, shadow, region, lanes, how, size)
+                _update_shadow_bits(step, shadow, region, lanes, mode, size)
         done_if(rest.value == 0)
     with when(launch_at(warp.launch).failed != 0):
         give(FAULTED)
@@ -160,19 +170,19 @@ def check_access(step: Step, how: str, size: int, bits: int) -> Any:
     return scheduler.run_step(step.next, warp.address, good.value)
 
 
-def _update_shadow_bits(step: Step, shadow: Any, region: Any, lanes: Value, how: str, size: int) -> None:
-    """Note what is written. A read of anything else ends a run that cannot follow it."""
+def _update_shadow_bits(step: Step, shadow: Any, region: Any, lanes: Value, mode: str, size: int) -> None:
+    """Mark what is written as initialised. An uninitialised read ends a run that does not track taint."""
     warp = step.warp
     kind = f"u{8 * size}"
     addresses = warp_state(warp).addresses
     seen = Variable(ir.constant(0, kind))
-    start = shadow.shadow_bits + shadow_index(warp, shadow, region, ir.constant(0), ir.constant(0))
+    start = shadow.shadow_bits + shadow_index(warp, region, ir.constant(0), ir.constant(0))
     stride = region.stride
     for lane in lanes_of(lanes):
         bits_address = start + lane * stride + addresses[lane]
-        if how != "store":
+        if mode != "store":
             seen.value |= ir.load(kind, bits_address)
-        if how != "load":
+        if mode != "load":
             ir.store(bits_address, ir.constant(0, kind))
     with when((seen.value != 0) & (check_of(warp).tracks_taint == 0)):
         records.stop(warp, Stop.NEEDS_TAINT)

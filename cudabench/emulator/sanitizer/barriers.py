@@ -1,4 +1,4 @@
-"""Checking barriers, warp operations and asserts, and recording the order that they give."""
+"""Checking barriers, warp operations and asserts, and recording the order that they give to accesses."""
 
 from typing import Any
 
@@ -39,11 +39,13 @@ def _warp(block: Any, number: Value) -> Any:
 
 
 def _first_stamp(step: Step, line: Value, lanes: Value | None = None) -> Value:
+    """The stamp of the first of these lanes, or of the active ones."""
     return stamp_of(step.warp, line, ir.intrinsic("cttz", step.mask if lanes is None else lanes))
 
 
 @Native
 def block_started(block_address: Value) -> None:
+    """Reset a slot's records for a new block, whose shared and local memory is uninitialised."""
     block = block_at(block_address)
     launch = launch_at(block.launch)
     state: Any = Record(BLOCK_STATE, block.observer_state)
@@ -71,7 +73,7 @@ def block_started(block_address: Value) -> None:
 
 @handler
 def at_syncthreads(step: Step) -> None:
-    """Line."""
+    """Report threads that wait at different __syncthreads() calls. Operand 0 is the source line."""
     block = block_state(step.warp)
     with when(block.waits_at != step.address):
         mine = _first_stamp(step, step.word(0))
@@ -84,7 +86,10 @@ def at_syncthreads(step: Step) -> None:
 
 @handler
 def at_named_barrier(step: Step) -> None:
-    """Number. Only some warps may meet here, so each publishes to the others."""
+    """Publish this warp's accesses to the others at a barrier that only some warps may wait at.
+
+    Operand 0 is the barrier's number.
+    """
     own = warp_state(step.warp)
     block = block_state(step.warp)
     number = step.first(0) & 15
@@ -96,6 +101,7 @@ def at_named_barrier(step: Step) -> None:
 
 @Native
 def barrier_released(block_address: Value, number: Value) -> None:
+    """Order the accesses before a barrier before those after it, for the warps that waited there."""
     block = block_at(block_address)
     state: Any = Record(BLOCK_STATE, block.observer_state)
     check = Record(CHECK, launch_at(block.launch).observer_state)
@@ -122,7 +128,10 @@ def barrier_released(block_address: Value, number: Value) -> None:
 
 @handler
 def at_warp_operation(step: Step) -> None:
-    """Members, line."""
+    """Report lanes that their own mask leaves out, and note the named lanes that have not arrived.
+
+    The operands are the member mask and the source line.
+    """
     warp = step.warp
     own = warp_state(step.warp)
     members = step.cells(0).all()
@@ -147,7 +156,10 @@ def at_warp_operation(step: Step) -> None:
 
 @handler
 def at_exit(step: Step) -> None:
-    """A lane that has ended is exempt from a mask, but not one that first went on with other work."""
+    """Report lanes that a warp operation waited for in vain. It has no operands.
+
+    A lane that has ended is exempt from a mask, but not one that first went on with other work.
+    """
     own = warp_state(step.warp)
     with when((absent := own.strayed & step.mask) != 0):
         record_finding(
@@ -157,6 +169,7 @@ def at_exit(step: Step) -> None:
 
 @Native
 def _synchronise(warp_address: Value, members: Value, orders: Value) -> None:
+    """Record that these `members` took part in a warp operation, which `orders` memory if it is not zero."""
     warp = warp_at(warp_address)
     own = warp_state(warp)
     check = check_of(warp)
@@ -176,7 +189,11 @@ def _synchronise(warp_address: Value, members: Value, orders: Value) -> None:
 
 @handler
 def after_warp_sync(step: Step) -> Any:
-    """Members, whether it orders memory, and how many of the next steps must run before any other lanes."""
+    """Record that a warp operation's lanes have all arrived, and then run the steps that give its result.
+
+    The operands are the member mask, whether the operation orders memory, and how many of the next steps must
+    run before any other lanes do.
+    """
     rest = Variable(step.mask)
     members = step.cells(0)
     with forever() as leave_if:
@@ -192,14 +209,21 @@ def after_warp_sync(step: Step) -> Any:
 
 @handler
 def failed_assert(step: Step) -> Any:
-    """Line. The threads end, so that the others can be counted."""
+    """Report a failed assert and end its threads, so that others can be counted.
+
+    Operand 0 is the source line.
+    """
     for lane in lanes_of(step.mask):
         with when(
-            (fresh := record_finding(step.warp, FindingKind.ASSERT, stamp_of(step.warp, step.word(0), lane)))
+            (
+                finding := record_finding(
+                    step.warp, FindingKind.ASSERT, stamp_of(step.warp, step.word(0), lane)
+                )
+            )
             != 0
         ):
-            question = ir.constant(Request.ASSERTION.value)
-            ir.call_address(check_of(step.warp).callback, question, step.warp.address, fresh, lane, lane)
+            request = ir.constant(Request.ASSERTION.value)
+            ir.call_address(check_of(step.warp).callback, request, step.warp.address, finding, lane, lane)
     check_of(step.warp).muted = 1
     scheduler.retire(step.warp.address, step.mask)
     return PARKED

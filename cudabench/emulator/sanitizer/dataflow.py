@@ -1,4 +1,4 @@
-"""What the checker can tell from a function's code before it runs."""
+"""What the sanitizer can tell from a function's code before it runs."""
 
 from collections import defaultdict
 from collections.abc import Callable

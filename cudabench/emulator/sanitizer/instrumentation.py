@@ -103,9 +103,11 @@ class InstrumentingObserver(Observer):
                 assert_never(op.kind)
 
     def _decides_branch(self, op: Op, place: Place) -> list[Op]:
+        """The steps that report an uninitialised input of an operation that steers lanes."""
         return self._taint.use(op.ins, self._number(place), Use.BRANCH) if self._taint else []
 
     def _barrier(self, op: Op, barrier: Barrier, rest: list[Op | Label], place: Place) -> list[Op]:
+        """A block barrier with its checks."""
         number, threads, *_ = op.ins
         whole_block = threads == Constant(0, 32)
         found = self._decides_branch(op, place)
@@ -120,6 +122,7 @@ class InstrumentingObserver(Observer):
         return found
 
     def _access(self, op: Op, access: Access, line: int) -> list[Op]:
+        """The steps that come just before a load, a store or an atomic."""
         opcode = op.opcode
         if access.mode == "atomic":
             order = records.READ_MODIFY_WRITE
@@ -150,6 +153,7 @@ class InstrumentingObserver(Observer):
     def _warp_operation(
         self, op: Op, sync: WarpSync, rest: list[Op | Label], line: int, together: bool
     ) -> list[Op]:
+        """A warp operation with its checks. `together` marks one that orders memory, as __syncwarp() does."""
         taint = self._taint
         members, *values = op.ins
         before = [internal(barriers.at_warp_operation(), ins=[members], data=[line])]

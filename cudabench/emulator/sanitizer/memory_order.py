@@ -34,16 +34,19 @@ def node_at(check: Any, number: Value) -> Any:
 
 
 def word(cells: Cells, index: Value | int) -> Value:
+    """An element of an array of node numbers, widened to 64 bits."""
     value: Value = cells[index].to("u64")
     return value
 
 
 def fill(cells: Cells, lanes: Value, value: Value) -> None:
+    """Set these lanes' elements of an array of node numbers."""
     ir.store(cells.address, where(mask_to_vector(lanes), value.to("u32"), cells.all()))
 
 
 @Native
 def _node(check_address: Value, time: Value, first: Value, second: Value) -> None:
+    """Add a node with these two parents, and give its number."""
     check: Any = Record(CHECK, check_address)
     check.node_count = number = ir.minimum(check.node_count + 1, EVERYTHING)
     node = node_at(check, number)
@@ -55,7 +58,7 @@ def _node(check_address: Value, time: Value, first: Value, second: Value) -> Non
 
 @Native
 def join(check_address: Value, old: Value, new: Value) -> None:
-    """A node that covers what both do."""
+    """Give a node that covers what both of these do. Zero is the node that covers nothing."""
     check = Record(CHECK, check_address)
     for one, other in ((old, new), (new, old)):
         node = node_at(check, one)
@@ -67,6 +70,7 @@ def join(check_address: Value, old: Value, new: Value) -> None:
 
 @Native
 def join_lanes(check: Value, total: Value, nodes: Value, lanes: Value) -> None:
+    """Join `total` with these lanes' elements of the array at `nodes`."""
     cells = Cells(nodes, "u32")
     joined = Variable(total)
     rest = Variable(lanes & mask_of(cells.all() != 0))
@@ -80,7 +84,7 @@ def join_lanes(check: Value, total: Value, nodes: Value, lanes: Value) -> None:
 
 @Native
 def fence(warp_address: Value, lanes: Value, block_scope: Value) -> None:
-    """A `block_scope` fence publishes to its own block only."""
+    """Give these lanes a new node to publish. A fence of `block_scope` publishes to its own block only."""
     warp = warp_at(warp_address)
     own = warp_state(warp)
     block = block_state(warp)
@@ -110,11 +114,12 @@ def fence(warp_address: Value, lanes: Value, block_scope: Value) -> None:
 
 @handler
 def before_fence(step: Step) -> None:
-    """Whether it is block_scope."""
+    """Record a fence or a releasing atomic. Operand 0 is whether it has block scope."""
     fence(step.warp.address, step.mask, step.word(0))
 
 
 def _covers(check: Any, node: Any, stamp: Value, sees_block_scope: Any) -> Any:
+    """Whether a stamp was ordered before this node's fence, when that fence ran."""
     apart = (stamp ^ node.who) & check.threads
     own = (node.lanes.to("u64") >> (stamp >> LANE_SHIFT & 31) & 1 != 0) & (stamp < node.time)
     in_warp = (apart < 2**WARP_SHIFT) & (own | (stamp < node.synced))
@@ -124,7 +129,10 @@ def _covers(check: Any, node: Any, stamp: Value, sees_block_scope: Any) -> Any:
 
 @Native
 def _reaches(check_address: Value, root: Value, stamp: Value, who: Value) -> None:
-    """A long search gives up and says yes. A bug shows between close neighbours too, where it is short."""
+    """Whether the node `root` or one of its ancestors covers a stamp, for the thread `who`.
+
+    A long search gives up and says yes. A real race shows between close neighbours too, where it is short.
+    """
     check: Any = Record(CHECK, check_address)
     block = who & check.blocks
     stack = check.stack
@@ -166,7 +174,7 @@ def _reaches(check_address: Value, root: Value, stamp: Value, who: Value) -> Non
 
 @Native
 def ordered(warp_address: Value, stamp: Value, mine: Value, was_read: Value) -> None:
-    """Whether another thread's access, which no barrier separates from `mine`, comes before it."""
+    """Whether another thread's access happens before `mine`, though no barrier separates the two."""
     own = warp_state(warp_at(warp_address))
     check = check_of(warp_at(warp_address))
     lane = mine >> LANE_SHIFT & 31

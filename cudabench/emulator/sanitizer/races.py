@@ -1,4 +1,8 @@
-"""Finding races. Each cell of memory remembers its last writer, its last reader, and one other access."""
+"""Finding data races.
+
+Each cell of memory remembers its last writer, its last reader and one other access. A new access is compared
+with those: first by quick tests, many lanes at a time, and where those fail by `memory_order`.
+"""
 
 from typing import Any
 
@@ -45,7 +49,7 @@ from cudabench.emulator.sanitizer.records import (
 SAME_WARP, SAME_BLOCK, OTHER_BLOCK = range(3)
 EARLIER_WROTE = 4
 LATER_WROTE = 8
-_EARLIER_WRITE = PLAIN | BLOCK_SCOPE  # a order that no access has, for a write kept among the readers
+_EARLIER_WRITE = PLAIN | BLOCK_SCOPE  # an order that no access has, for a write kept among the readers
 
 
 class _QuickTests:
@@ -61,6 +65,7 @@ class _QuickTests:
         self.far = where(shared, 2**WARP_SHIFT, 1 << check.block_shift)
 
     def is_ordered(self, stamp: Any, mine: Value) -> Any:
+        """Whether the stamp is empty, this thread's own, or from before its block's last barrier."""
         apart = stamp ^ mine
         return (
             (apart & self.threads == 0) | ((stamp < self.barrier) & (apart & self.blocks == 0)) | (stamp == 0)
@@ -73,9 +78,12 @@ class _QuickTests:
 
 
 def _tolerates(check: Any, writer: Value, other: Value, lowest: int) -> Any:
-    """Whether a write and another access are atomic enough for each other."""
-    reach = ((writer | other) & BLOCK_SCOPE == 0) | ((writer ^ other) & check.blocks == 0)
-    return (order_in(writer) >= ATOMIC) & (order_in(other) >= lowest) & reach
+    """Whether a write and another access are atomic enough not to race.
+
+    The other must have at least the memory order `lowest`, and both their scopes must include the other.
+    """
+    in_scope = ((writer | other) & BLOCK_SCOPE == 0) | ((writer ^ other) & check.blocks == 0)
+    return (order_in(writer) >= ATOMIC) & (order_in(other) >= lowest) & in_scope
 
 
 @Native
@@ -88,12 +96,13 @@ def _report_race(
     step_address: Value,
     wrote: Value,
 ) -> None:
+    """Record a race between an `earlier` stamp and this access's, and give 1."""
     warp = warp_at(warp_address)
     apart = (earlier ^ mine) & check_of(warp).threads
-    reach = (apart >= 2**WARP_SHIFT).to("u64") + (apart & check_of(warp).blocks != 0).to("u64")
+    distance = (apart >= 2**WARP_SHIFT).to("u64") + (apart & check_of(warp).blocks != 0).to("u64")
     earlier = where(earlier & 7 == _EARLIER_WRITE, earlier & -8, earlier)
     fresh = record_finding(
-        warp, FindingKind.RACE, mine, earlier, reach | wrote, Record(SHADOW, shadow).number, address
+        warp, FindingKind.RACE, mine, earlier, distance | wrote, Record(SHADOW, shadow).number, address
     )
     with when(fresh != 0):
         Record(records.FINDING, fresh).step = ir.load("u64", step_address + 8)
@@ -101,18 +110,21 @@ def _report_race(
 
 
 def _planes(shadow: Any) -> list[Value]:
+    """The addresses of a shadow's three arrays of stamps."""
     return [shadow.writers, shadow.readers, shadow.others]
 
 
 class _Cell:
+    """The history of one cell, with the slow and exact tests of an access to it."""
+
     def __init__(self, warp_address: Value, step_address: Value, shadow: Value, address: Value) -> None:
-        self.step = Step(step_address, step_address, step_address, warp_address, step_address)
+        self.step = Step.reader(step_address, warp_address)
         self.warp = self.step.warp
         self.location = address
         self.shadow = Record(SHADOW, shadow)
         self.region = memory_access.region_of(self.warp, address)
         self.check = check_of(self.warp)
-        self.quick_tests = _QuickTests(self.warp, self.region)
+        self.tests = _QuickTests(self.warp, self.region)
         index = address - self.region.start >> self.shadow.shift
         self.writer, self.reader, self.other = (
             Cells(each + 8 * index, "u64") for each in _planes(self.shadow)
@@ -120,7 +132,7 @@ class _Cell:
         self.link = Cells(self.shadow.links + 4 * index, "u32")
 
     def published(self, mine: Value) -> Value:
-        """The node that the atomic writes here have left."""
+        """The node that the atomic writes to this cell have left, or zero."""
         last = self.writer[0]
         found = Variable(0)
         current = (self.region.in_block == 0) | ((last ^ mine) & self.check.blocks == 0)
@@ -129,6 +141,7 @@ class _Cell:
         return found.value  # type: ignore[no-any-return]
 
     def acquire(self, node: Value, mine: Value) -> None:
+        """Add a node to what this thread knows."""
         with when(node != 0):
             known = warp_state(self.warp).known
             lane = mine >> LANE_SHIFT & 31
@@ -136,8 +149,9 @@ class _Cell:
             block_state(self.warp).linked = 1
 
     def unordered(self, stamp: Value, mine: Value, harmless: Any, was_read: Any) -> Any:
+        """Whether an earlier access races with this one: it is not `harmless`, and nothing orders the two."""
         found = Variable(0)
-        with when(~self.quick_tests.is_ordered(stamp, mine) & ~harmless):
+        with when(~self.tests.is_ordered(stamp, mine) & ~harmless):
             found.value = ordered(self.warp.address, stamp, mine, was_read) ^ 1
         return found.value != 0
 
@@ -149,22 +163,23 @@ class _Cell:
 
 @Native
 def _read(warp_address: Value, step_address: Value, shadow: Value, address: Value, mine: Value) -> None:
-    """A read that a quick test could not clear. Gives whether it races."""
+    """Check a read that the quick tests could not clear. Gives whether it races."""
     cell = _Cell(warp_address, step_address, shadow, address)
     with when(order_in(mine) != PLAIN):
         cell.acquire(cell.published(mine), mine)
     last = cell.writer[0]
     before = cell.other[0]
-    for stamp in (
-        last,
-        where((order_in(last) >= ATOMIC) & (order_in(before) == READ_MODIFY_WRITE), before, 0),
-    ):
+    earlier_atomic = where((order_in(last) >= ATOMIC) & (order_in(before) == READ_MODIFY_WRITE), before, 0)
+    for stamp in (last, earlier_atomic):
         with when(cell.unordered(stamp, mine, _tolerates(cell.check, stamp, mine, VOLATILE), 0)):
             give(cell.race(stamp, mine, EARLIER_WROTE))
 
 
 def _changes(cell: _Cell, lane: Value) -> Any:
-    """Whether this lane's store differs from what is there, found by making it, after the lanes before it."""
+    """Whether this lane's store changes the cell. Two threads that store the same value are not reported.
+
+    It finds out by making the store, after those of the lanes before it.
+    """
     warp = cell.warp
     own = warp_state(cell.warp)
     store = cell.step.next
@@ -182,13 +197,13 @@ def _changes(cell: _Cell, lane: Value) -> Any:
 
 @Native
 def _write(warp_address: Value, step_address: Value, shadow: Value, address: Value, given: Value) -> None:
-    """Like `_read`, and it records the write."""
+    """Check a write that the quick tests could not clear, and record it. Gives whether it races."""
     cell = _Cell(warp_address, step_address, shadow, address)
     raced = Variable(0)
     lane = given >> LANE_SHIFT & 31
     own = warp_state(cell.warp)
     check = cell.check
-    quick_tests = cell.quick_tests
+    tests = cell.tests
     last = cell.writer[0]
     readers = [cell.reader[0], cell.other[0]]
     fenced = word(own.fenced, lane)
@@ -201,7 +216,7 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
         & (fenced != 0)
         & (~(reread[0] | reread[1]) | (own.publishing >> lane & 1 != 0))
     )
-    mine = given + flag.to("u64")
+    mine = given + flag.to("u64")  # from VOLATILE to ATOMIC
     with when(order_in(mine) >= ATOMIC):
         published = cell.published(mine)
         cell.acquire(where(cell.step.word(ACQUIRES) != 0, published, 0), mine)
@@ -222,12 +237,11 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
         with when(differs.value != 0):
             raced.value = cell.race(last, mine, EARLIER_WROTE | LATER_WROTE)
     with when(together):  # a plain access must wait for every atomic write, so keep one more
-        cell.other[0] = quick_tests.riskier(last | READ_MODIFY_WRITE, readers[1], mine)
+        cell.other[0] = tests.riskier(last | READ_MODIFY_WRITE, readers[1], mine)
         cell.shadow.was_read = 1
-    with when(
-        (order_in(mine) >= ATOMIC) & (order_in(last) < ATOMIC) & (last != 0)
-    ):  # and every atomic for this one
-        cell.other[0] = quick_tests.riskier(readers[0], readers[1], mine)
+    # Every later atomic must wait for a plain write that this one replaces, so keep that too.
+    with when((order_in(mine) >= ATOMIC) & (order_in(last) < ATOMIC) & (last != 0)):
+        cell.other[0] = tests.riskier(readers[0], readers[1], mine)
         cell.reader[0] = last & -8 | _EARLIER_WRITE
         cell.shadow.was_read = 1
     with when((order_in(mine) < ATOMIC) & (readers[0] | readers[1] != 0)):
@@ -236,36 +250,39 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
     give(raced.value)
 
 
-def _track_contiguous(
-    shadow: Any, quick_tests: _QuickTests, first: Value, stamp: Value, writes: bool
-) -> None:
-    """The usual access, of 32 cells in a row, all at once. Returns from the function if that settles it."""
+def _track_contiguous(shadow: Any, tests: _QuickTests, first: Value, stamp: Value, writes: bool) -> None:
+    """Check and record 32 cells in a row at once, as most accesses are.
+
+    If the quick tests clear them all, this returns from the function that is being written.
+    """
     mine = stamp | ir.constant([lane << LANE_SHIFT for lane in range(32)])
     writers, readers, others = (Cells(each + 8 * first, "u64") for each in _planes(shadow))
     last = writers.all()
-    quick = Variable(mask_of(quick_tests.is_ordered(last, mine) & (order_in(last) < ATOMIC)))
+    quick = Variable(mask_of(tests.is_ordered(last, mine) & (order_in(last) < ATOMIC)))
     if writes:
         with when(shadow.was_read != 0):
             quick.value &= mask_of(
-                quick_tests.is_ordered(readers.all(), mine) & quick_tests.is_ordered(others.all(), mine)
+                tests.is_ordered(readers.all(), mine) & tests.is_ordered(others.all(), mine)
             )
     with when(quick.value == scheduler.ALL):
         if not writes:
-            ir.store(others.address, quick_tests.riskier(readers.all(), others.all(), mine))
+            ir.store(others.address, tests.riskier(readers.all(), others.all(), mine))
         ir.store((writers if writes else readers).address, mine)
         give()
 
 
 def _tracker(writes: bool) -> Native:
+    """Make the function that checks and records a warp's reads, or its writes, in one region."""
+
     def track(
         warp_address: Value, step_address: Value, found: Value, lanes: Value, stamp: Value, listed: Value
     ) -> None:
-        """Compare these lanes' accesses with a region's history, and add them to it."""
-        step = Step(step_address, step_address, step_address, warp_address, step_address)
+        """`found` is the region's SHADOW record, and `listed` the array of the lanes' addresses."""
+        step = Step.reader(step_address, warp_address)
         addresses = Cells(listed, "u64")
         shadow: Any = Record(SHADOW, found)
         region = memory_access.region_of(step.warp, addresses[ir.intrinsic("cttz", lanes)])
-        quick_tests = _QuickTests(step.warp, region)
+        tests = _QuickTests(step.warp, region)
         start = region.start
         shift = shadow.shift
         was_read = shadow.was_read
@@ -277,7 +294,7 @@ def _tracker(writes: bool) -> Native:
             shadow.was_read = 1
         row = addresses.all() - addresses[0] == ir.constant(range(32)) << shift
         with when((mask_of(row) & lanes == scheduler.ALL) & (cells == 1) & (live != 0) & ~special):
-            _track_contiguous(shadow, quick_tests, addresses[0] - start >> shift, stamp, writes)
+            _track_contiguous(shadow, tests, addresses[0] - start >> shift, stamp, writes)
         for lane in lanes_of(lanes):
             mine = stamp | lane << LANE_SHIFT
             first = addresses[lane] - start >> shift
@@ -285,13 +302,12 @@ def _tracker(writes: bool) -> Native:
             for part in count(cells):
                 index = first + part
                 with when(live >> (part << shift) & 1 != 0):
-                    quick = Variable(quick_tests.is_ordered(writers[index], mine) & ~special)
+                    quick = Variable(tests.is_ordered(writers[index], mine) & ~special)
                     address = start + (index << shift)
                     if writes:
                         with when(was_read != 0):
-                            quick.value &= quick_tests.is_ordered(
-                                readers[index], mine
-                            ) & quick_tests.is_ordered(others[index], mine)
+                            after_reader = tests.is_ordered(readers[index], mine)
+                            quick.value &= after_reader & tests.is_ordered(others[index], mine)
                         with when(~quick.value & (raced.value == 0)):
                             raced.value = _write(warp_address, step_address, found, address, mine)
                         with when(quick.value | (raced.value != 0)):
@@ -299,7 +315,7 @@ def _tracker(writes: bool) -> Native:
                     else:
                         with when((~quick.value | (order_in(writers[index]) >= ATOMIC)) & (raced.value == 0)):
                             raced.value = _read(warp_address, step_address, found, address, mine)
-                        others[index] = quick_tests.riskier(readers[index], others[index], mine)
+                        others[index] = tests.riskier(readers[index], others[index], mine)
                         readers[index] = mine
 
     return Native(track)
@@ -311,6 +327,7 @@ _track_writes = _tracker(True)
 
 @Native
 def _track_deferred_reads(warp_address: Value, found: Value) -> None:
+    """Check and record the listed reads, unless a barrier has since made them harmless."""
     shadow: Any = Record(SHADOW, found)
     with when(shadow.deferred_since == block_state(warp_at(warp_address)).barrier):
         for index in count(shadow.deferred_count):
@@ -320,7 +337,11 @@ def _track_deferred_reads(warp_address: Value, found: Value) -> None:
 
 
 def track(step: Step, shadow: Any, lanes: Value, stamp: Value, writes: bool) -> None:
-    """Most reads of shared memory have no write between the same two barriers, so they are only listed."""
+    """Check and record these lanes' accesses to one region.
+
+    Most reads of shared memory have no write between the same two barriers. So they are only listed, and are
+    checked if a write comes.
+    """
     warp = step.warp
     addresses = warp_state(step.warp).addresses
     barrier = block_state(step.warp).barrier

@@ -1,7 +1,7 @@
-"""The checker's records, and how its machine code notes a finding.
+"""The sanitizer's records, and how its machine code records a finding.
 
-An access is remembered as a stamp. From the top it holds the time, the block, the thread, the line and the
-order. The clock is one for the whole launch, and ticks whenever threads synchronise.
+An access is remembered as a 64-bit stamp. From the top bit down, it holds the time, the block, the thread,
+the source line and the memory order. The launch has one clock, which ticks whenever threads synchronise.
 """
 
 import enum
@@ -14,84 +14,139 @@ from cudabench.emulator.jit.state import block_at, launch_at, record_type, warp_
 from cudabench.emulator.observations import LINE_BITS
 from cudabench.emulator.observer import line_of
 
-# The orders of an access. With BLOCK_SCOPE, an atomic one is atomic only within its block.
-PLAIN, VOLATILE, ATOMIC, READ_MODIFY_WRITE, BLOCK_SCOPE = range(5)
+# The memory orders, from the weakest. They are the low two bits of a stamp.
+PLAIN = 0
+VOLATILE = 1
+ATOMIC = 2  # a relaxed, acquire or release load or store
+READ_MODIFY_WRITE = 3
+BLOCK_SCOPE = 4  # added for an access that is atomic only within its block
+
 LINE_SHIFT = 3
 LANE_SHIFT = LINE_SHIFT + LINE_BITS
 WARP_SHIFT = LANE_SHIFT + 5
 LINE_MASK = 2**LINE_BITS - 1
-# The data of a `checked` step, after its address register. LIVE has a bit for each byte that is used,
-# GRAIN is the largest cell that keeps those apart, and REACH is where the last used element starts. OUTS
-# are the bits of each result.
-OFFSET, SPACES, SIZE, LINE, ORDER, LIVE, GRAIN, REACH, ACQUIRES, OUTS = range(1, 11)
+
+# The operands of a `check_access` step. Operand 0 is the address register.
+OFFSET = 1
+SPACES = 2
+SIZE = 3
+LINE = 4
+ORDER = 5
+LIVE = 6  # a bit for each byte that is used, since the compiler widens loads
+GRAIN = 7  # the largest cell that keeps those bytes apart from the rest
+REACH = 8  # where the last element that is used starts
+ACQUIRES = 9  # whether an atomic's thread sees the old value
+OUTS = 10  # from here on, the bits of each result register, and then a zero
 
 
 class FindingKind(enum.IntEnum):
-    ADDRESS = 1
+    """The low bits of a FINDING record's key."""
+
+    ADDRESS = 1  # out of bounds or misaligned
     RACE = 2
     UNINITIALISED = 3
-    DIVERGENT_BARRIER = 4  # threads wait at different ones
-    ABSENT_LANE = 5  # a lane that a mask names never comes
-    NOT_IN_MASK = 6  # a lane's mask leaves the lane out
+    DIVERGENT_BARRIER = 4  # threads wait at different __syncthreads() calls
+    ABSENT_LANE = 5  # a lane that a member mask names never comes
+    NOT_IN_MASK = 6  # a lane's own member mask leaves it out
     ASSERT = 7
 
 
 class Use(enum.IntEnum):
-    """What an unwritten value reached."""
+    """What an uninitialised value was used for."""
 
     ADDRESS = 0
     BRANCH = 1
     ATOMIC = 2
     WARP = 3
     CALL = 4
-    OUTPUT = 5
 
 
 class Stop(enum.IntEnum):
-    NEEDS_TAINT = 1  # something unwritten was read, and this run cannot follow it
+    """Why the sanitizer ended a launch early."""
+
+    NEEDS_TAINT = 1  # something uninitialised was read, and this run does not track taint
     STRAY = 2  # a warp keeps running out of bounds
-    CLOCK = 3
-    FAILURE = 4  # in Python
+    CLOCK = 3  # the clock has run out of bits
+    FAILURE = 4  # the callback raised an exception
 
 
 class Request(enum.IntEnum):
-    """For Python."""
+    """What the machine code asks of the Python callback."""
 
-    SHADOW = 0
-    ASSERTION = 1
+    SHADOW = 0  # make or extend a region's shadow
+    ASSERTION = 1  # read the text of a failed assert
 
 
 NODES = 2**22
 ORIGINS = 2**22
 SEARCH_STEPS = 512
 DEFERRED_READS = 2**13
-# `now` is the time as a stamp. `threads` and `blocks` mask those parts of one.
+
+# One for the launch.
 CHECK = record_type(
-    "now tick threads blocks block_shift findings shadows callback tracks_taint stop muted nodes "
-    "node_count query known_root known_block known_node deep_root deep_time origins origin_count",
-    last_origins=("u4", 2**LINE_BITS),
-    stack=("u4", 2 * SEARCH_STEPS + 2),
+    "now tick "  # the present time as a stamp, and what a tick adds to it
+    "threads blocks block_shift "  # masks for a stamp's block and thread together, and for its block alone
+    "findings "  # a HashTable of FINDING records
+    "shadows "  # the SHADOW record of each window, for regions that all blocks share
+    "callback tracks_taint stop "
+    "muted "  # set once an assert has failed
+    "nodes node_count "  # the graph of `memory_order`
+    "query "  # the number of the search in progress, with which it marks the nodes that it has seen
+    "known_root known_block known_node "  # the last search that succeeded
+    "deep_root deep_time "  # the last search that gave up
+    "origins origin_count",
+    last_origins=("u4", 2**LINE_BITS),  # for each line
+    stack=("u4", 2 * SEARCH_STEPS + 2),  # of the search
 )
-# A stamp below `barrier` or `synced` is ordered before the present of the block or the warp.
-BLOCK_STATE = record_type("barrier linked shadows first_shadow waits_at waiter", published=("u4", 16))
+# One for each block slot.
+BLOCK_STATE = record_type(
+    "barrier "  # the time of the last full barrier: the block's earlier stamps are ordered before the present
+    "linked "  # whether any of its threads has a node in the graph
+    "shadows "  # the SHADOW record of each small window, for shared and local memory
+    "first_shadow "  # the list of those that each new block finds uninitialised
+    "waits_at waiter",  # the __syncthreads() step where threads are waiting, and the first one's stamp
+    published=("u4", 16),  # for each named barrier, the node of the warps that have arrived
+)
+# One for each warp.
 WARP_STATE = record_type(
-    "line check block who synced met worked publishing expected strayed awaited faults unstored changed",
-    **dict.fromkeys(["known", "fenced", "shadow_bits", "origins"], ("u4", 32)),
-    addresses=("u8", 32),
-    pairs=("u8", 32 * 32),  # for each lane, like `synced`, of each other lane
+    "line check block "  # the line of its latest call, and the addresses of the two records above
+    "who "  # its block and its number, as in a stamp
+    "synced "  # the time of its last __syncwarp() of all lanes
+    "met "  # the time of its last warp operation of any kind
+    "worked "  # the lanes that have stored something since their last fence
+    "publishing "  # the lanes whose last fence had such stores to publish
+    "expected "  # the lanes that a warp operation is waiting for
+    "strayed "  # those of them that went on to access memory instead
+    "awaited "  # the stamp of that warp operation
+    "faults "  # how many bad addresses it has used
+    "unstored changed",  # for the store being checked: the lanes yet to store, and the bytes that one changed
+    known=("u4", 32),  # for each lane, the node that it has acquired
+    fenced=("u4", 32),  # and the node that it would publish
+    shadow_bits=("u4", 32),  # of the values in a shuffle
+    origins=("u4", 32),
+    addresses=("u8", 32),  # of the access being checked
+    pairs=("u8", 32 * 32),  # like `synced`, for each pair of lanes
 )
-# A region's history. It has a cell for each 2**shift bytes, with three stamps and a link to a node. For each
-# byte it has the bits that are unwritten, as `shadow_bits`, and the origin of those.
+# One for each region. Its arrays are made only when they are needed, and are null until then.
 SHADOW = record_type(
-    "number next shift writers readers others links was_read written shadow_bits origins bytes skipped "
-    "deferred deferred_count deferred_since"
+    "number next "  # the number of the region's name, and the next in the block's list
+    "shift "  # there is a cell for every 2**shift bytes
+    "writers readers others "  # each cell's stamps: its last write, its last read, and one more access
+    "links "  # each cell's node, as its atomic writes have published it
+    "was_read written "  # whether any cell has a reader, and the stamp of the last write
+    "shadow_bits origins bytes "  # for each of so many bytes, its uninitialised bits and their origin
+    "skipped "  # whether a write was dropped for its bad address
+    "deferred deferred_count deferred_since"  # DEFERRED reads, and the barrier that they came after
 )
+# A warp's read of shared memory that has not been entered in the cells.
 DEFERRED = record_type("step lanes stamp", addresses=("u8", 32))
+# A fence of some `lanes`, or with none a join of its parents, `first` and `second`. See `memory_order`.
 NODE = record_type(
-    "time barrier synced who", **dict.fromkeys(["lanes", "block_scope", "seen", "first", "second"], "u4")
+    "time barrier synced who", lanes="u4", block_scope="u4", seen="u4", first="u4", second="u4"
 )
-# An unwritten read, or with a `size` of zero a shuffle from the absent lane at `place`.
+# A read of uninitialised memory. With a `size` of zero, it is a shuffle from the absent lane at `location`.
 ORIGIN = record_type("stamp location size region")
+# How often a bug was seen, and one example: the stamps of its two sides, and the address at `location`.
 FINDING = record_type("key count stamp other location size step")
 
 
@@ -108,11 +163,13 @@ def check_of(warp: Any) -> Any:
 
 
 def stamp_of(warp: Any, line: Value, lane: Value | int = 0) -> Value:
+    """The stamp of a plain access that this lane makes now, on this line."""
     stamp: Value = check_of(warp).now | warp_state(warp).who | line_of(warp, line) << LINE_SHIFT
     return stamp | lane << LANE_SHIFT
 
 
 def line_in(stamp: Any) -> Any:
+    """A stamp's line number."""
     return stamp >> LINE_SHIFT & LINE_MASK
 
 
@@ -122,12 +179,13 @@ def order_in(stamp: Any) -> Any:
 
 
 def stop(warp: Any, reason: Stop) -> None:
+    """End the launch early."""
     check_of(warp).stop = reason.value
     launch_at(warp.launch).failed = 1
 
 
 def tick(check: Any, block: Value) -> Value:
-    """The new time."""
+    """Advance the clock, and give the new time."""
     check.now += check.tick
     with when(check.now >= 2**63):
         check.stop = Stop.CLOCK.value
@@ -137,8 +195,8 @@ def tick(check: Any, block: Value) -> Value:
 
 
 @Native
-def _record(warp: Value, key: Value, stamp: Value, other: Value, address: Value, size: Value) -> None:
-    check = check_of(warp_at(warp))
+def _record(warp_address: Value, key: Value, stamp: Value, other: Value, address: Value, size: Value) -> None:
+    check = check_of(warp_at(warp_address))
     kind = key & 7
     # The threads that an assert has ended are missed by the others, which is no news.
     with when((check.muted != 0) & (kind != FindingKind.RACE.value) & (kind != FindingKind.ASSERT.value)):
@@ -165,7 +223,10 @@ def record_finding(
     address: Value | int = 0,
     size: Value | int = 0,
 ) -> Value:
-    """Count a finding. Gives the record of its kind, lines, variant and region, if it is their example."""
+    """Count a finding. Those of one kind, pair of lines, variant and region share a record.
+
+    Gives that record's address if this one has become its example, and otherwise zero.
+    """
     other, variant, region = (ir.alike(each)[0] for each in (other, variant, region))
     lines = line_in(stamp) | line_in(other) << LINE_BITS
     return _record(

@@ -47,7 +47,10 @@ _CARRIES = re.compile(r"(add|sub|neg|(mul|mad)\.(lo|wide))\.[su]\d+")
 
 @Native
 def _new_origin(warp_address: Value, stamp: Value, address: Value, size: Value, region: Value) -> None:
-    """The number of a new origin. When they have run out, that of the line's last one."""
+    """Record where an uninitialised value came from, and give that record's number.
+
+    Once the records have run out, it gives the number of the line's last one.
+    """
     check = check_of(warp_at(warp_address))
     with when(check.origin_count < ORIGINS - 1):
         check.origin_count += 1
@@ -62,6 +65,7 @@ def _new_origin(warp_address: Value, stamp: Value, address: Value, size: Value, 
 
 @Native
 def report_use(warp_address: Value, stamp: Value, number: Value, use: Value) -> None:
+    """Record a finding: the value whose origin has this `number` was put to a `Use`."""
     warp = warp_at(warp_address)
     origin: Any = Record(ORIGIN, check_of(warp).origins + number * ORIGIN.itemsize)
     record_finding(
@@ -71,7 +75,10 @@ def report_use(warp_address: Value, stamp: Value, number: Value, use: Value) -> 
 
 @handler
 def _check_use(step: Step, kind: str, bits: int) -> None:
-    """Marks, origin, line, Use."""
+    """Report the lanes in which a value that is about to be used is uninitialised.
+
+    The operands are its shadow bits, its origin, the source line and the `Use`.
+    """
     marked = step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
     for lane in lanes_of(marked & step.mask):
         stamp = stamp_of(step.warp, step.word(2), lane)
@@ -80,7 +87,12 @@ def _check_use(step: Step, kind: str, bits: int) -> None:
 
 @handler
 def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits: int) -> None:
-    """Marks, origin, address, offset, line. `how` is load or store, or for an atomic any or all."""
+    """Copy one element's shadow between a register and memory.
+
+    The operands are the register's shadow bits and origin, the address, its offset and the source line. `how`
+    is "load" or "store". For an atomic it is "any" or "all": how many of the old value's bits must be
+    uninitialised for that to be reported.
+    """
     warp = step.warp
     size = int(kind[1:]) // 8
     unsigned = f"u{kind[1:]}"
@@ -93,11 +105,11 @@ def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits:
         origin = Variable(0)
         inside = (address - region.start < region.size) & (address & size - 1 == 0)
         with when(inside & (shadow_bits[lane].to(unsigned) != 0) if how == "store" else inside):
-            # Asking with a grain of zero for a write gives shadow_bits to a region that had no need of any.
+            # Asking with a grain of zero for a write gives shadow bits to a region that had no need of any.
             shadow_address = shadow_of(warp.address, address, 0, int(how == "store"))
             shadow: Any = Record(SHADOW, shadow_address)
             with when(shadow_address != 0), when(shadow.shadow_bits != 0):
-                index = shadow_index(warp, shadow, region, lane, address)
+                index = shadow_index(warp, region, lane, address)
                 stored_origins = Cells(shadow.origins + 4 * index, "u32")
                 if how == "store":
                     ir.store(shadow.shadow_bits + index, shadow_bits[lane].to(unsigned))
@@ -124,7 +136,7 @@ def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits:
 
 @handler
 def _offer(step: Step) -> None:
-    """The shadow_bits and the origin of a value to be shuffled."""
+    """Put the shadow of a value where a shuffle can take it. The operands are its shadow bits and origin."""
     own = warp_state(step.warp)
     merge(32)(own.shadow_bits.address, step.slot(0), step.mask)
     merge(32)(own.origins.address, step.slot(1), step.mask)
@@ -132,7 +144,11 @@ def _offer(step: Step) -> None:
 
 @handler
 def shuffle_shadow(step: Step, mode: str) -> None:
-    """Marks, origin, the shuffle's two operands, members, line. What an absent lane gives is unwritten."""
+    """Shuffle shadows as the next step does values. What comes from an absent lane is uninitialised.
+
+    The operands are the result's shadow bits and origin, the shuffle's lane and clamp operands, the member
+    mask and the source line.
+    """
     warp = step.warp
     own = warp_state(step.warp)
     tracks_taint = check_of(step.warp).tracks_taint != 0
@@ -152,7 +168,7 @@ def shuffle_shadow(step: Step, mode: str) -> None:
 
 @handler
 def _latest_origin(step: Step) -> None:
-    """An origin for the result of a matrix instruction, which mixes those of all lanes."""
+    """Set operand 0 to the newest origin. A tensor-core result mixes the origins of all lanes."""
     latest = check_of(step.warp).origin_count.to("u32")
     lanewise(step, lambda: latest, (("u32", 32),), ())
 
@@ -163,7 +179,7 @@ def _as_integers(slots: OperandTypes) -> OperandTypes:
 
 @functools.cache
 def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
-    """The handler that gives shadow_bits from shadow_bits, and for "and" and "or" from the values too."""
+    """The handler that works out a result's shadow from its inputs' shadows, by the rule of this name."""
     kinds = [kind for kind, _ in outs]
 
     def anywhere(*shadow_bits: Value) -> list[Value]:
@@ -175,13 +191,16 @@ def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
         return total | -total
 
     rules: dict[str, Callable[..., Any]] = {
-        "anywhere": anywhere,
-        "upwards": upwards,
-        "spoil": lambda moved, *where_to: moved | anywhere(*where_to)[0],
+        "anywhere": anywhere,  # one uninitialised bit spoils the whole result
+        "upwards": upwards,  # it spoils its own place and those above, as a carry does
+        # Bits were moved, but an uninitialised shift count or selector spoils them all.
+        "spoil": lambda moved, *selectors: moved | anywhere(*selectors)[0],
         "xor": lambda *shadow_bits: functools.reduce(operator.or_, shadow_bits),
-        "and": lambda one, other, a, b: one & other | one & b | other & a,
-        "or": lambda one, other, a, b: one & other | one & ~b | other & ~a,
+        # These get the values a and b too, since a known 0 decides an and, and a known 1 an or.
+        "and": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & b | shadow_b & a,
+        "or": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & ~b | shadow_b & ~a,
         "clean": lambda: [ir.constant(0, kind) for kind in kinds],
+        # Given shadow bits and origins in turn, take the origin of the first input with any bits set.
         "origin": lambda *both: functools.reduce(
             lambda rest, index: where(both[index] != 0, both[index + 1], rest),
             range(len(both) - 4, -1, -2),
