@@ -38,15 +38,16 @@ class Heap:
             return region.start
 
     def free(self, address: int) -> None:
+        if not address:
+            return
         with self._lock:
-            if address and address not in self._live:
+            if address not in self._live:
                 raise HostError("out-of-bounds", "freed memory that malloc did not give, or freed it twice")
-            if address:
-                self._used_bytes -= self._cost(self._live[address].size)
-                region = self._live.pop(address)
-                self._space.remove(region)
-                if self._observer:
-                    self._observer.forget(region)
+            region = self._live.pop(address)
+            self._used_bytes -= self._cost(region.size)
+            self._space.remove(region)
+            if self._observer:
+                self._observer.forget(region)
 
     def clear(self) -> None:
         while self._live:
@@ -74,9 +75,8 @@ class Caller:
         self.thread = thread
         self._observer = observer
         depth = int(slot.warps[thread // 32]["depth"])
-        self._frame = (
-            layout.arguments_start + layout.arguments_stride * depth
-        )  # the result, then the arguments
+        # The call's result and then its arguments lie here.
+        self._frame = layout.arguments_start + layout.arguments_stride * depth
 
     def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
         """The host address of so many bytes, and how many are valid from there. Raises HostError."""
@@ -134,9 +134,8 @@ class DeviceLibrary:
                 self._size += len(text)
                 caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
         elif name == "__assertfail":
-            raise HostError(
-                "assert", f"failed assert({caller.string(caller.argument(0)).decode(errors='replace')})"
-            )
+            condition = caller.string(caller.argument(0)).decode(errors="replace")
+            raise HostError("assert", f"failed assert({condition})")
         elif name == "free":
             self._heap.free(caller.argument(0))
         else:  # malloc, aligned or not: every region is aligned to 256 bytes

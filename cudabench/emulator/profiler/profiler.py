@@ -143,7 +143,7 @@ class Profiler(Observer):
         more = self._library_steps * len(self.places)
         self._counted_runs = HashTable(counters.RUN, len(self._runs) + more)
         self._requests = HashTable(counters.REQUESTS, 2 * (len(self._accesses) + more))
-        self._profile = view(counters.PROFILE, self._arena.zeros(counters.PROFILE.itemsize))
+        self._profile = self._arena.array(counters.PROFILE)
         self._profile["runs"] = self._counted_runs.address
         self._profile["requests"] = self._requests.address
         self._profile["events"] = self._arena.zeros((counters.EVENTS + 1) * counters.EVENT.itemsize)
@@ -180,7 +180,7 @@ class Profiler(Observer):
                 totals[run.branch if run.branch[1] else caller]["divergent_branches"] += divergent
         requests = self._requests.records()
         for key, times, lanes, cost, least in requests[["key", "count", "lanes", "cost", "least"]].tolist():
-            mode = self._accesses[key >> LINE_BITS + 1][0]
+            mode, _, _ = self._accesses[key >> LINE_BITS + 1]
             found = totals[places[key & mask]]
             space, unit, waste = observations.UNITS[key >> LINE_BITS & 1]
             if mode == "atomic":

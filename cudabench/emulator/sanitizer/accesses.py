@@ -59,11 +59,8 @@ def shadow_of(warp_address: Value, address: Value, grain: Value, writes: Value) 
         has_cells = where(shadow.writers == 0, shadow.shift | writes == 0, 1 << shadow.shift <= grain)
         with when(where(grain == 0, (writes == 0) | (shadow.shadow_bits != 0), has_cells)):
             give(found)
-    give(
-        ir.call_address(
-            check.callback, ir.constant(Request.SHADOW.value), warp_address, address, grain, writes
-        )
-    )
+    request = ir.constant(Request.SHADOW.value)
+    give(ir.call_address(check.callback, request, warp_address, address, grain, writes))
 
 
 @Native
@@ -72,18 +69,16 @@ def _admit(warp_address: Value, step_address: Value, stamp: Value, address: Valu
     step = Step.reader(step_address, warp_address)
     region = memory_access.region_of(step.warp, address)
     size = step.word(SIZE)
-    used = step.word(REACH)
-    with when(
-        memory_access.permits(region, address, size, step.word(SPACES))
-        & (address - region.start + used < region.size)
-    ):
+    permitted = memory_access.permits(region, address, size, step.word(SPACES))
+    # A widened load may run off the end of a shared array, but not with an element that is used.
+    with when(permitted & (address - region.start + step.word(REACH) < region.size)):
         tracked = region.space & (Space.GLOBAL | Space.SHARED).value != 0
         give(shadow_of(warp_address, address, where(tracked, step.word(GRAIN), 0), writes))
     number = Variable(0)
     with when(region.space != 0), when((found := shadow_of(warp_address, address, 0, 0)) != 0):
         shadow: Any = Record(SHADOW, found)
         number.value = shadow.number
-        shadow.skipped = shadow.skipped | writes
+        shadow.skipped |= writes
     variant = writes | (address - region.start < region.size).to("u64") << 1
     fresh = record_finding(
         step.warp,
@@ -110,8 +105,9 @@ def shadow_index(warp: Any, region: Any, lane: Value, address: Value) -> Value:
 @Native
 def _zero_results(step_address: Value, registers: Value, lanes: Value) -> None:
     """Give zeros to the lanes whose load or atomic is skipped, so that the run can go on."""
-    step = Step(step_address, registers, step_address, step_address, step_address)
-    skipped = Step(step.next, registers, step_address, step_address, step_address)
+    unused = ir.constant(0)
+    step = Step(step_address, registers, mask=unused, warp=unused, limit=unused)
+    skipped = Step(step.next, registers, mask=unused, warp=unused, limit=unused)
     index = Variable(0)
     with forever() as leave_if:
         leave_if((bits := step.word(index.value + OUTS)) == 0)
@@ -134,10 +130,8 @@ def check_access(step: Step, mode: str, size: int, address_bits: int) -> Any:
     rest = Variable(step.mask)
     good = Variable(0)
     addresses = own.addresses
-    ir.store(
-        addresses.address,
-        (step.cells(0, address_bits).all() + step.word(OFFSET).to(f"u{address_bits}")).to("u64"),
-    )
+    given = step.cells(0, address_bits).all() + step.word(OFFSET).to(f"u{address_bits}")
+    ir.store(addresses.address, given.to("u64"))
     with forever() as done_if:
         first = ir.intrinsic("cttz", rest.value)
         found = _admit(warp.address, step.address, stamp | first << LANE_SHIFT, addresses[first], int(writes))
@@ -148,8 +142,8 @@ def check_access(step: Step, mode: str, size: int, address_bits: int) -> Any:
             room = ir.maximum(region.size, size) - size
             offsets = addresses.all() - region.start
             lanes = rest.value & mask_of((offsets <= room) & (addresses.all() & size - 1 == 0)) | 1 << first
-            rest.value = rest.value & ~lanes
-            good.value = good.value | lanes
+            rest.value &= ~lanes
+            good.value |= lanes
             with when(region.space & (Space.GLOBAL | Space.SHARED).value != 0):
                 own.strayed |= lanes & own.expected
                 if mode == "store":

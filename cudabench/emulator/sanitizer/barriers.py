@@ -65,9 +65,8 @@ def block_started(block_address: Value) -> None:
         leave_if(current.value == 0)
         shadow: Any = Record(SHADOW, current.value)
         ir.call("memset", "u64", 0, shadow.shadow_bits, ir.constant(255, "u32"), shadow.bytes)
-        ir.call(
-            "memset", "u64", 0, shadow.origins, ir.constant(0, "u32"), 4 * shadow.bytes * check.tracks_taint
-        )
+        origin_bytes = 4 * shadow.bytes * check.tracks_taint  # none are set without it
+        ir.call("memset", "u64", 0, shadow.origins, ir.constant(0, "u32"), origin_bytes)
         current.value = shadow.next
 
 
@@ -101,7 +100,7 @@ def at_named_barrier(step: Step) -> None:
 
 @Native
 def barrier_released(block_address: Value, number: Value) -> None:
-    """Order the accesses before a barrier before those after it, for the warps that waited there."""
+    """Record that the waiting warps' accesses so far happen before all their later ones."""
     block = block_at(block_address)
     state: Any = Record(BLOCK_STATE, block.observer_state)
     check = Record(CHECK, launch_at(block.launch).observer_state)
@@ -141,16 +140,14 @@ def at_warp_operation(step: Step) -> None:
         record_finding(warp, FindingKind.NOT_IN_MASK, _first_stamp(step, step.word(1), unnamed), size=mask)
     own.expected &= ~step.mask
     own.strayed &= ~step.mask
-    missing = Variable(
-        ir.reduce("or", where(mask_to_vector(step.mask), members, 0)).to("u64") & warp.alive & ~step.mask
-    )
+    named = ir.reduce("or", where(mask_to_vector(step.mask), members, 0)).to("u64")
+    missing = Variable(named & warp.alive & ~step.mask)
     with when(missing.value != 0):
         for index in count(warp.wait_count):
-            missing.value &= ~where(
-                warp.wait_kinds[index] & RUN_ON_RELEASE - 1 == WARP_SYNC, warp.wait_masks[index], 0
-            )
+            has_arrived = warp.wait_kinds[index] & RUN_ON_RELEASE - 1 == WARP_SYNC
+            missing.value &= ~where(has_arrived, warp.wait_masks[index], 0)
         with when(missing.value != 0):
-            own.expected = own.expected | missing.value
+            own.expected |= missing.value
             own.awaited = _first_stamp(step, step.word(1))
 
 
@@ -214,14 +211,9 @@ def failed_assert(step: Step) -> Any:
     Operand 0 is the source line.
     """
     for lane in lanes_of(step.mask):
-        with when(
-            (
-                finding := record_finding(
-                    step.warp, FindingKind.ASSERT, stamp_of(step.warp, step.word(0), lane)
-                )
-            )
-            != 0
-        ):
+        stamp = stamp_of(step.warp, step.word(0), lane)
+        finding = record_finding(step.warp, FindingKind.ASSERT, stamp)
+        with when(finding != 0):
             request = ir.constant(Request.ASSERTION.value)
             ir.call_address(check_of(step.warp).callback, request, step.warp.address, finding, lane, lane)
     check_of(step.warp).muted = 1

@@ -196,6 +196,7 @@ def tick(check: Any, block: Value) -> Value:
 
 @Native
 def _record(warp_address: Value, key: Value, stamp: Value, other: Value, address: Value, size: Value) -> None:
+    """The machine code of `record_finding`, given the finding's key."""
     check = check_of(warp_at(warp_address))
     kind = key & 7
     # The threads that an assert has ended are missed by the others, which is no news.

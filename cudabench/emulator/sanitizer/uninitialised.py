@@ -79,19 +79,49 @@ def _check_use(step: Step, kind: str, bits: int) -> None:
 
     The operands are its shadow bits, its origin, the source line and the `Use`.
     """
-    marked = step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
-    for lane in lanes_of(marked & step.mask):
+    uninitialised = (
+        step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
+    )
+    for lane in lanes_of(uninitialised & step.mask):
         stamp = stamp_of(step.warp, step.word(2), lane)
         report_use(step.warp.address, stamp, step.cells(1)[lane].to("u64"), step.word(3))
 
 
-@handler
-def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits: int) -> None:
-    """Copy one element's shadow between a register and memory.
+def _lane_address(step: Step, lane: Value, address_bits: int, size: int) -> tuple[Value, Any, Value]:
+    """A lane's address from operands 2 and 3, its region, and whether it is aligned and starts there."""
+    address = (step.cells(2, address_bits)[lane] + step.word(3).to(f"u{address_bits}")).to("u64")
+    region = memory_access.region_of(step.warp, address)
+    return address, region, (address - region.start < region.size) & (address & size - 1 == 0)
 
-    The operands are the register's shadow bits and origin, the address, its offset and the source line. `how`
-    is "load" or "store". For an atomic it is "any" or "all": how many of the old value's bits must be
-    uninitialised for that to be reported.
+
+@handler
+def _store_shadow(step: Step, kind: str, register_bits: int, address_bits: int) -> None:
+    """Copy a register's uninitialised bits to the memory that it has just been stored in.
+
+    The operands are the register's shadow bits and origin, the address and its offset.
+    """
+    size = int(kind[1:]) // 8
+    shadow_bits = step.cells(0, register_bits)
+    origins = step.cells(1)
+    for lane in lanes_of(step.mask):
+        address, region, is_valid = _lane_address(step, lane, address_bits, size)
+        with when(is_valid & (shadow_bits[lane].to(kind) != 0)):
+            # Asking with a grain of zero for a write gives shadow bits to a region that had no need of any.
+            shadow: Any = Record(SHADOW, shadow_of(step.warp.address, address, 0, 1))
+            with when(shadow.address != 0), when(shadow.shadow_bits != 0):
+                index = shadow_index(step.warp, region, lane, address)
+                stored_origins = shadow.origins + 4 * index
+                ir.store(shadow.shadow_bits + index, shadow_bits[lane].to(kind))
+                ir.store(stored_origins, origins[lane].spread(size))
+
+
+@handler
+def _load_shadow(step: Step, reports: str, kind: str, register_bits: int, address_bits: int) -> None:
+    """Copy the shadow of one element of memory to the register that it is about to be loaded into.
+
+    The operands are the register's shadow bits and origin, the address, its offset and the source line. An
+    atomic uses the old value at once, so it `reports` one in which "any" or "all" bits are uninitialised. A
+    plain load reports "none".
     """
     warp = step.warp
     size = int(kind[1:]) // 8
@@ -99,39 +129,29 @@ def _transfer(step: Step, how: str, kind: str, register_bits: int, address_bits:
     shadow_bits = step.cells(0, register_bits)
     origins = step.cells(1)
     for lane in lanes_of(step.mask):
-        address = (step.cells(2, address_bits)[lane] + step.word(3).to(f"u{address_bits}")).to("u64")
-        region = memory_access.region_of(warp, address)
+        address, region, is_valid = _lane_address(step, lane, address_bits, size)
         found = Variable(ir.constant(0, unsigned))
         origin = Variable(0)
-        inside = (address - region.start < region.size) & (address & size - 1 == 0)
-        with when(inside & (shadow_bits[lane].to(unsigned) != 0) if how == "store" else inside):
-            # Asking with a grain of zero for a write gives shadow bits to a region that had no need of any.
-            shadow_address = shadow_of(warp.address, address, 0, int(how == "store"))
-            shadow: Any = Record(SHADOW, shadow_address)
-            with when(shadow_address != 0), when(shadow.shadow_bits != 0):
+        with when(is_valid):
+            shadow: Any = Record(SHADOW, shadow_of(warp.address, address, 0, 0))
+            with when(shadow.address != 0), when(shadow.shadow_bits != 0):
                 index = shadow_index(warp, region, lane, address)
                 stored_origins = Cells(shadow.origins + 4 * index, "u32")
-                if how == "store":
-                    ir.store(shadow.shadow_bits + index, shadow_bits[lane].to(unsigned))
-                    ir.store(stored_origins.address, origins[lane].spread(size))
-                else:
-                    found.value = ir.load(unsigned, shadow.shadow_bits + index)
-                    with when(found.value != 0):
-                        origin.value = stored_origins[ir.intrinsic("cttz", found.value).to("u64") >> 3].to(
-                            "u64"
-                        )
-                        with when(origin.value == 0):
+                found.value = ir.load(unsigned, shadow.shadow_bits + index)
+                with when(found.value != 0):
+                    first_byte = ir.intrinsic("cttz", found.value).to("u64") >> 3
+                    origin.value = stored_origins[first_byte].to("u64")
+                    with when(origin.value == 0):  # nothing was ever stored here, so this read is the origin
+                        stamp = stamp_of(warp, step.word(4), lane)
+                        origin.value = _new_origin(warp.address, stamp, address, size, shadow.number)
+                    if reports != "none":
+                        with when(found.value == -1 if reports == "all" else found.value != 0):
                             stamp = stamp_of(warp, step.word(4), lane)
-                            origin.value = _new_origin(warp.address, stamp, address, size, shadow.number)
-                        if how != "load":
-                            with when(found.value == -1 if how == "all" else found.value != 0):
-                                stamp = stamp_of(warp, step.word(4), lane)
-                                report_use(warp.address, stamp, origin.value, Use.ATOMIC.value)
-                                ir.store(shadow.shadow_bits + index, ir.constant(0, unsigned))
-                                found.value = 0
-        if how != "store":
-            shadow_bits[lane] = found.value.to(kind).to(f"u{register_bits}")
-            origins[lane] = origin.value
+                            report_use(warp.address, stamp, origin.value, Use.ATOMIC.value)
+                            ir.store(shadow.shadow_bits + index, ir.constant(0, unsigned))
+                            found.value = 0
+        shadow_bits[lane] = found.value.to(kind).to(f"u{register_bits}")
+        origins[lane] = origin.value
 
 
 @handler
@@ -159,9 +179,8 @@ def shuffle_shadow(step: Step, mode: str) -> None:
             step.cells(1)[lane] = own.origins[source]
             with when((step.cells(4)[lane].to("u64") & warp.alive | step.mask) >> source & 1 == 0):
                 step.cells(0)[lane] = -1
-                step.cells(1)[lane] = _new_origin(
-                    warp.address, stamp_of(warp, step.word(5), lane), source, 0, 0
-                )
+                stamp = stamp_of(warp, step.word(5), lane)
+                step.cells(1)[lane] = _new_origin(warp.address, stamp, source, 0, 0)
                 with when(~tracks_taint):
                     records.stop(warp, Stop.NEEDS_TAINT)
 
@@ -173,8 +192,8 @@ def _latest_origin(step: Step) -> None:
     lanewise(step, lambda: latest, (("u32", 32),), ())
 
 
-def _as_integers(slots: OperandTypes) -> OperandTypes:
-    return tuple((kind.replace("f", "u"), bits) for kind, bits in slots)
+def _as_integers(types: OperandTypes) -> OperandTypes:
+    return tuple((kind.replace("f", "u"), bits) for kind, bits in types)
 
 
 @functools.cache
@@ -190,6 +209,13 @@ def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
         total = functools.reduce(operator.or_, (each.to(kinds[0]) for each in shadow_bits))
         return total | -total
 
+    def first_origin(*shadows: Value) -> Value:
+        """Given shadow bits and origins in turn, take the origin of the first input with any bits set."""
+        *earlier, (_, chosen) = zip(shadows[::2], shadows[1::2], strict=True)
+        for bits, origin in reversed(earlier):
+            chosen = where(bits != 0, origin, chosen)
+        return chosen
+
     rules: dict[str, Callable[..., Any]] = {
         "anywhere": anywhere,  # one uninitialised bit spoils the whole result
         "upwards": upwards,  # it spoils its own place and those above, as a carry does
@@ -200,12 +226,7 @@ def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
         "and": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & b | shadow_b & a,
         "or": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & ~b | shadow_b & ~a,
         "clean": lambda: [ir.constant(0, kind) for kind in kinds],
-        # Given shadow bits and origins in turn, take the origin of the first input with any bits set.
-        "origin": lambda *both: functools.reduce(
-            lambda rest, index: where(both[index] != 0, both[index + 1], rest),
-            range(len(both) - 4, -1, -2),
-            both[-1],
-        ),
+        "origin": first_origin,
     }
     return handler(lanewise)(rules[name], outs, ins)
 
@@ -254,26 +275,28 @@ class TaintTracker:
         *values, address = op.ins
         before = self.use([address], line, Use.ADDRESS)
 
-        def transfer(how: str, operands: Sequence[Source]) -> Iterator[Op]:
-            for index, value in enumerate(operands):
-                if not isinstance(value, Register):
-                    continue
-                handler = _transfer(how, access.element_type, storage(value), storage(address))
+        def loads(reports: str) -> Iterator[Op]:
+            for index, result in enumerate(op.outs):
+                load = _load_shadow(reports, access.element_type, storage(result), storage(address))
                 data = [access.offset + index * access.width, line]
-                if how == "store":
-                    yield internal(handler, ins=[*self.shadow(value), address], data=data)
-                else:
-                    yield internal(handler, outs=self.shadow(value), ins=[address], data=data)
+                yield internal(load, outs=self.shadow(result), ins=[address], data=data)
+
+        def stores() -> Iterator[Op]:
+            for index, value in enumerate(values):
+                if isinstance(value, Register):
+                    store = _store_shadow(access.element_type, storage(value), storage(address))
+                    data = [access.offset + index * access.width]
+                    yield internal(store, ins=[*self.shadow(value), address], data=data)
 
         if access.mode == "load":
-            return [*before, *transfer("load", op.outs)], []
+            return [*before, *loads("none")], []
         if access.mode == "store":
-            return before, [*transfer("store", values)]
+            return before, [*stores()]
         # A narrow atomic is built on the word around it, whose other bytes may well be uninitialised.
         if access.operation in ("cas", "and", "or"):
-            return [*before, *transfer("all", op.outs)], []
+            return [*before, *loads("all")], []
         before += self.use(values, line, Use.ATOMIC, access.element_type)
-        return [*before, *transfer("load" if access.operation == "exch" else "any", op.outs)], []
+        return [*before, *loads("none" if access.operation == "exch" else "any")], []
 
     def offer(self, value: Source) -> Op:
         """Put a value's shadow where the other lanes of a shuffle can take it."""
