@@ -4,7 +4,7 @@ import base64
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cudabench.compiler import cache, diagnostics, macros, names, pool, standins, text
@@ -36,6 +36,7 @@ class Function:
     parameters: tuple[tuple[str, CType], ...]
     entry: outline.Entry
     resources: Resources
+    barriers: int = 0  # how many of a block's 16 it needs
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Module:
     sources: dict[str, str]  # the user's own files
     prints: bool  # whether it calls printf
     cached: bool
+    origin: tuple[Request, tuple[str, ...]] | None = None  # its request and templates, to build it again
 
 
 def build(request: Request, templates: Sequence[str], *, subject: str | None = None) -> Module:
@@ -89,7 +91,7 @@ def with_types(
         sources=request.sources.own,
         cached=cached,
     )
-    return module, types
+    return replace(module, origin=(request, tuple(templates))), types
 
 
 def module_of(
@@ -201,6 +203,7 @@ def _functions(ptx: str, log: str, signatures: dict[str, Any]) -> dict[str, Func
             parameters=_parameters(signature["parameters"]),
             entry=entry,
             resources=resources_in(log, symbol),
+            barriers=barriers_in(log, symbol),
         )
     return found
 
@@ -215,9 +218,19 @@ def _parameters(declared: list[tuple[str | None, dict[str, Any]]]) -> tuple[tupl
     return tuple(parameters)
 
 
+def _report(log: str, symbol: str) -> str:
+    return log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+
+
+def barriers_in(log: str, symbol: str) -> int:
+    """Read from the report of `ptxas -v` how many barriers a kernel uses."""
+    match = re.search(r"used (\d+) barriers", _report(log, symbol))
+    return int(match[1]) if match else 0
+
+
 def resources_in(log: str, symbol: str) -> Resources:
     """Read a kernel's resources from the report of `ptxas -v` in a log."""
-    report = log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+    report = _report(log, symbol)
 
     def number(pattern: str) -> int:
         match = re.search(pattern, report)
