@@ -15,6 +15,8 @@ from cudabench.compiler.nvcc import Toolchain
 
 # The PTX names its files in full, and this folder's name marks the user's own.
 SOURCES = "cudabench-sources"
+# The target on the cpu path, unless a newer one is named. nvcc 13 has none that is older.
+OLDEST_CAPABILITY = 75
 
 # The runtime's functions that watcher.cpp stands in front of on a GPU.
 _WRAPPED = (
@@ -29,7 +31,7 @@ _TARGET_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "
 _RDC_FLAGS = ("-rdc", "--relocatable-device-code")
 _OUTPUT_FLAGS = ("-o", "--output-file")
 _FOLDER_FLAGS = ("-I", "-L")
-# FORWARD(name) defines a function that sends its arguments to Python, unless substitute.cpp has its own.
+# FORWARD(name) defines a function that sends its arguments to Python, unless library.cpp has its own.
 _FORWARD = """
 typedef unsigned long word;
 word cudabench_call(const char*, const word*);
@@ -108,7 +110,7 @@ def _for_emulator(options: list[str]) -> list[str]:
     """Ask for plain PTX of the newest target named, and leave out the real runtime library."""
     targets = _having(options, _TARGET_FLAGS)
     capabilities = re.findall(r"(?:sm|compute)_(\d+)", " ".join(targets))
-    newest = max([75, *map(int, capabilities)])
+    newest = max([OLDEST_CAPABILITY, *map(int, capabilities)])
     dropped = targets + _having(options, _RDC_FLAGS)
     kept = [option for option in options if option not in dropped]
     return [*kept, f"-arch=compute_{newest}", "--no-compress", "-cudart=none"]
@@ -122,7 +124,7 @@ def _for_gpu(options: list[str], capability: int) -> list[str]:
 
 
 def _support_source(*, on_cpu: bool) -> str:
-    name = "substitute.cpp" if on_cpu else "watcher.cpp"
+    name = "substitute/library.cpp" if on_cpu else "watcher.cpp"
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 

@@ -12,14 +12,19 @@ from cudabench.compiler import nvcc
 
 
 class Exit(NamedTuple):
+    """How a program ended."""
+
     status: int  # negative for a signal
-    report: str  # what the code that we linked in has to tell
+    report: str  # what watcher.cpp or library.cpp wrote from inside the program
 
 
 def execute(
     command: Sequence[str], descriptors: Mapping[str, int], started: Callable[[], object], quiet: bool
 ) -> Exit:
-    """The program inherits the `descriptors`, and finds each one's number in CUDABENCH_ and its name."""
+    """Run a program to its end, and call `started` once it exists.
+
+    It inherits the `descriptors`, and finds the number of the one named X in the variable CUDABENCH_X.
+    """
     with tempfile.TemporaryFile() as report:
         inherited = {"REPORT": report.fileno(), **descriptors}
         with subprocess.Popen(

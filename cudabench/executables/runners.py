@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from cudabench import toolkit
 from cudabench.devices.device import DeviceInfo, sm_number
@@ -12,34 +12,27 @@ from cudabench.devices.process import shared_memory
 from cudabench.errors import KernelError, UnavailableError
 from cudabench.executables import process
 from cudabench.executables.process import Exit
-from cudabench.executables.record import Record
+from cudabench.executables.substitute.messages import RunReport, RunRequest
 from cudabench.worker import Worker, WorkerDiedError
 
 
-class Session(NamedTuple):
-    """What the substitute runtime library needs to know of one run."""
-
-    sources: dict[str, str]
-    ptxas: str
-    check: bool = False
-    counters: bool = False
-
-
 class Runner(Protocol):
-    """It runs a program once, and must be closed. It can start up while the program is built."""
+    """Runs a program once, and must then be closed. It can start up while the program is being built."""
 
     capability: int | None  # to build machine code for, or None for PTX and the substitute
-    place: str
+    place: str  # where the program runs, in words
 
     def profiler(self, command: Sequence[str]) -> list[str]:
-        """What to put before the program in order to run it under this profiler."""
+        """Return what to put before the program in order to run it under this profiler."""
 
-    def run(self, command: Sequence[str], session: Session, quiet: bool) -> tuple[Exit, Record]: ...
+    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]: ...
 
     def close(self) -> None: ...
 
 
 class _OnNvidiasLibrary:
+    """The program uses the GPU by itself."""
+
     def __init__(self, info: DeviceInfo) -> None:
         self.capability = sm_number(info)
         self.place = info.name
@@ -51,11 +44,11 @@ class _OnNvidiasLibrary:
             )
         return [found, *command[1:]]
 
-    def run(self, command: Sequence[str], session: Session, quiet: bool) -> tuple[Exit, Record]:
-        return process.execute(command, {}, lambda: None, quiet), Record()
+    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
+        return process.execute(command, {}, lambda: None, quiet), RunReport()
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing, since this runner holds no resource."""
 
 
 class _OnTheSubstitute:
@@ -72,7 +65,9 @@ class _OnTheSubstitute:
             cleanup.callback(os.close, self._memory)
             self._channel = theirs.fileno()
             with theirs:
-                self._worker = Worker("cudabench.executables.runtime:Runtime", [self._channel, self._memory])
+                self._worker = Worker(
+                    "cudabench.executables.substitute.server:Server", [self._channel, self._memory]
+                )
             cleanup.callback(self._worker.close)
             self.close = cleanup.pop_all().close
 
@@ -81,8 +76,8 @@ class _OnTheSubstitute:
             f"{command[0]} needs a GPU. On the CPU, %%cuda --counters counts the memory traffic."
         )
 
-    def run(self, command: Sequence[str], session: Session, quiet: bool) -> tuple[Exit, Record]:
-        self._worker.send("serve", self._channel, self._memory, *session)
+    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
+        self._worker.send("serve", self._channel, self._memory, request)
         descriptors = {"CHANNEL": self._socket.fileno(), "MEMORY": self._memory}
         # Once only the program has the socket, its end closes it, and so ends the child's serving.
         ended = process.execute(command, descriptors, self._socket.close, quiet)

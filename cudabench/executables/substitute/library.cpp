@@ -119,7 +119,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device) {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, const void* kernel) {
     word values[6];
-    if (cudaError_t error = call("attributes", values, kernel)) return error;
+    if (cudaError_t error = call("function_attributes", values, kernel)) return error;
     *found = {};
     found->numRegs = values[0], found->sharedSizeBytes = values[1], found->localSizeBytes = values[2];
     found->maxThreadsPerBlock = values[3], found->maxDynamicSharedSizeBytes = values[4];

@@ -1,4 +1,4 @@
-"""The device that a program sees on the cpu path."""
+"""The attributes and limits of the device that a program sees on the cpu path."""
 
 from cuda.bindings.driver import CUdevice_attribute
 
@@ -6,13 +6,23 @@ from cudabench.compiler.targets import Target
 from cudabench.devices import limits
 from cudabench.emulator.host import HEAP_BYTES
 
-# By cudaLimit: a thread's stack, printf's buffer and malloc's heap, as a GPU starts with them.
-STACK, PRINTF, HEAP = range(3)
-LIMITS = {STACK: 1024, PRINTF: 2**20, HEAP: HEAP_BYTES}
+MAX_REGISTERS_PER_THREAD = 255
+MAX_PITCH = 2**31 - 1
+PITCH_ALIGNMENT = 512  # of the rows that cudaMallocPitch gives
+DEFAULT_STACK_BYTES = 1024  # of a thread
+DEFAULT_PRINTF_BYTES = 2**20
+
+# Values of cudaLimit, and what a GPU starts with for each.
+STACK_LIMIT, PRINTF_LIMIT, HEAP_LIMIT = range(3)
+DEFAULT_LIMITS = {
+    STACK_LIMIT: DEFAULT_STACK_BYTES,
+    PRINTF_LIMIT: DEFAULT_PRINTF_BYTES,
+    HEAP_LIMIT: HEAP_BYTES,
+}
 
 
 def attributes(target: Target) -> dict[int, int]:
-    """Those of a common card of the target. Any other, such as a clock's rate, is zero."""
+    """Return the attributes of a common card of this target, by cudaDeviceAttr. Clock rates are left out."""
     hardware = limits.architecture(target)
     found = {
         "MAX_THREADS_PER_BLOCK": limits.MAX_THREADS,
@@ -23,7 +33,7 @@ def attributes(target: Target) -> dict[int, int]:
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": hardware.shared,
         "TOTAL_CONSTANT_MEMORY": limits.CONSTANT_BYTES,
         "WARP_SIZE": limits.WARP_SIZE,
-        "MAX_PITCH": 2**31 - 1,
+        "MAX_PITCH": MAX_PITCH,
         "MAX_REGISTERS_PER_BLOCK": limits.REGISTERS,
         "MAX_REGISTERS_PER_MULTIPROCESSOR": limits.REGISTERS,
         "MULTIPROCESSOR_COUNT": hardware.multiprocessors,

@@ -1,0 +1,102 @@
+"""Python's end of the socket to library.cpp: it receives calls, and reaches into the program's memory."""
+
+import ctypes
+import socket
+import struct
+from typing import Any, NamedTuple
+
+_ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END = range(8)  # as in library.cpp
+_CALL = struct.Struct("<96s11Q")
+_REQUEST = struct.Struct("<4Q")
+
+
+class Call(NamedTuple):
+    """A call of a runtime function by one of the program's threads. Ten words hold its arguments."""
+
+    name: str
+    thread: int
+    words: list[int]
+
+
+class Channel:
+    """Each method raises EOFError or OSError once the program has gone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+
+    def next_call(self) -> Call:
+        name, thread, *words = _CALL.unpack(self._receive(_CALL.size))
+        return Call(name.rstrip(b"\0").decode(), thread, words)
+
+    def answer(self, value: int) -> None:
+        """Let the current call return this value."""
+        self._request(_ANSWER, value)
+
+    def end_program(self) -> None:
+        self._request(_END)
+
+    def read(self, address: int, size: int) -> bytes:
+        if size:
+            self._request(_READ, address, size)
+        return self._receive(size)
+
+    def read_string(self, address: int) -> str:
+        self._request(_READ, address)
+        return self._receive(self._receive_word()).decode(errors="replace")
+
+    def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
+        """Read values from the program. `layout` is a format of the struct module."""
+        return struct.unpack(f"<{layout}", self.read(address, struct.calcsize(f"<{layout}")))
+
+    def write(self, address: int, data: Any) -> None:
+        self._request(_WRITE, address, len(data), data=data)
+
+    def pack(self, layout: str, address: int, *values: object) -> None:
+        """Write values into the program. `layout` is a format of the struct module."""
+        self.write(address, struct.pack(f"<{layout}", *values))
+
+    def copy_from_program(self, local: int, remote: int, size: int) -> None:
+        """Copy from an address in the program to one in this process."""
+        self._request(_READ, remote, size)
+        self._receive_into(memoryview((ctypes.c_char * size).from_address(local)).cast("B"))
+
+    def copy_to_program(self, remote: int, local: int, size: int) -> None:
+        """Copy from an address in this process to one in the program."""
+        self.write(remote, (ctypes.c_char * size).from_address(local))
+
+    def keep(self, data: bytes) -> int:
+        """Make a copy in the program that is never freed, and return its address."""
+        self._request(_KEEP, 0, len(data), data=data)
+        return self._receive_word()
+
+    def map(self, address: int, size: int, offset: int) -> bool:
+        """Map a part of the shared memory file at this address in the program. Return whether it worked."""
+        self._request(_MAP, address, size, offset)
+        return self._receive_word() == address
+
+    def unmap(self, address: int, size: int) -> None:
+        self._request(_UNMAP, address, size)
+
+    def print(self, text: bytes) -> None:
+        """Write to the program's standard output, in order with what it prints itself."""
+        self._request(_PRINT, 0, len(text), data=text)
+
+    def _request(self, kind: int, address: int = 0, size: int = 0, extra: int = 0, data: Any = b"") -> None:
+        self._socket.sendall(_REQUEST.pack(kind, address, size, extra))
+        if len(data):
+            self._socket.sendall(data)
+
+    def _receive_word(self) -> int:
+        return int.from_bytes(self._receive(8), "little")
+
+    def _receive(self, size: int) -> bytes:
+        data = bytearray(size)
+        self._receive_into(memoryview(data))
+        return bytes(data)
+
+    def _receive_into(self, room: memoryview) -> None:
+        while room:
+            count = self._socket.recv_into(room)
+            if not count:
+                raise EOFError
+            room = room[count:]

@@ -1,0 +1,18 @@
+"""The runtime's error codes, and the exception with which a call returns one."""
+
+INVALID_VALUE = 1
+OUT_OF_MEMORY = 2
+INVALID_PITCH = 12
+INVALID_SYMBOL = 13
+INVALID_DEVICE_FUNCTION = 98
+INVALID_DEVICE = 101
+INVALID_HANDLE = 400
+
+
+class CallError(Exception):
+    """A call returns this cudaError_t. Any `reason` is shown to the user, after "cudaFree failed: it"."""
+
+    def __init__(self, code: int, reason: str = "") -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason

@@ -1,0 +1,63 @@
+"""The child process's loop, which answers a program's calls of the CUDA runtime until the program ends."""
+
+import collections
+import contextlib
+import ctypes
+
+import cudabench.executables.substitute.calls  # noqa: F401 (fills the registry)
+from cudabench.emulator.executor import Emulator
+from cudabench.errors import CudabenchError, UnavailableError
+from cudabench.executables.substitute import registry
+from cudabench.executables.substitute.allocations import Allocations
+from cudabench.executables.substitute.channel import Call, Channel
+from cudabench.executables.substitute.codes import CallError
+from cudabench.executables.substitute.messages import RunReport, RunRequest
+from cudabench.executables.substitute.state import HostThread, State
+
+
+class Server:
+    """The object that a `Worker` serves. Its emulator warms up while the program is still being built."""
+
+    def __init__(self) -> None:
+        self._blocks_started = ctypes.c_uint64()
+        self._printed: list[bytes] = []
+        self._emulator = Emulator(ctypes.addressof(self._blocks_started), self._printed.append)
+        self._emulator.warm_up()
+
+    def serve(self, socket: int, memory_file: int, request: RunRequest) -> RunReport:
+        """Serve one run of a program. `socket` and `memory_file` are descriptors that it shares."""
+        channel = Channel(socket)
+        memory = Allocations(self._emulator.space, channel, memory_file)
+        state = State(request, channel, self._emulator, memory, self._printed)
+        threads: dict[int, HostThread] = collections.defaultdict(HostThread)
+        with contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                call = channel.next_call()
+                state.thread = threads[call.thread]
+                try:
+                    channel.answer(_answer(state, call))
+                except CudabenchError as error:
+                    state.report.error = error
+                    channel.end_program()
+        for thread in threads.values():
+            state.report.error = state.report.error or thread.unchecked
+        return state.report
+
+
+def _answer(state: State, call: Call) -> int:
+    """Return what the call returns. Raise CudabenchError if the program cannot go on."""
+    handler = registry.find(call.name)
+    if not handler:
+        raise UnavailableError(
+            f"The cpu path's runtime library lacks {call.name}, so the program was ended. It needs a GPU."
+        )
+    try:
+        if state.sticky_error and not handler.survives_fault:
+            state.flush_printf()
+            raise CallError(state.sticky_error)
+        return handler(state, call.words)
+    except CallError as error:
+        state.thread.last_error = error.code
+        if error.reason:
+            state.report.add_note(f"{call.name} failed: it {error.reason}.")
+        return error.code
