@@ -7,7 +7,7 @@ import numpy as np
 from cudabench.devices import selection
 from cudabench.devices.invocation import Buffer, Invocation
 from cudabench.devices.process.proxy import Outcome
-from cudabench.emulator.options import ObservedArray, ObserverName, Options
+from cudabench.emulator.options import ObservedArray, ObserverName, Options, pack_mask
 from cudabench.launching import copies
 
 
@@ -35,6 +35,7 @@ def _observed(buffer: Buffer) -> ObservedArray:
         const=not buffer.copied_out,
         uninitialised=not buffer.copied_in,
         data_bytes=data_bytes or b"\1",
+        written=None if buffer.written is None else pack_mask(buffer.written),
     )
 
 

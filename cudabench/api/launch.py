@@ -172,7 +172,7 @@ class Launch:
 
         The kinds are out-of-bounds, misaligned, uninitialized, race, barrier and assert.
         """
-        from cudabench.analysis.check.result import check
+        from cudabench.analysis.check.run import check
 
         return check(self._observed(args, cooperative, unknown), options.time_limit(timeout))[0]
 

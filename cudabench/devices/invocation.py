@@ -28,6 +28,7 @@ class Buffer:
     position: int = NOT_A_PARAMETER  # of its pointer in the parameter block
     offset: int = 0  # in the arena, once it has been placed
     from_numpy: bool = True  # as opposed to a device array or a tensor that lies in host memory
+    written: Array | None = None  # for a check: whether each byte of `data` is initialised; None if all are
 
     @property
     def is_variable(self) -> bool:

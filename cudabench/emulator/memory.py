@@ -26,6 +26,7 @@ from cudabench.emulator.jit.state import (
     Space,
 )
 from cudabench.emulator.ops import UnsupportedError
+from cudabench.emulator.options import Mask
 from cudabench.ptx import syntax
 from cudabench.ptx.syntax import Byte, Name, Number, Variable
 
@@ -76,6 +77,8 @@ class Region:
     owner: Any = None  # what keeps the host memory alive
     freed: bool = False
     from_heap: bool = False
+    # Which bytes are initialised, or None for all of them. A checked launch reads and updates it.
+    written: Mask | None = None
 
     @property
     def name(self) -> str:

@@ -40,6 +40,8 @@ class Checked:
     findings: list[Found]
     notes: list[str]
     needs_taint: bool = False  # the launch must be run again, with taint tracking
+    # For each observed array, a packed mask of the bytes that are initialised now, or None if all are.
+    written: tuple[bytes | None, ...] = ()
 
 
 @dataclass(frozen=True)

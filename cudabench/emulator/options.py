@@ -1,11 +1,14 @@
 """What a launch on the emulator is given, as plain data. Importing it does not load LLVM."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from cudabench.ptx.indices import Dim3
 
 # "taint" is a check that also tracks uninitialised values through the registers, which is slower.
 ObserverName = Literal["check", "taint", "profile"]
+Mask = np.ndarray[Any, np.dtype[np.bool_]]  # for each byte of some memory, whether it has been written
 
 
 class Geometry(Protocol):
@@ -44,6 +47,15 @@ class ObservedArray(NamedTuple):
     uninitialised: bool
     data_bytes: bytes  # for each byte of one element, whether it is data and not padding
     whole: bool = True  # whether it is one typed array, which the kernel should fill if it is uninitialised
+    written: bytes | None = None  # a packed mask, if only some of its bytes hold values
+
+
+def pack_mask(mask: Mask) -> bytes:
+    return np.packbits(mask).tobytes()
+
+
+def unpack_mask(packed: bytes, size: int) -> Mask:
+    return np.unpackbits(np.frombuffer(packed, np.uint8), count=size).view(np.bool_)
 
 
 class Options(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.analysis.check.result import check
+from cudabench.analysis.check.run import check
 from cudabench.analysis.compare import difference
 from cudabench.analysis.profile.result import COUNTERS, profile
 from cudabench.api.callbacks import with_named

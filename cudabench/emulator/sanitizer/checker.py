@@ -1,6 +1,7 @@
 """The observer behind `check`. It sets up a launch's records, and answers the machine code's requests."""
 
 import ctypes
+from dataclasses import replace
 
 from cudabench.emulator.block_slots import BlockSlot
 from cudabench.emulator.faults import Failure
@@ -11,6 +12,7 @@ from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region, view
 from cudabench.emulator.observations import Checked
 from cudabench.emulator.observer import PlacedArray
+from cudabench.emulator.options import pack_mask
 from cudabench.emulator.sanitizer import barriers, records, uninitialised
 from cudabench.emulator.sanitizer.findings import Reporter
 from cudabench.emulator.sanitizer.instrumentation import InstrumentingObserver
@@ -57,7 +59,12 @@ class Checker(InstrumentingObserver):
     def result(self, symbolizer: Symbolizer, failure: Failure | None) -> Checked:
         if self._crash:
             raise self._crash
-        return Reporter(self._memory, symbolizer, self.places, self._arrays, self._assertions).report(failure)
+        if self._memory.check["stop"] == Stop.NEEDS_TAINT:
+            return Checked([], [], needs_taint=True)
+        reporter = Reporter(self._memory, symbolizer, self.places, self._arrays, self._assertions)
+        checked = reporter.report(failure)
+        self._memory.save_masks()
+        return replace(checked, written=tuple(map(_packed_mask, self._arrays)))
 
     def host_access(self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool) -> None:
         region = self._space.around(address)
@@ -101,3 +108,12 @@ class Checker(InstrumentingObserver):
             self._memory.check["stop"] = Stop.FAILURE
             slot.fail()
         return 0
+
+
+def _packed_mask(placed: PlacedArray) -> bytes | None:
+    """Which bytes of an array are initialised, or None if all are."""
+    region, offset, array = placed
+    if region.written is None:
+        return None
+    written = region.written[offset : offset + array.size]
+    return None if written.all() else pack_mask(written)

@@ -33,6 +33,10 @@ _SET_FIRST = {
     Space.LOCAL: "A local array starts with garbage: initialise it, as in float a[8] = {}",
 }
 _OUT_NOT_COPIED = "An out() array is not copied in: pass it without out(), or write first"
+_NEVER_WRITTEN = (
+    "That memory was never written: cudabench.empty and cudaMalloc leave garbage, and no copy or earlier "
+    "launch has put a value there. Check their sizes and guards"
+)
 _TOO_MANY_FENCES = "There were too many fences to follow, so later races may be missed. Use a smaller grid."
 
 
@@ -60,8 +64,6 @@ class Reporter:
 
     def report(self, failure: Failure | None) -> Checked:
         check = self.memory.check[0]
-        if check["stop"] == Stop.NEEDS_TAINT:
-            return Checked([], [], needs_taint=True)
         found = [self._describe(each) for each in self.memory.findings.records()]
         notes = [_STOPS[check["stop"]]] if check["stop"] else []
         if check["muted"]:
@@ -156,7 +158,10 @@ class Reporter:
         region = self.symbolizer.space.around(address)
         assert region
         what = f"{reader} read {self.symbolizer.element(address, size)}, which nothing had written, {ending}"
-        if region.from_heap or any(each.region is region and not each.array.whole for each in self.arrays):
+        arrays = [each.array for each in self.arrays if each.region is region]
+        if region.written is not None or any(each.written and not each.uninitialised for each in arrays):
+            fix = _NEVER_WRITTEN
+        elif region.from_heap or not all(each.whole for each in arrays):
             fix = "New memory holds garbage: write to it before reading"
         else:
             fix = _SET_FIRST.get(region.space, _OUT_NOT_COPIED)
@@ -196,7 +201,8 @@ class Reporter:
                     )
                 )
         missed = bad & (origins == 0)
-        if ran_to_end and array.whole and missed.any() and not shadow.record["skipped"]:
+        must_fill = array.whole and array.uninitialised
+        if ran_to_end and must_fill and missed.any() and not shadow.record["skipped"]:
             found.append(self._never_written(placed, shadow, missed, width))
         return found
 

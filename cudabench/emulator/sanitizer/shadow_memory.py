@@ -16,11 +16,11 @@ from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS, Space
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Arena, Region, view, window_of, zeros
 from cudabench.emulator.observer import PlacedArray
+from cudabench.emulator.options import Mask, unpack_mask
 from cudabench.emulator.sanitizer import records
 
-_WANTS_CELLS = (
-    5  # as the `shift` of a shadow with no cells yet: make them at the first read, not only a write
-)
+# As the `shift` of a shadow with no cells yet: make them at the first read, and not only at a write.
+_WANTS_CELLS = 5
 _SLACK = 64  # bytes past a region's end, for a widened load
 _MOST_FINDINGS = 2**14
 
@@ -50,9 +50,8 @@ class ShadowMemory:
         self._threads = threads
         self._arena = Arena()
         self._numbers: dict[str, int] = {}  # for each region's name, so that findings are kept apart by array
-        self._shadows: dict[
-            tuple[int, int], RegionShadow
-        ] = {}  # by the slot's address or zero, and the start
+        # By the slot's address, or zero for global memory, and the region's start.
+        self._shadows: dict[tuple[int, int], RegionShadow] = {}
         self.findings = HashTable(records.FINDING, _MOST_FINDINGS)
         self.origins = self._arena.array(records.ORIGIN, records.ORIGINS)
         self.check = self._arena.array(records.CHECK)
@@ -76,8 +75,24 @@ class ShadowMemory:
             # Nothing races with a read until there is a write, so an input's cells wait for one.
             if array.position < 0 or array.position in written_parameters:
                 shadow.record["shift"] |= _WANTS_CELLS
-            if array.uninitialised or "shadow_bits" in shadow.arrays:
-                self._shadow_bits(shadow)[offset : offset + array.size] = 255 if array.uninitialised else 0
+            span = slice(offset, offset + array.size)
+            if array.uninitialised:
+                self._shadow_bits(shadow)[span] = 255
+            elif array.written is not None:
+                self._shadow_bits(shadow)[span] = _bits_of(unpack_mask(array.written, array.size))
+            elif "shadow_bits" in shadow.arrays and region.written is None and not region.from_heap:
+                shadow.arrays["shadow_bits"][span] = 0
+
+    def save_masks(self) -> None:
+        """Note in each global region that the launch has touched which of its bytes are now initialised."""
+        for shadow in self._shadows.values():
+            region = shadow.region
+            if region.space == Space.GLOBAL and "shadow_bits" in shadow.arrays:
+                written = shadow.arrays["shadow_bits"][: region.size] == 0
+                if region.written is None:
+                    region.written = written
+                else:
+                    region.written[:] = written
 
     def find(self, region: Region, slot: BlockSlot | None = None) -> RegionShadow | None:
         """A region's shadow, if it has one. Shared and local memory have one for each slot."""
@@ -107,7 +122,10 @@ class ShadowMemory:
             record["shift"] = _WANTS_CELLS
         is_internal = region.start == self.layout.arguments_start or region is self.layout.reserved_shared
         garbage_in_each_block = region.in_block and not is_internal
-        if garbage_in_each_block or region.from_heap:
+        if region.written is not None:
+            if not region.written.all():
+                self._shadow_bits(shadow)[: region.size] = _bits_of(region.written)
+        elif garbage_in_each_block or region.from_heap:
             self._shadow_bits(shadow)[: self._extent(region)] = 255
         table = int(self.check["shadows"][0])
         if slot and region.in_block:
@@ -135,6 +153,11 @@ class ShadowMemory:
             shadow.allocate("origins", "u4", size + _SLACK)
             shadow.allocate("shadow_bits", "u1", size + _SLACK)
         return shadow.arrays["shadow_bits"]
+
+
+def _bits_of(written: Mask) -> Any:
+    """The shadow bits of memory that has this mask."""
+    return written.view(np.uint8) - np.uint8(1)
 
 
 def _key(region: Region, slot: BlockSlot | None) -> tuple[int, int]:
