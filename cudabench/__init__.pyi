@@ -18,7 +18,7 @@ from .magics.defaults import Profiler, set_defaults
 from .packages.build import build
 from .teaching.exercise import Exercise
 from .tuning.result import Tuning
-from .tuning.sweep import tune
+from .tuning.run import tune
 from .widgets.explorer import explore
 from .widgets.inspector import inspect
 from .widgets.panel import panel

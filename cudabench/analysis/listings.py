@@ -10,6 +10,7 @@ from cudabench.ptx.parser import parse
 from cudabench.ptx.syntax import Instruction, PtxError
 
 _NOWHERE: Place = None, None
+_DEBUGGING = re.compile(r"\s*(\.(loc|file)\s|\$L__(tmp|func_))")
 _SASS_PLACE = re.compile(r'"([^"]*)", line (\d+)')
 
 
@@ -20,7 +21,20 @@ class Line(NamedTuple):
 
 
 def ptx(module: Module) -> list[Line]:
-    """Without comments, blank lines and debugging directives."""
+    """List the PTX without comments, blank lines and debugging directives."""
+    instructions = _instructions(module)
+    before_sections = re.split(r"^\s*\.section\s", module.ptx, maxsplit=1, flags=re.M)[0]
+    lines = []
+    for number, text in enumerate(before_sections.split("\n"), 1):
+        code = re.sub(r"\s*//.*", "", text).rstrip()
+        if code and not _DEBUGGING.match(code):
+            indent = "  " if code[0].isspace() else ""
+            lines.append(instructions.get(number, Line(""))._replace(text=indent + " ".join(code.split())))
+    return lines
+
+
+def _instructions(module: Module) -> dict[int, Line]:
+    """Return the source line and the opcode of the first instruction on each line of the PTX."""
     found: dict[int, Line] = {}
     try:
         parsed = parse(module.ptx)
@@ -31,27 +45,25 @@ def ptx(module: Module) -> list[Line]:
         for each in (each for each in function.body or () if isinstance(each, Instruction)):
             places = ((own[file], line) for file, line in each.location if file in own and line)
             found.setdefault(each.line, Line("", next(places, _NOWHERE), each.opcode))
-    lines = []
-    for number, text in enumerate(
-        re.split(r"^\s*\.section\s", module.ptx, maxsplit=1, flags=re.M)[0].split("\n"), 1
-    ):
-        code = re.sub(r"\s*//.*", "", text).rstrip()
-        if code and not re.match(r"\s*(\.(loc|file)\s|\$L__(tmp|func_))", code):
-            tidy = "  " * code[0].isspace() + " ".join(code.split())
-            lines.append(found.get(number, Line(""))._replace(text=tidy))
-    return lines
+    return found
 
 
 def machine_code(module: Module) -> list[Line]:
-    lines, place, fresh = [], _NOWHERE, True
+    """List the SASS without addresses and NOPs. Inlined library code counts as the line that called it."""
+    lines = []
+    place = _NOWHERE
+    after_instruction = True
     for text in sass.disassemble(module.cubin, inlined=True).split("\n"):
         if "//## File" in text:  # the innermost comes first
             places = ((file.lstrip("/"), int(line)) for file, line in _SASS_PLACE.findall(text))
             own = next((each for each in places if each[0] in module.sources), _NOWHERE)
-            place, fresh = own if fresh or place == _NOWHERE else place, False
+            if after_instruction or place == _NOWHERE:
+                place = own
+            after_instruction = False
         elif match := re.match(r"\s*/\*[0-9a-f]+\*/\s*(.*?)\s*;", text):
-            lines += [Line("  " + " ".join(match[1].split()), place)] * (match[1] != "NOP")
-            fresh = True
+            if match[1] != "NOP":
+                lines.append(Line("  " + " ".join(match[1].split()), place))
+            after_instruction = True
         elif text.endswith(":") and not text.startswith(".text"):
             lines.append(Line(text))
     return lines

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,12 +35,16 @@ class Layer:
 
 @dataclass
 class CompilerLayer(Layer):
+    """NVRTC, with the targets that it knows and the kinds of artifact that it built."""
+
     targets: list[str] = field(default_factory=list)
     artifacts: list[str] = field(default_factory=list)
 
 
 @dataclass
 class HeaderLayer:
+    """The toolkit's headers, and the folders in which they were found."""
+
     ok: bool = False
     reason: str | None = None
     folders: list[str] = field(default_factory=list)
@@ -117,18 +122,20 @@ def probe() -> Probe:
     report = Probe(CompilerLayer(), HeaderLayer(), Layer(), Layer(), [], {})
     found = _attempt(report.driver, lambda: selection.inventory(refresh=True)) or Inventory()
     report.devices = list(found.devices)
-    report.driver.ok, report.driver.version = bool(found.devices), found.driver
+    report.driver.ok = bool(found.devices)
+    report.driver.version = found.driver
     report.driver.reason = report.driver.reason or found.problem or None
     _attempt(report.runtime, lambda: _runtime(report.runtime))
     module = _attempt(report.nvrtc, lambda: _compile(report.nvrtc))
     _attempt(report.headers, lambda: _headers(report.headers))
     for name in selection.PATHS:
         layer = report.paths[name] = PathLayer()
-        _attempt(layer, lambda: _launch(layer, name, module))  # noqa: B023 (called at once)
+        _attempt(layer, partial(_launch, layer, name, module))
     return report
 
 
 def _attempt(layer: Layer | HeaderLayer | PathLayer, action: Callable[[], _T]) -> _T | None:
+    """Call `action`. If it raises, the error becomes the layer's reason."""
     try:
         return action()
     except Exception as error:  # a broken installation is what a probe is for
@@ -143,7 +150,8 @@ def _runtime(layer: Layer) -> None:
 
 def _compile(layer: CompilerLayer) -> build.Module:
     installation = pool.installation()
-    layer.version, layer.file = ".".join(map(str, installation.version)), installation.file
+    layer.version = ".".join(map(str, installation.version))
+    layer.file = installation.file
     layer.targets = [f"sm_{number}" for number in installation.targets]
     wanted = request.prepare(
         _SOURCE, "probe.cu", {}, {}, (), (), None, selection.default_capability, cache=False
@@ -179,7 +187,9 @@ def _launch(layer: PathLayer, name: str, module: build.Module | None) -> None:
     try:
         proxy.run(call, outcome, timeout=10)
     finally:
-        layer.image, layer.loaded = outcome.image, outcome.image is not None
-        layer.launched, layer.read_back = outcome.launched, outcome.read_back
+        layer.image = outcome.image
+        layer.loaded = outcome.image is not None
+        layer.launched = outcome.launched
+        layer.read_back = outcome.read_back
     layer.ok = bool((data == 2 * np.arange(32) + 1).all())
     layer.reason = None if layer.ok else "The test kernel gave wrong values. Check the driver and the card."

@@ -138,10 +138,10 @@ class Launch:
         `expected` maps parameter names to arrays. `rtol` and `atol` replace the tolerance for floats. A path
         named in `paths` must run; by default all are tried. `bench` adds a proper timing for each GPU path.
         """
-        from cudabench.analysis.compare.result import compare
+        from cudabench.analysis.compare.run import compare
 
         call, where = self._trial(args, options.placement(None, device, timeout), cooperative, unknown)
-        return compare(call, where, expected=expected, rtol=rtol, atol=atol, named=paths, timed=bench)
+        return compare(call, where, expected=expected, rtol=rtol, atol=atol, paths=paths, timed=bench)
 
     def bench(
         self,
@@ -160,7 +160,7 @@ class Launch:
 
         `bytes` and `flops` are what one launch must move and compute. `cold` empties the L2 cache each time.
         """
-        from cudabench.analysis.bench.result import bench
+        from cudabench.analysis.bench.run import bench
 
         call, where = self._trial(args, options.placement(path, device, timeout), cooperative, unknown)
         return bench(call, where, bytes=bytes, flops=flops, cold=cold, seconds=seconds)
@@ -188,7 +188,7 @@ class Launch:
 
         With `sample`, only so many blocks run, and the counts are estimates for the whole grid.
         """
-        from cudabench.analysis.profile.result import profile
+        from cudabench.analysis.profile.run import profile
 
         return profile(self._observed(args, cooperative, unknown), sample, options.time_limit(timeout))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudabench.analysis.check import result as check
-from cudabench.analysis.profile import result as profile
+from cudabench.analysis.profile import run as profile
 from cudabench.compiler import diagnostics, nvcc
 from cudabench.devices import selection
 from cudabench.devices.cuda import errors

@@ -9,12 +9,13 @@ TOUR = "01_tour.ipynb"
 
 
 def copy_to(folder: Path) -> tuple[int, int]:
-    """How many were copied, and how many were there already and were left alone."""
+    """Copy the notebooks. Return how many were copied, and how many were there already and left alone."""
     package = Path(__file__).parent.parent
-    home = (
-        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
-    )  # a clone
-    notebooks, copied = sorted(home.glob("*.ipynb")), 0
+    home = package / "notebooks"
+    if not home.is_dir():  # in a clone, they lie beside the package
+        home = package.parent / "notebooks"
+    notebooks = sorted(home.glob("*.ipynb"))
+    copied = 0
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for each in notebooks:

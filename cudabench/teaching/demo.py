@@ -28,6 +28,8 @@ _Verdict = tuple[bool | None, str]
 
 @dataclass(frozen=True)
 class Step:
+    """One step of the demo. `passed` is None if it could not run here."""
+
     title: str
     passed: bool | None
     detail: str
@@ -65,7 +67,8 @@ class _Demo:
 
     def launch(self, path: str) -> _Verdict:
         left, right = np.random.default_rng(0).standard_normal((2, 257), np.float32)
-        launch, expected = self.program["vector_add"][3, 128], {"output": (left + right) * 2}
+        launch = self.program["vector_add"][3, 128]
+        expected = {"output": (left + right) * 2}
         comparison = launch.compare(left, right, np.zeros_like(left), 257, expected=expected, paths=[path])
         result = comparison.results[path]
         if not result.ran:
@@ -85,6 +88,7 @@ class _Demo:
 
 
 def steps() -> Iterator[Step]:
+    """Run the steps, and yield each as it ends."""
     demo = _Demo()
     launches = {
         f"Run that PTX through the {path} path": partial(demo.launch, path) for path in selection.PATHS

@@ -11,14 +11,16 @@ import numpy as np
 
 from cudabench.analysis.check.run import check
 from cudabench.analysis.compare import difference
-from cudabench.analysis.profile.result import COUNTERS, profile
+from cudabench.analysis.profile.counts import COUNTERS
+from cudabench.analysis.profile.run import profile
+from cudabench.api import internals
 from cudabench.api.callbacks import with_named
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
 from cudabench.devices.invocation import Invocation
 from cudabench.display.view import Block, Code, Result, Text, Title, to_text
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
-from cudabench.launching.arrays import Out
+from cudabench.launching.arrays import Out, unmarked
 from cudabench.launching.options import time_limit
 
 _TIMEOUT = 10
@@ -141,7 +143,7 @@ class Exercise:
             raise ArgumentError("inputs must give a dict of the kernel's arguments, by name and in order.")
         launch, expected = self._configure(answer, size), self._expected(given)
         try:
-            call = launch._observed(tuple(given.values()), self._cooperative, {})
+            call = internals.trial(launch, tuple(given.values()), self._cooperative)
             report, results = check(call, self._timeout)
             if not report:
                 raise _MistakeError(
@@ -172,7 +174,7 @@ class Exercise:
                 )
 
     def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        plain = {name: value._array if isinstance(value, Out) else value for name, value in given.items()}
+        plain = {name: unmarked(value) for name, value in given.items()}
         found = with_named(self._reference, "reference", copy.deepcopy(plain))
         outputs = [name for name, value in given.items() if isinstance(value, Out)]
         if not isinstance(found, Mapping) and found is not None and len(outputs) == 1:
@@ -191,4 +193,4 @@ class Exercise:
             buffer = buffers[results.function.entry.offsets[names.index(name)]]
             found = difference.between(buffer.array, wanted, buffer.type, *self._tolerance)
             if found.count:
-                raise _MistakeError(found._describe(buffer.name))
+                raise _MistakeError(difference.explain(buffer.name, found))

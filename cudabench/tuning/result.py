@@ -1,6 +1,5 @@
-"""The result of a sweep."""
+"""What `cudabench.tune` returns."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,23 +7,14 @@ from typing import TYPE_CHECKING, Any
 from cudabench.api.launch import Launch
 from cudabench.api.recipe import Recipe
 from cudabench.devices import selection
-from cudabench.display import view
-from cudabench.display.view import Block, Result, Table, Text, Title
+from cudabench.display.view import Block, Result
 from cudabench.errors import LaunchError
-from cudabench.tuning.trials import Variant, arch_of
+from cudabench.tuning import view
+from cudabench.tuning.trials import arch_of
+from cudabench.tuning.variant import Variant, spelled
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
-
-_SHOWN = 8
-
-
-def label(variant: Variant) -> str:
-    return ", ".join(f"{name}={spelled(value)}" for name, value in variant.parameters.items())
-
-
-def spelled(value: Any) -> str:
-    return str(getattr(value, "__name__", value))
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,10 +59,10 @@ class Tuning(Result):
         return Launch(self._recipe.kernel(chosen.name, chosen.defines, here), chosen.config)
 
     def plot(self) -> "Figure":
-        """A map of the times over the two parameters that matter most, for each kind of device."""
+        """Draw the times over the two parameters that matter most, for each kind of device."""
         from cudabench.tuning.plot import draw
 
-        return draw(self)
+        return draw(self._kernel, self.results, self.ranked)
 
     def to_dict(self) -> dict[str, Any]:
         """The sweep as JSON-ready data."""
@@ -91,41 +81,7 @@ class Tuning(Result):
         }
 
     def _view(self) -> list[Block]:
-        tally = ", ".join(
-            f"{number} {status}" for status, number in Counter(each.status for each in self.results).items()
-        )
-        scope = f"{self._kernel}, {view.count(len(self.results), 'variant')}: {tally}."
-        blocks: list[Block] = [
-            Title("Tuned", "good", scope) if self.ranked else Title("No variant was right:", "bad", scope)
-        ]
-        if self.interrupted:
-            blocks = [Title("Interrupted:", "warn", scope)]
-        for device, ranked in self.ranked.items():
-            least = max(ranked[0].median_us or 0, 1e-3)
-            rows: list[list[str | Text]] = [
-                [
-                    Text(label(each), mono=True),
-                    each.timing._summary(),
-                    f"{each.timing.median_us / least:.2f}×",
-                ]
-                for each in ranked[:_SHOWN]
-                if each.timing
-            ]
-            blocks.append(
-                Table(
-                    [f"fastest on {'the CPU' if device == 'CPU' else device}", "time", "against the best"],
-                    rows,
-                )
-            )
-            if device == "CPU":
-                blocks.append(
-                    Text("These are not GPU times, and their order says nothing about a GPU's.", "warn")
-                )
-        examples = {each.status: each for each in reversed(self.results) if each.status != "ok"}
-        for status, each in examples.items():
-            reason = " ".join((each.reason or "").split("\n")[:3])[:300]
-            blocks.append(Text(f"{status.capitalize()}, for example {label(each)}: {reason}", "dim"))
-        return blocks
+        return view.blocks(self._kernel, self.results, self.ranked, self.interrupted)
 
 
 def _json(value: Any) -> Any:

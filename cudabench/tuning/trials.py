@@ -7,52 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from cudabench.analysis.bench.result import Timing, bench
-from cudabench.analysis.compare import difference, result
+from cudabench.analysis.bench.result import Timing
+from cudabench.analysis.bench.run import bench
+from cudabench.analysis.compare import difference
+from cudabench.analysis.compare.run import references
+from cudabench.api import internals
 from cudabench.api.launch import Launch
 from cudabench.api.recipe import Recipe
 from cudabench.compiler import pool
 from cudabench.devices import selection
-from cudabench.devices.config import LaunchConfig
 from cudabench.devices.device import DeviceInfo, sm_number
 from cudabench.devices.invocation import Array, Invocation, raw
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, CompileError, KernelError, LaunchError, UnknownNameError
 from cudabench.launching import copies
 from cudabench.launching.options import Placement
+from cudabench.tuning.variant import Candidate, Variant
 
-_GLANCE_SECONDS, _FINAL_SECONDS, _FINALISTS = 0.03, 0.2, 4
-
-
-@dataclass(frozen=True)
-class Candidate:
-    parameters: dict[str, Any]
-    name: str  # of the kernel, with its template arguments
-    defines: tuple[tuple[str, Any], ...]
-    config: LaunchConfig
-
-
-@dataclass(frozen=True)
-class Variant:
-    """One point of a sweep.
-
-    `status` is "ok", "wrong", "faulted", "cannot launch", "did not compile" or "not run"; `reason` explains.
-    """
-
-    parameters: dict[str, Any]
-    status: str
-    reason: str | None = None
-    device: str | None = None
-    timing: Timing | None = None
-    _candidate: Candidate | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def median_us(self) -> float | None:
-        return self.timing.median_us if self.timing else None
+_FIRST_SECONDS = 0.03  # to time each variant
+_FINAL_SECONDS = 0.2  # to time the fastest few again
+_FINALISTS = 4
 
 
 @dataclass(frozen=True)
 class Job:
+    """What all the variants of a sweep have in common. It can be sent to another machine."""
+
     recipe: Recipe
     args: tuple[Any, ...]
     expected: dict[str, Any]
@@ -69,14 +49,14 @@ def arch_of(device: DeviceInfo) -> str | None:
 
 
 def run_remotely(job: Job, candidates: list[Candidate], unique: str) -> list[Variant]:
-    """`unique` keeps an executor from answering with an earlier sweep's results."""
+    """Try some variants in an executor's worker. `unique` keeps it from answering from a cache."""
     with selection.claim(job.where.path, job.where.device) as device:
         claimed = replace(job, where=job.where._replace(device=device))
         return list(dict(run(claimed, candidates)).values())
 
 
 def run(job: Job, candidates: list[Candidate]) -> Generator[tuple[int, Variant], None, None]:
-    """Each one's result as it comes, and then the fastest few again, timed for longer."""
+    """Yield each variant's index and result, and then those of the fastest few again, timed for longer."""
     proxy = selection.choose(job.where.path, job.where.device)
     trial = _Trial(job, proxy)
     arch = arch_of(proxy.info)
@@ -117,18 +97,18 @@ class _Trial:
     ) -> Variant:
         return Variant(candidate.parameters, status, reason, self.proxy.info.name, timing, candidate)
 
-    def judge(self, candidate: Candidate, launch: Launch, seconds: float = _GLANCE_SECONDS) -> Variant:
+    def judge(self, candidate: Candidate, launch: Launch, seconds: float = _FIRST_SECONDS) -> Variant:
         job = self.job
         try:
-            call, _ = launch._trial(job.args, job.where, job.cooperative, {})
+            call = internals.trial(launch, job.args, job.cooperative)
             if not call.config.blocks:
                 raise LaunchError("The grid has no blocks.")
         except (ArgumentError, LaunchError) as error:
             return self.result(candidate, "cannot launch", str(error))
-        references = result.references(job.expected, call)
+        wanted = references(job.expected, call)
         try:
             self.proxy.run(copy := copies.scratch(call), Outcome(), timeout=job.where.timeout, trial=True)
-            if mistake := self._mistake(copy, references):
+            if mistake := self._mistake(copy, wanted):
                 return self.result(candidate, "wrong", mistake)
             patient = job.where._replace(timeout=job.where.timeout and 5 * job.where.timeout)
             timing = bench(call, patient, seconds=seconds, **job.measure)
@@ -147,6 +127,6 @@ class _Trial:
                 continue
             found = difference.between(output.data, references[output.name], output.type, *self.job.tolerance)
             if found.count:
-                return found._describe(output.name)
+                return difference.explain(output.name, found)
             self.passed[output.name] = data
         return None

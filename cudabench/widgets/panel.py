@@ -11,6 +11,7 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
+from cudabench.analysis.profile.result import illustrated
 from cudabench.api.callbacks import with_named
 from cudabench.api.launch import Launch
 from cudabench.compiler.ctype import CType
@@ -182,11 +183,7 @@ class _Panel(Live):
 
     def _profile(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
         sample = None if self._options["cooperative"] else 256
-        found = launch.profile(*args.values(), sample=sample, **self._options)
-        worst = next((each for each in found._trace.worst), None)
-        kind = "lanes" if worst is None else "banks" if worst.shared else "sectors"
-        picture = [Picture(lambda: found.plot(kind), "The most wasteful request")] * bool(found.blocks)
-        return [*picture, *found._view()[: -1 if found.blocks else None]]
+        return illustrated(launch.profile(*args.values(), sample=sample, **self._options))
 
 
 def _shape(what: str, text: str) -> tuple[int, ...]:

@@ -29,10 +29,13 @@ class Difference:
     _where: Array = field(repr=False, compare=False)
     _example: str = field(repr=False, compare=False)
 
-    def _describe(self, name: str) -> str:
-        index, total = ", ".join(map(str, self.first_index or ())), view.count(self._where.size, "element")
-        verb = "is" if self.count == 1 else "are"
-        return f"{name}[{index}] is {self._example}. {self.count:,} of its {total} {verb} wrong."
+
+def explain(name: str, found: Difference) -> str:
+    """Describe an output's first mismatch, and say how many there are."""
+    index = ", ".join(map(str, found.first_index or ()))
+    total = view.count(found._where.size, "element")
+    verb = "is" if found.count == 1 else "are"
+    return f"{name}[{index}] is {found._example}. {found.count:,} of its {total} {verb} wrong."
 
 
 def reference(name: str, value: object, output: Array) -> Array:

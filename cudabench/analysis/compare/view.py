@@ -1,25 +1,29 @@
 """The side-by-side panel of a comparison."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from cudabench.analysis.bench.view import summary
 from cudabench.analysis.compare.difference import Difference
+from cudabench.analysis.compare.path_result import PathResult, checks, mismatches
 from cudabench.display import view
 from cudabench.display.view import Block, Code, Picture, Table, Text, Title, Tone
 
 if TYPE_CHECKING:
-    from cudabench.analysis.compare.result import Comparison, PathResult
+    from cudabench.display.figure import Figure
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn", "not run": "dim"}
 _NONE = Text("–", "dim")
 
 
-def blocks(comparison: "Comparison") -> list[Block]:
-    results = list(comparison.results.values())
+def blocks(
+    kernel: str, paths: Mapping[str, PathResult], ok: bool, draw: Callable[[], "Figure"]
+) -> list[Block]:
+    results = list(paths.values())
     ran = [each for each in results if each.ran]
     rows: list[list[str | Text]] = []
 
-    def row(label: str, cell: Callable[["PathResult"], str | Text | None]) -> None:
+    def row(label: str, cell: Callable[[PathResult], str | Text | None]) -> None:
         if any(cells := [cell(each) for each in results]):
             rows.append([Text(label, "dim"), *(each or _NONE for each in cells)])
 
@@ -31,21 +35,21 @@ def blocks(comparison: "Comparison") -> list[Block]:
     row("launch", lambda each: _step(each.launched))
     row("read-back", lambda each: _step(each.ran))
     row("time (one launch)", _time)
-    row("time (median)", lambda each: each.timing._summary() if each.timing else None)
+    row("time (median)", lambda each: summary(each.timing) if each.timing else None)
     for name in ran[0].outputs if ran else ():
         _output_rows(row, name)
-    found: list[Block] = [_title(comparison), Table(["", *comparison.results], rows)]
-    if tolerances := _tolerances(comparison):
+    found: list[Block] = [_title(kernel, paths, ok), Table(["", *paths], rows)]
+    if tolerances := _tolerances(paths):
         found.append(Text(tolerances, "dim"))
-    if comparison._mismatches():
-        found.append(Picture(comparison.plot, "Where the outputs differ"))
+    if mismatches(paths):
+        found.append(Picture(draw, "Where the outputs differ"))
     if printed := next((each for each in results if each.stdout), None):
         found += [Text(f"Printed on the {printed.path} path:", "dim"), Code(printed.stdout[:4000])]
     return found
 
 
-def _output_rows(row: Callable[[str, Callable[["PathResult"], str | Text | None]], None], name: str) -> None:
-    def worst_other(result: "PathResult") -> Difference | None:
+def _output_rows(row: Callable[[str, Callable[[PathResult], str | Text | None]], None], name: str) -> None:
+    def worst_other(result: PathResult) -> Difference | None:
         others = [by_name[name] for by_name in result.against_paths.values()]
         return max(others, key=lambda each: (each.count, each.max_abs_error), default=None)
 
@@ -58,7 +62,7 @@ def _step(done: bool) -> Text:
     return Text("yes") if done else Text("no", "dim")
 
 
-def _time(result: "PathResult") -> str | None:
+def _time(result: PathResult) -> str | None:
     if result.time_us is None:
         return None
     return (
@@ -81,20 +85,20 @@ def _verdict(found: Difference | None) -> Text | None:
     )
 
 
-def _title(comparison: "Comparison") -> Title:
-    results, kernel = comparison.results.values(), comparison._kernel
+def _title(kernel: str, paths: Mapping[str, PathResult], ok: bool) -> Title:
+    results = paths.values()
 
     def having(*statuses: str) -> str:
         return " and ".join(
             ", ".join(each.path for each in results if each.status in statuses).rsplit(", ", 1)
         )
 
-    if comparison.ok:
+    if ok:
         what = "the expected values" if any(each.against_expected for each in results) else "the same outputs"
         return Title("Passed:", "good", f"{kernel} gives {what} on {having('passed')}.")
     if having("failed"):
         return Title("Failed:", "bad", f"{kernel} on {having('failed')}.")
-    if comparison._mismatches():
+    if mismatches(paths):
         return Title("Failed:", "bad", f"{kernel} differs between the paths by more than the tolerance.")
     if having("passed"):
         return Title("Incomplete:", "bad", f"{kernel} did not run on {having('not run')}, as was asked.")
@@ -104,11 +108,11 @@ def _title(comparison: "Comparison") -> Title:
     return Title("Nothing compared:", "warn", f"{kernel} ran on no path.")
 
 
-def _tolerances(comparison: "Comparison") -> str:
+def _tolerances(paths: Mapping[str, PathResult]) -> str:
     used: dict[str, str] = {}
-    for caption, each in comparison._differences().items():
+    for output, _, each in checks(paths):
         rule = "exact"
         if each.tolerance:
             rule = f"rtol {each.tolerance[0]:g}, atol {each.tolerance[1]:g}, NaN equals NaN"
-        used.setdefault(caption.partition(":")[0], rule)
+        used.setdefault(output, rule)
     return "Tolerance. " + "; ".join(f"{name}: {rule}" for name, rule in used.items()) + "." if used else ""

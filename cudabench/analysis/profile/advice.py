@@ -1,95 +1,110 @@
 """What a profile's counts mean, in plain words."""
 
-from math import prod
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from cudabench.analysis.profile.counts import Counters, Counts
 from cudabench.analysis.profile.trace import Request
 from cudabench.display.view import count
 from cudabench.emulator.observations import UNITS
 from cudabench.ptx.outline import Place
 
-if TYPE_CHECKING:
-    from cudabench.analysis.profile.result import Profile
+
+class Waste(NamedTuple):
+    """A line's requests of one kind, the sectors or wavefronts they cost, and the least that would do."""
+
+    requests: int
+    cost: int
+    least: int
 
 
-def where(profile: "Profile", place: Place) -> str:
-    if not place[1]:
-        return "library code"
-    return f"line {place[1]}" + f" of {place[0]}" * (place[0] != profile._main)
+class _Advice(NamedTuple):
+    weight: float  # the heaviest is shown first
+    text: str
 
 
 def average(total: int, number: int) -> str:
     return f"{total / number:.1f}".removesuffix(".0")
 
 
-def wasteful(profile: "Profile", place: Place, shared: bool, how: str) -> tuple[int, int, int] | None:
-    """A line's requests, their cost and the least that would do, if the waste is worth a word."""
-    (space, unit, _), counted = UNITS[shared], profile._trace.seen.counters.get(place, {})
-    requests, cost, least = (counted.get(f"{space}_{how}_{name}", 0) for name in ("requests", unit, "least"))
-    return (requests, cost, least) if cost > 1.1 * least else None
+def waste_of(counts: Counts, place: Place, shared: bool, access: str) -> Waste | None:
+    """Return what a line's loads or stores waste, if that is enough to mention."""
+    space, unit, _ = UNITS[shared]
+    counted = counts.trace.seen.counters.get(place, {})
+    waste = Waste(*(counted.get(f"{space}_{access}_{name}", 0) for name in ("requests", unit, "least")))
+    return waste if waste.cost > 1.1 * waste.least else None
 
 
-def divides(counted: dict[str, int]) -> bool:
+def diverges_often(counted: Counters) -> bool:
     return counted.get("divergent_branches", 0) > 0.2 * counted.get("branches", 0)
 
 
-def advise(profile: "Profile") -> list[str]:
-    found: dict[object, tuple[float, str]] = {}
-    for request in reversed(profile._trace.worst):
-        key, line = (request.place, request.shared, request.how), where(profile, request.place)
-        if request.how == "atomic":
+def advise(counts: Counts) -> list[str]:
+    """Return a sentence or two for each kind of waste on each line, with the worst first."""
+    advice = [*_on_memory(counts), *_on_divergence(counts)]
+    if (threads := counts.config.threads) % 32:
+        idle = f"a block of {threads} leaves {count(-threads % 32, 'lane')} of its last warp idle"
+        advice.append(_Advice(-1, f"{idle}. Use a multiple of 32."))
+    return [each.text for each in sorted(advice, key=lambda each: -each.weight)]
+
+
+def _on_memory(counts: Counts) -> list[_Advice]:
+    advice = {}
+    for request in reversed(counts.trace.worst):  # so that a line's worst request has the last word
+        key = request.place, request.shared, request.access
+        line = counts.name_of(request.place)
+        if request.access == "atomic":
             if len(request.addresses) > 8 and len(set(request.addresses.values())) == 1:
                 what = f"{line} has a warp's lanes update one element of {request.variable} in turn"
-                found[key] = 0, f"{what}. Combine their values first, and let one lane update it."
-        elif waste := wasteful(profile, *key):
-            requests, cost, least = waste
-            verb = "takes" if request.shared else "fetches" if request.how == "load" else "writes"
-            unit = f"wavefronts a shared {request.how}" if request.shared else "sectors a request"
-            what = f"{line} {verb} {average(cost, requests)} {unit}; {average(least, requests)} would do"
-            found[key] = cost - least, f"{what}. {_banks(request) if request.shared else _sectors(request)}"
-    counters, totals = profile._trace.seen.counters, profile.totals
-    busy = totals["active_lanes"] / (32 * totals["instructions"] or 1)
-    for place, counted in counters.items() if busy < 0.75 else ():
-        if divides(counted):
-            share = counted["divergent_branches"] / counted["branches"]
-            what = f"{where(profile, place)} splits the warp at {share:.0%} of its branches"
-            found[place] = (
-                counted["divergent_branches"] / 2,
-                f"{what}. Let neighbouring threads take the same way.",
-            )
-    if (threads := prod(profile._config.block)) % 32:
-        idle = f"a block of {threads} leaves {count(-threads % 32, 'lane')} of its last warp idle"
-        found["block"] = -1, f"{idle}. Use a multiple of 32."
-    return [text for _, text in sorted(found.values(), key=lambda each: -each[0])]
+                advice[key] = _Advice(0, f"{what}. Combine their values first, and let one lane update it.")
+        elif waste := waste_of(counts, *key):
+            cost = average(waste.cost, waste.requests)
+            if request.shared:
+                what = f"takes {cost} wavefronts a shared {request.access}"
+                cause = _why_banks_conflict(request)
+            else:
+                what = f"{'fetches' if request.access == 'load' else 'writes'} {cost} sectors a request"
+                cause = _why_uncoalesced(request)
+            text = f"{line} {what}; {average(waste.least, waste.requests)} would do. {cause}"
+            advice[key] = _Advice(waste.cost - waste.least, text)
+    return list(advice.values())
 
 
-def _apart(request: Request) -> str:
-    assert request.stride
-    whole = request.stride % request.width == 0
-    distance = (
-        count(abs(request.stride) // request.width, "element") if whole else f"{abs(request.stride)} bytes"
-    )
+def _on_divergence(counts: Counts) -> list[_Advice]:
+    if counts.totals["active_lanes"] >= 0.75 * 32 * counts.totals["instructions"]:
+        return []
+    advice = []
+    for place, counted in counts.trace.seen.counters.items():
+        if diverges_often(counted):
+            divergent = counted["divergent_branches"]
+            share = divergent / counted["branches"]
+            what = f"{counts.name_of(place)} splits the warp at {share:.0%} of its branches"
+            advice.append(_Advice(divergent / 2, f"{what}. Let neighbouring threads take the same way."))
+    return advice
+
+
+def _distance(request: Request, stride: int) -> str:
+    elements, remainder = divmod(stride, request.itemsize)
+    distance = f"{stride} bytes" if remainder else count(elements, "element")
     return f"Neighbouring lanes are {distance} apart in {request.variable}"
 
 
-def _sectors(request: Request) -> str:
-    if not request.stride or abs(request.stride) > request.length:
-        return f"The lanes are scattered over {request.variable}: let neighbours use neighbouring elements."
-    if abs(request.stride) == request.size:
-        if (rows := request.stretches) > 1:
-            return f"The warp spans {rows} rows of {request.variable}: make the block wider, or pad the rows."
-        return (
-            f"The lanes are side by side in {request.variable}, but do not start where a 32-byte sector does."
-        )
-    if request.width > request.size and abs(request.stride) == request.width:
-        return (
-            f"Each lane uses part of a struct of {request.variable}: keep each field in an array of its own."
-        )
-    return f"{_apart(request)}: let threadIdx.x step through neighbouring elements."
+def _why_uncoalesced(request: Request) -> str:
+    array = request.variable
+    stride = abs(request.stride or 0)
+    if not stride or stride > request.variable_bytes:
+        return f"The lanes are scattered over {array}: let neighbours use neighbouring elements."
+    if stride == request.size:
+        if (rows := request.contiguous_runs) > 1:
+            return f"The warp spans {rows} rows of {array}: make the block wider, or pad the rows."
+        return f"The lanes are side by side in {array}, but do not start where a 32-byte sector does."
+    if request.itemsize > request.size and stride == request.itemsize:
+        return f"Each lane uses part of a struct of {array}: keep each field in an array of its own."
+    return f"{_distance(request, stride)}: let threadIdx.x step through neighbouring elements."
 
 
-def _banks(request: Request) -> str:
-    if not request.stride or abs(request.stride) <= request.size:
+def _why_banks_conflict(request: Request) -> str:
+    stride = abs(request.stride or 0)
+    if stride <= request.size:
         return f"Several lanes want different words of {request.variable} from one bank."
-    fix = "pad each row by one element" if abs(request.stride) >= 64 else "let them use neighbouring elements"
-    return f"{_apart(request)}, so they meet in the same banks: {fix}."
+    fix = "pad each row by one element" if stride >= 64 else "let them use neighbouring elements"
+    return f"{_distance(request, stride)}, so they meet in the same banks: {fix}."

@@ -1,93 +1,90 @@
 """A profile's display: totals, advice, and the source with its counts."""
 
-from typing import TYPE_CHECKING
-
-from cudabench.analysis.profile.advice import average, divides, wasteful
+from cudabench.analysis.profile.advice import average, diverges_often, waste_of
+from cudabench.analysis.profile.counts import Counters, Counts
 from cudabench.display.view import Block, Listing, Table, Text, Title, count
 from cudabench.emulator.observations import UNITS
 
-if TYPE_CHECKING:
-    from cudabench.analysis.profile.result import Counters, Profile
+CLOSING_HINT = Text("Draw it with .plot(), or step through it with cudabench.explore(profile).", "dim")
+_ADVICE_SHOWN = 6
+_LINES_SHOWN = 150
+_TRAFFIC = [(shared, access) for shared in (False, True) for access in ("load", "store")]
 
-_ADVICE_SHOWN, _LINES_SHOWN = 6, 150
-_TRAFFIC = [(shared, how) for shared in (False, True) for how in ("load", "store")]
+
+def blocks(counts: Counts, advice: list[str]) -> list[Block]:
+    if not counts.config.blocks:
+        return [Title("Nothing ran:", "warn", f"the grid of {counts.kernel} has no blocks.")]
+    scope = f"{counts.kernel}: {count(counts.config.blocks, 'block')}, on the CPU."
+    shown: list[Block] = [Title("Profiled", "", scope)]
+    if counts.sampled:
+        sample = count(counts.blocks_run, "block")
+        shown.append(Text(f"These are estimates from a sample of {sample}.", "warn"))
+    shown.append(_totals(counts.totals))
+    shown += [Text(each[0].upper() + each[1:], "warn") for each in advice[:_ADVICE_SHOWN]]
+    if len(advice) > _ADVICE_SHOWN:
+        shown.append(Text(f"... and {len(advice) - _ADVICE_SHOWN} more in .advice.", "dim"))
+    if not advice:
+        shown.append(Text("No line wastes sectors, banks or lanes to speak of.", "good"))
+    return shown + [_listing(counts, file) for file, lines in counts.files.items() if lines]
 
 
-def blocks(profile: "Profile") -> list[Block]:
-    totals = profile.totals
-    if not profile.blocks:
-        return [Title("Nothing ran:", "warn", f"the grid of {profile._kernel} has no blocks.")]
-    found: list[Block] = [
-        Title("Profiled", "", f"{profile._kernel}: {count(profile.blocks, 'block')}, on the CPU.")
-    ]
-    if profile.sampled:
-        found.append(
-            Text(f"These are estimates from a sample of {count(profile.blocks_run, 'block')}.", "warn")
-        )
+def _totals(totals: Counters) -> Table:
     rows = []
-    for shared, how in _TRAFFIC:
+    for shared, access in _TRAFFIC:
         space, unit, _ = UNITS[shared]
-        if requests := totals[f"{space}_{how}_requests"]:
-            cost = totals[f"{space}_{how}_{unit}"]
-            figures = (
-                f"{count(requests, 'request')}, {count(cost, unit[:-1])} ({average(cost, requests)} each)"
-            )
-            rows.append([f"{space} {how}s", figures])
-    rows.append(
-        ["instructions", f"{totals['instructions']:,} by warps, with {_busy(totals)} of the lanes active"]
-    )
+        if requests := totals[f"{space}_{access}_requests"]:
+            cost = totals[f"{space}_{access}_{unit}"]
+            figures = f"{count(requests, 'request')}, {count(cost, unit.removesuffix('s'))}"
+            rows.append([f"{space} {access}s", f"{figures} ({average(cost, requests)} each)"])
+    issued = f"{totals['instructions']:,} by warps, with {_active_share(totals)} of the lanes active"
+    rows.append(["instructions", issued])
     if totals["branches"]:
-        rows.append(
-            ["branches", f"{totals['branches']:,}, of which {totals['divergent_branches']:,} diverge"]
-        )
+        branches = f"{totals['branches']:,}, of which {totals['divergent_branches']:,} diverge"
+        rows.append(["branches", branches])
     rows += [[name, f"{totals[name]:,}"] for name in ("atomics", "flops") if totals[name]]
-    found.append(Table([], rows))
-    found += [Text(each[0].upper() + each[1:], "warn") for each in profile.advice[:_ADVICE_SHOWN]]
-    if len(profile.advice) > _ADVICE_SHOWN:
-        found.append(Text(f"... and {len(profile.advice) - _ADVICE_SHOWN} more in .advice.", "dim"))
-    if not profile.advice:
-        found.append(Text("No line wastes sectors, banks or lanes to speak of.", "good"))
-    found += [_listing(profile, file, lines) for file, lines in profile.files.items() if lines]
-    return [*found, Text("Draw it with .plot(), or step through it with cudabench.explore(profile).", "dim")]
+    return Table([], rows)
 
 
-def _busy(counted: "Counters") -> str:
+def _active_share(counted: Counters) -> str:
     return f"{counted['active_lanes'] / (32 * counted['instructions']):.0%}"
 
 
-def _notes(profile: "Profile", file: str, line: int, counted: "Counters") -> list[Text]:
+def _notes(counts: Counts, file: str, line: int) -> list[Text]:
+    """Describe one line's memory traffic, atomics and divergence."""
+    counted = counts.files[file][line]
     notes = []
-    for shared, how in _TRAFFIC:
+    for shared, access in _TRAFFIC:
         space, unit, _ = UNITS[shared]
-        if requests := counted[f"{space}_{how}_requests"]:
-            each, waste = (
-                average(counted[f"{space}_{how}_{unit}"], requests),
-                wasteful(profile, (file, line), shared, how),
-            )
-            text = f"{count(requests, f'{space} {how}')} × {each} {unit[:-1] if each == '1' else unit}"
-            notes.append(Text(text, "warn" if waste else "good"))
+        if requests := counted[f"{space}_{access}_requests"]:
+            cost = average(counted[f"{space}_{access}_{unit}"], requests)
+            noun = unit.removesuffix("s") if cost == "1" else unit
+            text = f"{count(requests, f'{space} {access}')} × {cost} {noun}"
+            notes.append(Text(text, "warn" if waste_of(counts, (file, line), shared, access) else "good"))
     if counted["atomics"]:
         notes.append(Text(count(counted["atomics"], "atomic"), "dim"))
     if divergent := counted["divergent_branches"]:
         text = f"the warp splits at {divergent:,} of {count(counted['branches'], 'branch', 'branches')}"
-        notes.append(Text(text, "warn" if divides(counted) else "dim"))
+        notes.append(Text(text, "warn" if diverges_often(counted) else "dim"))
     return notes
 
 
-def _listing(profile: "Profile", file: str, lines: dict[int, "Counters"]) -> Listing:
+def _listing(counts: Counts, file: str) -> Listing:
+    """List the lines that ran the most instructions, each with its two neighbours."""
+    lines = counts.files[file]
+    source = counts.sources[file].split("\n")
+    header = ["instructions", "lanes"]
+    if any(each["flops"] for each in lines.values()):
+        header.append("flops")
     heaviest = sorted(lines, key=lambda line: -lines[line]["instructions"])[:_LINES_SHOWN]
-    source, columns = profile._sources[file].split("\n"), 2 + any(each["flops"] for each in lines.values())
     near = {line + step for line in heaviest for step in (-1, 0, 1) if 0 < line + step <= len(source)}
     rows = []
     for line in sorted(near):
-        figures, notes = ["", "", ""], []
+        figures = ["", "", ""]
+        notes = []
         if (counted := lines.get(line)) and counted["instructions"]:
-            figures = [
-                f"{counted['instructions']:,}",
-                _busy(counted),
-                f"{counted['flops']:,}" * bool(counted["flops"]),
-            ]
-            notes = _notes(profile, file, line, counted)
+            flops = f"{counted['flops']:,}" if counted["flops"] else ""
+            figures = [f"{counted['instructions']:,}", _active_share(counted), flops]
+            notes = _notes(counts, file, line)
         if source[line - 1].strip():
-            rows.append((figures[:columns], line, source[line - 1], notes))
-    return Listing(file, ["instructions", "lanes", "flops"][:columns], rows)
+            rows.append((figures[: len(header)], line, source[line - 1], notes))
+    return Listing(file, header, rows)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
 from typing import Any
 
-from cudabench.analysis.bench.result import amount
+from cudabench.analysis.bench.run import amount
 from cudabench.analysis.compare import difference
+from cudabench.api import internals
 from cudabench.api.callbacks import with_named
-from cudabench.api.kernel import instance_name
+from cudabench.api.kernel import Kernel, instance_name
 from cudabench.api.program import Program
 from cudabench.api.recipe import Recipe
 from cudabench.compiler import names, text
@@ -18,11 +19,12 @@ from cudabench.display.status import Status
 from cudabench.display.view import duration
 from cudabench.errors import ArgumentError
 from cudabench.launching import memory, options
-from cudabench.launching.arrays import Out
+from cudabench.launching.arrays import Out, unmarked
 from cudabench.launching.options import Placement
 from cudabench.tuning import trials
 from cudabench.tuning.result import Tuning
-from cudabench.tuning.trials import Candidate, Job, Variant
+from cudabench.tuning.trials import Job
+from cudabench.tuning.variant import Candidate, Variant
 
 _TIMEOUT = 10
 _TASKS = 16  # each carries the arguments to its worker
@@ -57,7 +59,8 @@ def tune(
     Give the `grid`, or the `size` in threads that it must cover. An interrupt gives what there is so far.
     """
     program, name = _subject(kernel, bool(template))
-    defines, template = _axes(defines, "defines"), _axes(template, "template")
+    defines = _axes(defines, "defines")
+    template = _axes(template, "template")
     if (grid is None) == (size is None):
         raise ArgumentError("Give either grid=, or size= for the threads that the grid must cover.")
     if not (isinstance(expected, Mapping) and expected):
@@ -70,32 +73,35 @@ def tune(
         point = dict(zip(axes, values, strict=True))
         known = point if "block" in axes else point | {"block": _value(block, "block", point)}
         if where is None or _value(where, "where", known):
-            across = (
-                _value(grid, "grid", known)
-                if size is None
-                else _covering(_value(size, "size", known), known["block"])
+            if size is None:
+                blocks = _value(grid, "grid", known)
+            else:
+                blocks = _covering(_value(size, "size", known), known["block"])
+            candidate = Candidate(
+                parameters=point,
+                name=instance_name(name, [point[each] for each in template]) if template else name,
+                defines=tuple((each, point[each]) for each in defines),
+                config=options.launch_config(name, (blocks, known["block"], _value(shared, "shared", known))),
             )
-            shape = options.launch_config(name, (across, known["block"], _value(shared, "shared", known)))
-            spelled = instance_name(name, [point[each] for each in template]) if template else name
-            candidates.append(
-                Candidate(point, spelled, tuple((each, point[each]) for each in defines), shape)
-            )
+            candidates.append(candidate)
     if not candidates:
         raise ArgumentError("There is nothing to try: a list is empty, or where= rejects every combination.")
-    measure = {"bytes": amount("bytes", bytes), "flops": amount("flops", flops), "cold": cold}
-    hosted = tuple(
-        Out(memory.on_host(each._array)) if isinstance(each, Out) else memory.on_host(each) for each in args
+    job = Job(
+        recipe=_recipe(program, defines),
+        args=tuple(map(_on_host, args)),
+        expected={label: memory.on_host(value) for label, value in expected.items()},
+        tolerance=difference.tolerances(rtol, atol),
+        where=Placement(path, options.device_index(device), options.time_limit(timeout, default=_TIMEOUT)),
+        cooperative=cooperative,
+        measure={"bytes": amount("bytes", bytes), "flops": amount("flops", flops), "cold": cold},
     )
-    wanted = {label: memory.on_host(value) for label, value in expected.items()}
-    placement = Placement(path, options.device_index(device), options.time_limit(timeout, default=_TIMEOUT))
-    tolerance = difference.tolerances(rtol, atol)
-    job = Job(_recipe(program, defines), hosted, wanted, tolerance, placement, cooperative, measure)
     return _sweep(job, candidates, executor, names.last(name))
 
 
 def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, name: str) -> Tuning:
     results = [Variant(each.parameters, "not run", "The sweep was interrupted.") for each in candidates]
-    status, interrupted = Status(), False
+    status = Status()
+    interrupted = False
     coming = _spread(job, candidates, executor) if executor else trials.run(job, candidates)
     try:
         status.show(f"Tuning {name}: 0 of {len(results)}")
@@ -103,9 +109,8 @@ def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, nam
             results[index] = result
             times = [each.median_us for each in results if each.median_us and each.device == result.device]
             best = f", the best at {duration(min(times))}" if times else ""
-            status.show(
-                f"Tuning {name}: {sum(each.status != 'not run' for each in results)} of {len(results)}{best}"
-            )
+            done = sum(each.status != "not run" for each in results)
+            status.show(f"Tuning {name}: {done} of {len(results)}{best}")
     except KeyboardInterrupt:
         interrupted = True
     finally:
@@ -117,13 +122,11 @@ def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, nam
 def _spread(
     job: Job, candidates: list[Candidate], executor: Executor
 ) -> Generator[tuple[int, Variant], None, None]:
-    parts = [range(start, len(candidates), _TASKS) for start in range(min(_TASKS, len(candidates)))]
-    futures = {
-        executor.submit(
-            trials.run_remotely, job, [candidates[index] for index in part], uuid.uuid4().hex
-        ): part
-        for part in parts
-    }
+    """Share the candidates out among an executor's tasks, and yield each one's index and result."""
+    futures = {}
+    for start in range(min(_TASKS, len(candidates))):
+        future = executor.submit(trials.run_remotely, job, candidates[start::_TASKS], uuid.uuid4().hex)
+        futures[future] = range(start, len(candidates), _TASKS)
     try:
         for future in as_completed(futures):
             try:
@@ -131,42 +134,43 @@ def _spread(
             except ArgumentError:
                 raise
             except Exception as error:  # a worker that died, or that lacks a GPU or cudabench
+                reason = f"Its worker failed: {error!r}"
                 for index in futures[future]:
-                    yield (
-                        index,
-                        Variant(candidates[index].parameters, "not run", f"Its worker failed: {error!r}"),
-                    )
+                    yield index, Variant(candidates[index].parameters, "not run", reason)
     finally:
         for future in futures:
             future.cancel()
 
 
 def _subject(kernel: Any, templated: bool) -> tuple[Program, str]:
-    """The program, and the kernel's name there."""
+    """Return the program to tune, and the kernel's name there."""
     program = kernel if isinstance(kernel, Program) else getattr(kernel, "program", None)
     if not isinstance(program, Program):
         raise ArgumentError(
             f"tune got {kernel!r}. Give a kernel, without brackets, or a program with just one."
         )
-    program._before_launch()
-    if hasattr(kernel, "lowered_name"):
+    internals.check_is_current(program)
+    if isinstance(kernel, Kernel):
         keys = (key for key, each in program.kernels.items() if each is kernel)
         return program, names.base(kernel.name) if templated else next(keys, kernel.name)
-    known = (
-        kernel._templates
-        if kernel is not program
-        else program._template_names
-        if templated
-        else [*program.kernels]
-    )
-    if len(known) != 1 or (kernel is not program and not templated):
+    if kernel is program:
+        known = internals.template_names(program) if templated else list(program.kernels)
+    else:  # what a notebook binds to a template's name
+        known = kernel._templates if templated else []
+    if len(known) != 1:
         raise ArgumentError(
             "Choose one kernel to tune. For a template, give template={name: values}, in order."
         )
     return program, known[0]
 
 
+def _on_host(argument: object) -> object:
+    value = memory.on_host(unmarked(argument))
+    return Out(value) if isinstance(argument, Out) else value
+
+
 def _axes(given: Any, role: str) -> dict[str, list[Any]]:
+    """Return the values to try, by name. A single value stands for a list of one."""
     if given is not None and not isinstance(given, Mapping):
         raise ArgumentError(f"{role} is a {type(given).__name__}. Give a dict of lists of values, by name.")
     return {
@@ -180,12 +184,13 @@ def _value(given: Any, role: str, known: dict[str, Any]) -> Any:
 
 
 def _covering(size: Any, block: Any) -> tuple[int, ...]:
+    """Return the smallest grid of these blocks that has `size` threads along each axis."""
     pairs = zip(options.dim3(size, "size"), options.dim3(block, "block"), strict=True)
     return tuple(-(-total // max(each, 1)) for total, each in pairs)
 
 
 def _recipe(program: Program, swept: Iterable[str]) -> Recipe:
-    wanted = program._request
+    wanted = internals.request_of(program)
     code = text.code_only("\n".join(wanted.sources.own.values()))
     for name in map(re.escape, swept):
         if not re.search(rf"\b{name}\b", "\n".join([code, *wanted.defines])):

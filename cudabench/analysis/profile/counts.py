@@ -1,0 +1,56 @@
+"""Everything that a profile knows, as plain data for its advice, its view and its pictures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cudabench.analysis.profile.trace import Trace
+from cudabench.devices.config import LaunchConfig
+from cudabench.ptx.outline import Place
+
+COUNTERS = (
+    "global_load_requests",
+    "global_load_sectors",
+    "global_store_requests",
+    "global_store_sectors",
+    "shared_load_requests",
+    "shared_load_wavefronts",
+    "shared_store_requests",
+    "shared_store_wavefronts",
+    "excess_sectors",
+    "bank_conflicts",
+    "atomics",
+    "instructions",
+    "active_lanes",
+    "branches",
+    "divergent_branches",
+    "flops",
+)
+Counters = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The counters of one launch. If only some blocks ran, they have been scaled to the whole grid."""
+
+    kernel: str
+    config: LaunchConfig
+    sources: Mapping[str, str]  # the main one comes first
+    totals: Counters
+    files: dict[str, dict[int, Counters]]
+    blocks_run: int
+    trace: Trace
+
+    @property
+    def main_file(self) -> str:
+        return next(iter(self.sources))
+
+    @property
+    def sampled(self) -> bool:
+        return self.blocks_run < self.config.blocks
+
+    def name_of(self, place: Place) -> str:
+        """Name a source line for a message, such as "line 7" or "line 7 of tile.cuh"."""
+        file, line = place
+        if not line:
+            return "library code"
+        return f"line {line}" if file == self.main_file else f"line {line} of {file}"

@@ -1,0 +1,41 @@
+"""One point of a sweep, before and after its trial, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cudabench.analysis.bench.result import Timing
+from cudabench.devices.config import LaunchConfig
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """How to compile and launch one combination of the swept values."""
+
+    parameters: dict[str, Any]
+    name: str  # of the kernel, with its template arguments
+    defines: tuple[tuple[str, Any], ...]
+    config: LaunchConfig
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One point of a sweep.
+
+    `status` is "ok", "wrong", "faulted", "cannot launch", "did not compile" or "not run"; `reason` explains.
+    """
+
+    parameters: dict[str, Any]
+    status: str
+    reason: str | None = None
+    device: str | None = None
+    timing: Timing | None = None
+    _candidate: Candidate | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def median_us(self) -> float | None:
+        return self.timing.median_us if self.timing else None
+
+
+def spelled(value: Any) -> str:
+    """Format a swept value. A type is given by its name."""
+    return str(getattr(value, "__name__", value))

@@ -1,0 +1,48 @@
+"""A sweep's display: the fastest variants on each kind of device, and an example of each kind of failure."""
+
+from collections import Counter
+
+from cudabench.analysis.bench.measurement import SHORTEST_US
+from cudabench.analysis.bench.view import CPU_ORDER_CAUTION, summary
+from cudabench.display.view import Block, Table, Text, Title, count
+from cudabench.tuning.variant import Variant, spelled
+
+_VARIANTS_SHOWN = 8
+
+
+def blocks(
+    kernel: str, results: list[Variant], ranked: dict[str, list[Variant]], interrupted: bool
+) -> list[Block]:
+    statuses = Counter(each.status for each in results)
+    tally = ", ".join(f"{number} {status}" for status, number in statuses.items())
+    scope = f"{kernel}, {count(len(results), 'variant')}: {tally}."
+    shown: list[Block] = []
+    if interrupted:
+        shown.append(Title("Interrupted:", "warn", scope))
+    elif ranked:
+        shown.append(Title("Tuned", "good", scope))
+    else:
+        shown.append(Title("No variant was right:", "bad", scope))
+    for device, variants in ranked.items():
+        shown.append(_fastest(device, variants))
+        if device == "CPU":
+            shown.append(CPU_ORDER_CAUTION)
+    examples = {each.status: each for each in reversed(results) if each.status != "ok"}
+    for status, each in examples.items():
+        reason = " ".join((each.reason or "").split("\n")[:3])[:300]
+        shown.append(Text(f"{status.capitalize()}, for example {_label(each)}: {reason}", "dim"))
+    return shown
+
+
+def _fastest(device: str, ranked: list[Variant]) -> Table:
+    best = max(ranked[0].median_us or 0, SHORTEST_US)
+    rows: list[list[str | Text]] = [
+        [Text(_label(each), mono=True), summary(each.timing), f"{each.timing.median_us / best:.2f}×"]
+        for each in ranked[:_VARIANTS_SHOWN]
+        if each.timing
+    ]
+    return Table([f"fastest on {'the CPU' if device == 'CPU' else device}", "time", "against the best"], rows)
+
+
+def _label(variant: Variant) -> str:
+    return ", ".join(f"{name}={spelled(value)}" for name, value in variant.parameters.items())
