@@ -3,9 +3,9 @@
 from .analysis.bench.result import Timing, timings
 from .analysis.check.result import Report
 from .analysis.compare.result import Comparison
-from .analysis.diff import diff
 from .analysis.probe import probe
 from .analysis.profile.result import Profile
+from .api.diff import diff
 from .api.kernel import Kernel
 from .api.launch import Launch, Run
 from .api.program import Program, compile

@@ -2,9 +2,7 @@
 
 import ctypes
 import functools
-import json
 import pathlib
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -18,17 +16,12 @@ from cudabench.analysis.profile.result import Profile
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Run as Run
 from cudabench.api.program import Program
-from cudabench.compiler import build
 from cudabench.compiler.ctype import CType
-from cudabench.compiler.includes import Sources
-from cudabench.compiler.job import Installation
-from cudabench.compiler.request import Request
-from cudabench.compiler.targets import Target
+from cudabench.compiler.export import folder, units
 from cudabench.devices import selection
 from cudabench.errors import ArgumentError, UnknownNameError
 from cudabench.launching import arrays, interop
 from cudabench.launching.arrays import Out
-from cudabench.packages import folder
 
 _Element = TypeVar("_Element", bound=np.generic)
 _Launch = TypeVar("_Launch")
@@ -54,6 +47,8 @@ _Size: TypeAlias = Whole | tuple[Whole, ...]
 
 
 class Tools(Protocol):
+    """The methods that every launch has, whatever its kernel's parameters."""
+
     def check(self, *args: Any, **options: Any) -> Report: ...
 
     def compare(self, *args: Any, **options: Any) -> Comparison: ...
@@ -63,50 +58,37 @@ class Tools(Protocol):
     def bench(self, *args: Any, **options: Any) -> Timing: ...
 
 
-class _Restored(Program):
+class _Packaged(Program):
+    """A program that was read from a package. It has only the template instances that were built."""
+
     def _instance(self, name: str) -> Kernel:
         raise UnknownNameError(f"{name} is not in this package. Build it again with -t {name!r}.")
-
-
-def restore(unit: str, read: Callable[[str], bytes], capability: int | None) -> Program:
-    """The build that suits a GPU best, or else the one for the oldest."""
-    described = json.loads(read(f"{unit}.json"))
-    builds = {}
-    for name, each in described["targets"]:
-        kind, number, suffix = re.split(r"_(\d+)", name)
-        builds[Target(int(number), suffix, kind == "compute")] = each
-    usable = [each for as_ptx in (True, False) for each in builds if each.runs_on(capability or 0, as_ptx)]
-    target, sources = usable[-1] if usable else next(iter(builds)), dict(described["sources"])
-    stored, ptx = builds[target], read(f"{unit}.{target}.ptx").decode()
-    cubin, lowered = read(f"{unit}.{target}.cubin"), dict(stored["lowered"])
-    module = build.module_of(target, ptx, cubin, stored["log"], lowered, stored, sources, cached=False)
-    texts = Sources(next(iter(sources)), {}, pathlib.Path(), [], dict(sources), sources)
-    installation = Installation("", None, tuple(described["nvrtc"]), [each.capability for each in builds])
-    return _Restored(Request(texts, target, (), (), (), "", installation, (), False), tuple(lowered), module)
 
 
 class Unit:
     """One source of the package whose `__init__.py` is `file`."""
 
     def __init__(self, file: str, name: str) -> None:
-        self._folder, self._name = pathlib.Path(file).parent, name
-        folder.manifest(self._folder)
-        oldest = json.loads(self._read(f"{name}.json"))["targets"][0][0]
-        self.ptx = self._read(f"{name}.{oldest}.ptx").decode()
+        self._folder = pathlib.Path(file).parent
+        self._name = name
+        folder.manifest(self._folder)  # refuses a newer format
+        self.ptx = units.oldest_ptx(name, self._read)
 
     def _read(self, name: str) -> bytes:
         return (self._folder / name).read_bytes()
 
     @functools.cached_property
     def program(self) -> Program:
-        return restore(self._name, self._read, selection.default_capability())
+        module, request = units.restore(self._name, self._read, selection.default_capability())
+        return _Packaged(module, request)
 
 
 class Launcher(Generic[_Launch]):
     """`launcher[grid, block](...)` launches. `kernel` is the Kernel behind it."""
 
     def __init__(self, unit: Unit, key: str) -> None:
-        self._unit, self._key = unit, key
+        self._unit = unit
+        self._key = key
 
     def __repr__(self) -> str:
         return repr(self.kernel)
@@ -163,5 +145,5 @@ def bind(file: str, library: str, symbol: str, result: Any, parameters: Sequence
         except ctypes.ArgumentError as error:
             raise ArgumentError(f"{symbol}: {error}") from None
 
-    folder.manifest(pathlib.Path(file).parent)
+    folder.manifest(pathlib.Path(file).parent)  # refuses a newer format
     return call

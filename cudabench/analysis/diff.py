@@ -7,15 +7,17 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cudabench.analysis import listings
-from cudabench.api.kernel import Kernel
-from cudabench.api.program import Program
 from cudabench.compiler import names
-from cudabench.compiler.build import Module
+from cudabench.compiler.build import Function, Module
+from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.display.view import Block, Changes, Result, Table, Text, Title, count
-from cudabench.errors import ArgumentError
 
 _NUMBERED = re.compile(r"(%[a-z]+|\$L__BB|__local_depot)(\d[\d_]*)\b")
-_CONTEXT, _SHOWN = 2, 400
+_CONTEXT = 2  # unchanged lines around a change
+_SHOWN = 400
+
+# A kernel's resources by name, each before and after.
+Pairs = dict[str, tuple[int | None, int | None]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +26,7 @@ class Diff(Result):
 
     added: list[str]
     removed: list[str]
-    resources: dict[str, dict[str, tuple[int | None, int | None]]]
+    resources: dict[str, Pairs]
     _lines: list[str]  # each starts with +, - or a space
 
     @property
@@ -37,8 +39,13 @@ class Diff(Result):
         """The changed lines, with a little around them."""
         changes = [index for index, line in enumerate(self._lines) if line[0] != " "]
         near = {index + step for index in changes for step in range(-_CONTEXT, _CONTEXT + 1)}
-        shown = sorted(near & {*range(len(self._lines))})
-        return "\n".join("  ...\n" * (n != shown[0] and n - 1 not in near) + self._lines[n] for n in shown)
+        shown: list[str] = []
+        for index, line in enumerate(self._lines):
+            if index in near:
+                if shown and index - 1 not in near:
+                    shown.append("  ...")
+                shown.append(line)
+        return "\n".join(shown)
 
     def to_dict(self) -> dict[str, Any]:
         """The difference as JSON-ready data."""
@@ -59,58 +66,62 @@ class Diff(Result):
             return Text(old, "dim") if old == new else f"{old} → {new}"
 
         rows = [[kernel, *(cell(*pair) for pair in each.values())] for kernel, each in self.resources.items()]
-        lines, summary = (
-            self.text.split("\n"),
-            f"{count(len(self.added), 'line')} of PTX added, {len(self.removed):,} removed.",
-        )
+        summary = f"{count(len(self.added), 'line')} of PTX added, {len(self.removed):,} removed."
         blocks: list[Block] = [Title("Changed:", "", summary)]
-        blocks += [
-            Table(["kernel", "registers", "shared bytes", "local bytes", "spilled bytes"], rows)
-        ] * bool(rows)
-        blocks += [Changes(lines[:_SHOWN])] * bool(self.text)
-        return blocks + [Text(f"... and {len(lines) - _SHOWN:,} more lines in .text.", "dim")] * (
-            len(lines) > _SHOWN
-        )
+        if rows:
+            blocks.append(
+                Table(["kernel", "registers", "shared bytes", "local bytes", "spilled bytes"], rows)
+            )
+        if self.text:
+            lines = self.text.split("\n")
+            blocks.append(Changes(lines[:_SHOWN]))
+            if len(lines) > _SHOWN:
+                blocks.append(Text(f"... and {len(lines) - _SHOWN:,} more lines in .text.", "dim"))
+        return blocks
 
 
-def diff(before: Program | Kernel, after: Program | Kernel) -> Diff:
-    """Compare two programs or two kernels, ignoring how registers and labels are numbered.
+def of_modules(before: Module, after: Module) -> Diff:
+    """Compare all the code of two modules, and the resources of the kernels that have the same name."""
+    old = kernels_by_name(before)
+    new = kernels_by_name(after)
+    resources = {name: _resource_pairs(old.get(name), new.get(name)) for name in old | new}
+    return _diff(_code(before), _code(after), resources)
 
-    Two kernels are compared whatever their names.
-    """
-    kinds = {type(before), type(after)}
-    if kinds not in ({Program}, {Kernel}):
-        raise ArgumentError("diff takes two programs or two kernels. A kernel's program is kernel.program.")
-    (old, old_kernels), (new, new_kernels) = _parts(before), _parts(after)
-    if isinstance(before, Kernel) and isinstance(after, Kernel):
-        label = " → ".join(dict.fromkeys([before.name, after.name]))
-        old_kernels, new_kernels = {label: before}, {label: after}
-    resources = {}
-    for name in old_kernels | new_kernels:
-        pair = [asdict(each[name].resources) if name in each else {} for each in (old_kernels, new_kernels)]
-        resources[name] = {figure: (pair[0].get(figure), pair[1].get(figure)) for figure in pair[0] | pair[1]}
-    lines = list(_align(old, new))
-    added, removed = ([line[1:].strip() for line in lines if line[0] == sign] for sign in "+-")
+
+def of_kernels(before: Module, old: Function, after: Module, new: Function) -> Diff:
+    """Compare one kernel of each module, whatever their names."""
+    label = old.name if old.name == new.name else f"{old.name} → {new.name}"
+    return _diff(_kernel_code(before, old), _kernel_code(after, new), {label: _resource_pairs(old, new)})
+
+
+def _diff(old: str, new: str, resources: dict[str, Pairs]) -> Diff:
+    lines = list(_align(old.split("\n"), new.split("\n")))
+    added = [line[1:].strip() for line in lines if line[0] == "+"]
+    removed = [line[1:].strip() for line in lines if line[0] == "-"]
     return Diff(added, removed, resources, lines)
 
 
-def _parts(subject: Program | Kernel) -> tuple[list[str], dict[str, Kernel]]:
-    text = _code(subject._module)
-    if isinstance(subject, Program):
-        return text.split("\n"), dict(subject.kernels)
-    symbol = re.escape(subject.lowered_name)
-    # Device functions stay, since the kernel may call them.
-    text = re.sub(rf"^[.\w ]*\.entry (?!{symbol}\().*?^\}}\n?", "", text + "\n", flags=re.M | re.S)
-    return re.sub(rf"(?<![\w$]){symbol}(?=\(|_param_)", "kernel", text).rstrip().split("\n"), {}
+def _resource_pairs(old: Function | None, new: Function | None) -> Pairs:
+    before = asdict(old.resources) if old else {}
+    after = asdict(new.resources) if new else {}
+    return {figure: (before.get(figure), after.get(figure)) for figure in before | after}
+
+
+def _kernel_code(module: Module, function: Function) -> str:
+    """Drop the module's other kernels, but not its device functions, and call this one "kernel"."""
+    symbol = re.escape(function.symbol)
+    text = re.sub(rf"^[.\w ]*\.entry (?!{symbol}\().*?^\}}\n?", "", _code(module) + "\n", flags=re.M | re.S)
+    return re.sub(rf"(?<![\w$]){symbol}(?=\(|_param_)", "kernel", text).rstrip()
 
 
 def _code(module: Module) -> str:
+    """Return the PTX without register declarations, and with static variables under their source names."""
     text = "\n".join(line.text for line in listings.ptx(module) if not re.match(r"\s*\.reg\s", line.text))
     return re.sub(r"\b_ZZ\w+", lambda match: names.variable(match[0]), text)
 
 
 def _align(old: list[str], new: list[str]) -> Iterator[str]:
-    """Lines are matched without their numbers. A match stands if it uses the registers that correspond."""
+    """Yield the lines of a diff. Two lines match if they differ only in a consistent register numbering."""
     one, other = ([_NUMBERED.sub(r"\1", line) for line in each] for each in (old, new))
     matcher = difflib.SequenceMatcher(None, one, other, autojunk=len(new) > 2000)
     forward: dict[str, str] = {}

@@ -8,6 +8,7 @@ from cudabench.errors import ArgumentError
 
 
 def with_named(function: Callable[..., Any], role: str, values: Mapping[str, Any]) -> Any:
+    """Call `function` with those of `values` that it has parameters for. `role` names it in errors."""
     wanted = inspect.signature(function).parameters
     if any(each.kind == each.VAR_KEYWORD for each in wanted.values()):
         return function(**values)

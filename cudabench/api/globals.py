@@ -55,6 +55,7 @@ class Globals(Mapping[str, Array]):
         self._store.write(name, bytes(block))
 
     def _find(self, name: str) -> tuple[str, Variable]:
+        """Look a variable up by its full name, or without its namespace if that is unambiguous."""
         matches = [known for known in self._variables if names.last(known) == name]
         if name not in self._variables and len(matches) == 1:
             name = matches[0]

@@ -5,8 +5,10 @@ These are functions and not attributes, because an attribute without an undersco
 
 from collections.abc import Sequence
 
+from cudabench.api.choice import Choice
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
+from cudabench.api.old_code import Watch
 from cudabench.api.program import Program
 from cudabench.compiler.build import Function, Module
 from cudabench.compiler.request import Request
@@ -23,20 +25,28 @@ def function_of(kernel: Kernel) -> Function:
 
 
 def request_of(program: Program) -> Request:
-    """The source and the options from which a program was compiled."""
-    return program._request
+    """Return the source and the options from which a program was compiled. Raise if it has no source."""
+    return program._source("be compiled again")
 
 
-def template_names(program: Program) -> list[str]:
-    """The kernel templates that its source declares."""
-    return program._template_names
+def has_source(program: Program) -> bool:
+    return program._request is not None
+
+
+def watch_of(program: Program) -> Watch:
+    return program._watch
+
+
+def template_names(subject: Program | Choice) -> list[str]:
+    """List the kernel templates that a program declares, or those that a notebook's name stands for."""
+    return subject._template_names if isinstance(subject, Program) else subject._templates
 
 
 def check_is_current(program: Program) -> None:
     """Raise or warn, as a launch would, if the program's source has changed or failed since."""
-    program._before_launch()
+    program._watch.check()
 
 
 def trial(launch: Launch, args: Sequence[object], cooperative: bool) -> Invocation:
-    """The checked launch on host memory, for a tool that runs it on copies."""
+    """Return the checked launch on host memory, for a tool that runs it on copies."""
     return launch._trial(args, Placement(), cooperative, {})[0]

@@ -14,6 +14,7 @@ from cudabench.api.launch import Launch
 from cudabench.api.occupancy import Occupancy, occupancy
 from cudabench.compiler import names
 from cudabench.compiler.build import Function, Module, Resources
+from cudabench.compiler.export.kernel_names import declaration
 from cudabench.devices import limits
 from cudabench.devices.invocation import kernel_info
 from cudabench.display import view
@@ -24,6 +25,7 @@ from cudabench.launching import binding, options
 if TYPE_CHECKING:
     from cudabench.api.program import Program
 
+_LAUNCHES_KEPT = 64
 _CPP_TYPES = {
     "bool": "bool",
     "int8": "signed char",
@@ -45,7 +47,7 @@ _CPP_TYPES = {
 
 @dataclass(frozen=True)
 class Parameter:
-    """`dtype` is that of the value or, for a pointer, of the array it takes; None for void*."""
+    """A kernel's parameter. `dtype` is its value's or, for a pointer, its array's, and None for void*."""
 
     name: str
     type: str
@@ -59,16 +61,19 @@ class Kernel(Result):
 
     def __init__(self, program: "Program", module: Module, function: Function) -> None:
         self.program = program
-        self._module, self._function = module, function
+        self._module = module
+        self._function = function
         self._launches: dict[object, Launch] = {}
-        self.__doc__ = f"__global__ void {binding.signature(function)}\n\nLaunch it with [grid, block](...)."
+        self.__doc__ = f"{declaration(function)}\n\nLaunch it with [grid, block](...)."
 
     @property
     def __signature__(self) -> inspect.Signature:
-        """For `kernel?`, which would otherwise show *args."""
+        """The parameters for `kernel?` to show in place of *args."""
         parameters = []
         for name, kind in self._function.parameters:
-            label = re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
+            label = re.sub(r"\W", "_", name)
+            if keyword.iskeyword(name):
+                label += "_"
             parameters.append(
                 inspect.Parameter(label, inspect.Parameter.POSITIONAL_ONLY, annotation=kind.name)
             )
@@ -117,7 +122,7 @@ class Kernel(Result):
             return self._launches[configuration]
         except (KeyError, TypeError):
             launch = Launch(self, options.launch_config(self.name, configuration), *configuration[3:])
-        if len(self._launches) >= 64:
+        if len(self._launches) >= _LAUNCHES_KEPT:
             self._launches.clear()
         with contextlib.suppress(TypeError):  # a list is not a key
             self._launches[configuration] = launch
@@ -145,6 +150,7 @@ class Kernel(Result):
 
 
 def table(kernels: list[Kernel]) -> Table:
+    """Tabulate the kernels' signatures and resources."""
     rows: list[list[str | Text]] = [
         [
             Text(binding.signature(kernel._function), mono=True),
@@ -163,6 +169,7 @@ def instantiate(program: "Program", template: str, arguments: tuple[object, ...]
 
 
 def instance_name(template: str, arguments: Iterable[object]) -> str:
+    """Spell a template's instance in C++, from text, numbers and NumPy types."""
     return f"{template}<{', '.join(map(_template_argument, arguments))}>"
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Run(Result):
-    """A launch. `image` says what was loaded, and is None if nothing was.
+    """What became of a launch. `image` says what was loaded, and is None if nothing was.
 
     `status` is "finished", "queued" (on device memory, where nothing waits), "captured" or "empty" (grid).
     """
@@ -68,12 +68,12 @@ class Launch:
 
     @property
     def shared_bytes(self) -> int:
-        """Of dynamic shared memory."""
+        """The bytes of dynamic shared memory for each block."""
         return self._config.shared
 
     @property
     def stream(self) -> Any:
-        """None for the default one."""
+        """The stream that it is queued on, or None for the default stream."""
         return self._stream
 
     def __repr__(self) -> str:
@@ -109,7 +109,7 @@ class Launch:
                 variables=program._variables,
                 result=run,
                 checked_path=self._call,
-                before=program._before_launch if program._can_go_stale else None,
+                before=program._watch.check if program._watch.can_change else None,
             )
             self._quickest = fast.launcher(repeat, done) or self._call
         self._called = True
@@ -194,7 +194,7 @@ class Launch:
 
     def _bind(self, args: Sequence[object], cooperative: bool, unknown: Mapping[str, object]) -> Invocation:
         kernel = self.kernel
-        kernel.program._before_launch()
+        kernel.program._watch.check()
         if unknown:
             raise ArgumentError(
                 f"{binding.signature(kernel._function)} got the keyword {next(iter(unknown))!r}. Kernel "
@@ -207,7 +207,7 @@ class Launch:
     def _trial(
         self, args: Sequence[object], where: Placement, cooperative: bool, unknown: Mapping[str, object]
     ) -> tuple[Invocation, Placement]:
-        """The launch for a tool, which changes nothing. It goes to its arrays' GPU unless told otherwise."""
+        """Prepare the launch for a tool, which runs it on copies: by default on its arrays' GPU."""
         capture.refuse("Comparing, checking or timing")
         call = self._bind(args, cooperative, unknown)
         if call.device_buffers and where.device is None:
@@ -215,6 +215,7 @@ class Launch:
         return dispatch.self_contained(call, self._stream, self.kernel.program._variables), where
 
     def _observed(self, args: Sequence[object], cooperative: bool, unknown: dict[str, object]) -> Invocation:
+        """Prepare the launch for a tool that watches it run on the cpu path."""
         if unknown.pop("path", None) not in (None, "auto", "cpu"):
             raise LaunchError("check and profile watch the cpu path, and no other. Leave out path=.")
         return self._trial(args, Placement(), cooperative, unknown)[0]

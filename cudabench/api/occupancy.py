@@ -33,6 +33,7 @@ class Occupancy(Result, float):
 
 
 def occupancy(resources: Resources, target: Target, config: LaunchConfig) -> Occupancy:
+    """Work out how many blocks of this launch fit on one multiprocessor, and what limits them."""
     hardware = limits.architecture(target)
     fits = hardware.blocks_that_fit(
         config.threads, resources.registers, resources.shared_bytes + config.shared

@@ -2,28 +2,27 @@
 
 import hashlib
 import os
-import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cudabench.api import kernel
 from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
+from cudabench.api.old_code import Watch
 from cudabench.compiler import build, names, request, sass
-from cudabench.compiler.includes import stamp
+from cudabench.compiler.build import Module
+from cudabench.compiler.export import units
+from cudabench.compiler.export.kernel_names import kernels_by_name
+from cudabench.compiler.export.package import Package
 from cudabench.compiler.request import Request
 from cudabench.devices import selection
 from cudabench.display import view
 from cudabench.display.view import Block, Code, Result, Text, Title
-from cudabench.errors import ArgumentError, CompileError, Diagnostic, UnknownNameError, warn
+from cudabench.errors import ArgumentError, CompileError, Diagnostic, UnknownNameError
 from cudabench.launching.variables import Variables
-
-if TYPE_CHECKING:
-    from cudabench.packages.package import Package
 
 _KERNELS_SHOWN = 20
 _DIAGNOSTICS_SHOWN = 5
@@ -47,9 +46,19 @@ def compile(
     build now, such as "scan<float, 128>". `arch` is sm_XX, or compute_XX to load the PTX; it defaults to the
     GPU's own, or sm_75. `cache=False` neither reads nor writes the disk cache. Raises CompileError.
     """
-    capability = selection.default_capability
-    wanted = request.prepare(source, name, headers, defines, include_dirs, options, arch, capability, cache)
-    return Program(wanted, tuple(dict.fromkeys(request.strings(templates, "templates"))))
+    prepared = request.prepare(
+        source=source,
+        name=name,
+        headers=headers,
+        defines=defines,
+        include_dirs=include_dirs,
+        options=options,
+        arch=arch,
+        capability=selection.default_capability,
+        cache=cache,
+    )
+    instances = tuple(dict.fromkeys(request.strings(templates, "templates")))
+    return Program(build.build(prepared, instances), prepared)
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,21 +86,21 @@ class Program(Result):
 
     __iter__ = None  # iterate over .kernels
 
-    def __init__(
-        self, wanted: Request, templates: tuple[str, ...], built: build.Module | None = None
-    ) -> None:
-        self._request, self._templates = wanted, templates
-        self._module = module = built or build.build(wanted, templates)
-        self._instances: dict[str, Kernel] = {}
-        self._guard: Callable[[], None] | None = None  # a notebook cell's veto on launching
-        self._files_checked = -1.0
+    def __init__(self, module: Module, request: Request | None = None, name: str = "module") -> None:
+        """Without a request the program has no source. Messages then call it `name`."""
+        self._module = module
+        self._request = request
+        self._name = request.sources.name if request else name
+        self._instances: dict[str, Kernel] = {}  # those that were compiled on first use
+        self._watch = Watch(self._name, request.sources if request else None)
         self._variables = Variables()
         self.globals = Globals(module, self._variables)
-        self.kernels: Mapping[str, Kernel] = MappingProxyType(self._name_kernels())
+        kernels = {key: Kernel(self, module, function) for key, function in kernels_by_name(module).items()}
+        self.kernels: Mapping[str, Kernel] = MappingProxyType(kernels)
 
     @property
     def name(self) -> str:
-        return self._request.sources.name
+        return self._name
 
     @property
     def arch(self) -> str:
@@ -132,12 +141,10 @@ class Program(Result):
 
     def export(self, folder: str | os.PathLike[str], archs: Iterable[str] = ()) -> "Package":
         """Write a package of its kernels and the template instances used so far, for these targets."""
-        from cudabench.packages.package import of_kernels  # which builds on programs
-
-        templates = dict.fromkeys([*self._templates, *(each.name for each in self._instances.values())])
-        return of_kernels(
-            folder, [(self._request, list(templates), request.strings(archs, "archs"))], check=False
-        )
+        source = self._source("be exported")
+        templates = dict.fromkeys([*self._module.lowered, *(each.name for each in self._instances.values())])
+        unit = units.Unit(source, list(templates), request.strings(archs, "archs"))
+        return units.write(folder, [unit], check=False)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._matching(name))
@@ -169,32 +176,25 @@ class Program(Result):
             "diagnostics": [each.to_dict() for each in self.diagnostics],
         }
 
+    def _source(self, purpose: str) -> Request:
+        """Return what the program was compiled from. `purpose` ends the error "... so it cannot"."""
+        if self._request is None:
+            raise ArgumentError(f"{self.name} has no CUDA C++ source, so it cannot {purpose}.")
+        return self._request
+
     @cached_property
     def _ltoir(self) -> bytes:
-        return build.build_ltoir(self._request, self._templates)
+        return build.build_ltoir(self._source("be compiled to LTO-IR"), list(self._module.lowered))
 
     @cached_property
     def _template_names(self) -> list[str]:
-        texts = [text for text in self._request.sources.own.values() if "template" in text]
+        """The kernel templates that the source declares."""
+        texts = [text for text in self._module.sources.values() if "template" in text]
         declared = [names.declared_kernels(text) for text in texts]
         return list(dict.fromkeys(name for each in declared for name, template in each.items() if template))
 
-    def _name_kernels(self) -> dict[str, Kernel]:
-        module = self._module
-        # The user's spelling of an instance has the namespaces that the compiler's leaves out.
-        spelled = {symbol: expression for expression, symbol in reversed(module.lowered.items())}
-        labels = {symbol: spelled.get(symbol, each.name) for symbol, each in module.functions.items()}
-        uses = Counter(labels.values())
-        found: dict[str, Kernel] = {}
-        for symbol, label in labels.items():
-            function = replace(module.functions[symbol], name=label)
-            if uses[label] > 1:
-                label += f"({', '.join(kind.name for _, kind in function.parameters)})"
-            found[symbol if label in found else label] = Kernel(self, module, function)
-        return found
-
     def _matching(self, name: str) -> list[str]:
-        """The keys of the kernels that a name means, by the closest kind of match that there is."""
+        """List the keys of the kernels that a name means, by the closest kind of match that there is."""
         if name in self.kernels:
             return [name]
         wanted = names.squeeze(name)
@@ -208,55 +208,46 @@ class Program(Result):
         return next(filter(None, found), [])
 
     def _instance(self, name: str) -> Kernel:
+        """Return a template's instance, such as scan<float>, and compile it if this is its first use."""
+        source = self._source(f"instantiate {name}")
         base = names.base(name)
-        homes = [known for known in self._template_names if f"::{known}".endswith(f"::{base}")]
-        if base not in homes and len(homes) == 1:
-            name = homes[0] + name[name.index("<") :]
+        templates = [known for known in self._template_names if f"::{known}".endswith(f"::{base}")]
+        if base not in templates and len(templates) == 1:  # its namespace was left out
+            name = templates[0] + name[name.index("<") :]
         (name,) = request.strings(" ".join(name.split()), "The kernel's name")
-        if (key := names.squeeze(name)) not in self._instances:
-            try:
-                module = build.build(self._request, [name], subject=f"{name} in {self.name}")
-            except CompileError:
-                if homes or any(
-                    names.last(name) + "(" in text for text in self._request.sources.own.values()
-                ):
-                    raise
-                raise UnknownNameError(f"There is no template kernel {base!r}. {self._listing()}") from None
-            if (symbol := module.lowered[name]) not in module.functions:
-                raise UnknownNameError(f"{name} is not a __global__ function. {self._listing()}")
-            self._instances[key] = Kernel(self, module, replace(module.functions[symbol], name=name))
+        if (key := names.squeeze(name)) in self._instances:
+            return self._instances[key]
+        try:
+            module = build.build(source, [name], subject=f"{name} in {self.name}")
+        except CompileError:
+            if templates or any(names.last(name) + "(" in text for text in source.sources.own.values()):
+                raise
+            raise UnknownNameError(f"There is no template kernel {base!r}. {self._listing()}") from None
+        if (symbol := module.lowered[name]) not in module.functions:
+            raise UnknownNameError(f"{name} is not a __global__ function. {self._listing()}")
+        self._instances[key] = Kernel(self, module, replace(module.functions[symbol], name=name))
         return self._instances[key]
 
     def _listing(self) -> str:
         known = [*self.kernels, *(f"{name}<...>" for name in self._template_names)]
         return f"The kernels are: {', '.join(known)}." if known else "This source has no __global__ function."
 
-    @property
-    def _can_go_stale(self) -> bool:
-        return bool(self._guard or self._request.sources.files_used)
-
     def _before_launch(self) -> None:
-        if self._guard:
-            self._guard()
-        files = self._request.sources.files_used
-        # A library of many headers would otherwise be looked at on every launch.
-        if files and (len(files) <= 16 or time.monotonic() - self._files_checked > 1):
-            self._files_checked = time.monotonic()
-            for file, old in files.items():
-                if stamp(file) != old:
-                    self._warn_stale(os.path.basename(file))
+        self._watch.check()
 
-    def _warn_stale(self, header: str) -> None:
-        fix = "Run its cell again" if self._guard else "Compile it again"
-        warn(f"The header {header} has changed since {self.name} was compiled. {fix} to use the new one.")
+    def _title(self) -> Title:
+        summary = f"{self.name} for {self.arch}"
+        if self._request is None:
+            return Title("Loaded", "good", summary)
+        if self.diagnostics:
+            summary += f", with {view.count(len(self.diagnostics), 'warning')}"
+        origin = f"NVRTC {'.'.join(map(str, self._request.installation.version))}"
+        if self.cached:
+            origin += ", from the cache"
+        return Title("Compiled", "good", f"{summary} ({origin})")
 
     def _view(self) -> list[Block]:
-        version = ".".join(map(str, self._request.installation.version))
-        notes = [f"NVRTC {version}", *["from the cache"] * self.cached]
-        warnings = f", with {view.count(len(self.diagnostics), 'warning')}" if self.diagnostics else ""
-        blocks: list[Block] = [
-            Title("Compiled", "good", f"{self.name} for {self.arch}{warnings} ({', '.join(notes)})")
-        ]
+        blocks: list[Block] = [self._title()]
         kernels = list(self.kernels.values())
         if kernels:
             blocks.append(kernel.table(kernels[:_KERNELS_SHOWN]))
@@ -264,7 +255,7 @@ class Program(Result):
             blocks.append(Text(f"... and {len(kernels) - _KERNELS_SHOWN} more in program.kernels.", "dim"))
         built = {names.base(each.name) for each in kernels}
         for name in (name for name in self._template_names if name not in built):
-            how = f"{names.last(name)}.of(...)" if self._guard else f"program['{name}<...>']"
+            how = f"{names.last(name)}.of(...)" if self._watch.in_cell else f"program['{name}<...>']"
             blocks.append(Text(f"{name} is a template: its code is compiled when you use {how}.", "dim"))
         if not kernels and not self._template_names:
             blocks.append(

@@ -14,7 +14,7 @@ from cudabench.errors import CompileError
 
 @dataclass(frozen=True)
 class Recipe:
-    """`arch` is None if the program was for whatever GPU there is."""
+    """A program's texts, options and variables. `arch` is None if it was for whatever GPU there is."""
 
     name: str
     texts: dict[str, str]
@@ -25,14 +25,14 @@ class Recipe:
 
     @classmethod
     def of(cls, program: Program) -> "Recipe":
-        wanted = program._request
-        default = targets.default(selection.default_capability(), wanted.installation.targets)
+        source = program._source("be compiled again")
+        default = targets.default(selection.default_capability(), source.installation.targets)
         return cls(
             name=program.name,
-            texts={name: wanted.sources.texts[name] for name in wanted.sources.own},
-            options=(*wanted.options, *(f"--pre-include={each}" for each in wanted.pre_includes)),
-            defines=wanted.defines,
-            arch=None if wanted.target == default else str(wanted.target),
+            texts={name: source.sources.texts[name] for name in source.sources.own},
+            options=(*source.options, *(f"--pre-include={each}" for each in source.pre_includes)),
+            defines=source.defines,
+            arch=None if source.target == default else str(source.target),
             variables={name: program.globals[name] for name in program._variables.touched},
         )
 
@@ -43,8 +43,9 @@ class Recipe:
         options: Sequence[str],
         templates: Sequence[str],
     ) -> Program:
-        """New defines, also among the options, replace the old ones."""
-        headers, fresh = dict(self.texts), {name for name, _ in defines}
+        """Compile the program with changes. New defines, also among the options, replace the old ones."""
+        headers = dict(self.texts)
+        fresh = {name for name, _ in defines}
         fresh |= {each[2:].partition("=")[0] for each in options if each.startswith("-D")}
         kept = [f"-D{each}" for each in self.defines if each.partition("=")[0] not in fresh]
         program = compile(
@@ -66,4 +67,6 @@ class Recipe:
         return program
 
     def kernel(self, name: str, defines: Sequence[tuple[str, Any]], arch: str | None) -> Kernel:
-        return self.build(defines, self.arch or arch, (), [name] * name.endswith(">"))[name]
+        """Compile one kernel with new defines. `arch` is for a program that did not ask for a target."""
+        templates = [name] if name.endswith(">") else []
+        return self.build(defines, self.arch or arch, (), templates)[name]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
+from cudabench.compiler import cells
 from cudabench.magics import defaults, flags
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class CudaMagics(Magics):
     @cell_magic
     @no_var_expand
     def cuda_header(self, line: str, cell: str) -> None:
-        self._open().keep_header(flags.parse(flags.HEADER, line).name, cell)
+        self._open().keep_header(cells.parse(cells.HEADER, line).name, cell)
 
     @cell_magic
     @no_var_expand
@@ -62,8 +63,8 @@ class CudaMagics(Magics):
     cuda_group_save.__doc__ = flags.GROUP_SAVE.format_help()
     cuda_group_run.__doc__ = flags.GROUP_RUN.format_help()
     cuda_group_delete.__doc__ = flags.GROUP_DELETE.format_help()
-    cuda_header.__doc__ = flags.HEADER.format_help()
-    cuda_kernel.__doc__ = flags.KERNEL.format_help()
+    cuda_header.__doc__ = cells.HEADER.format_help()
+    cuda_kernel.__doc__ = cells.KERNEL.format_help()
 
     def _open(self) -> "Notebook":
         from cudabench.magics.notebook import Notebook

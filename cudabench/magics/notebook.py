@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from cudabench.api import internals
+from cudabench.api.choice import bindings
 from cudabench.api.program import Program, compile
-from cudabench.compiler import names, request, text
+from cudabench.compiler import cells, names, request, text
 from cudabench.errors import CompileError
-from cudabench.magics import flags
-from cudabench.magics.binding import bindings
 
 if TYPE_CHECKING:
     from cudabench.magics.programs import Groups
@@ -61,7 +61,7 @@ class Notebook:
     def compile_cell(self, line: str, body: str, cell_id: str | None) -> None:
         marks: set[str] = set()
         try:
-            given = flags.parse(flags.KERNEL, line)
+            given = cells.parse(cells.KERNEL, line)
             marks = {f"label {given.label}"} if given.label else set()
             marks |= {f"program {given.program}"} if given.program else set()
             variables = {request.header_name(file): variable for file, variable in given.headers}
@@ -120,7 +120,8 @@ class Notebook:
         return same
 
     def _guard(self, program: Program, cell: _Cell, variables: dict[str, str]) -> None:
-        used = program._request.sources.given_used
+        used = internals.request_of(program).sources.given_used
+        watch = internals.watch_of(program)
 
         def guard() -> None:
             if cell.broken:
@@ -135,9 +136,9 @@ class Notebook:
                     else self._headers[name]
                 )
                 if isinstance(now, str) and now != old:
-                    program._warn_stale(name)
+                    watch.header_changed(name)
 
-        program._guard = guard
+        watch.check_cell = guard
 
     def _bind(self, name: str, value: object) -> None:
         namespace = self._shell.user_ns

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from cudabench.compiler import request, text
+from cudabench.compiler import cells, request, text
 from cudabench.executables.run import Options, run
-from cudabench.magics import defaults, flags
+from cudabench.magics import defaults
 
 _SHARED = "shared"  # the group whose files join every build
 
@@ -61,6 +61,6 @@ class Groups:
 def _split_arguments(arguments: str) -> list[str]:
     """Split the compiler's or the profiler's arguments. A backslash means what it does in the local shell."""
     try:
-        return flags.split(arguments, backslash_escapes=sys.platform != "win32")
+        return cells.split(arguments, backslash_escapes=sys.platform != "win32")
     except ValueError:
         raise UsageError("A quote is never closed in the compiler's or the profiler's arguments.") from None

@@ -1,1 +1,1 @@
-"""Writing kernels and libraries as Python packages."""
+"""`cudabench.build`: files, folders and notebooks as a Python package of kernels, or of a library."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudabench.compiler import text
+from cudabench.compiler.export.module_text import identifier
 from cudabench.errors import warn
-from cudabench.packages.module_text import identifier
 
 DOCSTRING = '"""A CUDA library. Written by cudabench: change the sources, and build again."""\n'
 _IMPORTS = """

@@ -1,14 +1,15 @@
 """`cudabench.build`: files, folders and notebooks as a package."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cudabench.compiler import macros, names, request, text
+from cudabench.compiler.export import units
+from cudabench.compiler.export.package import Package
 from cudabench.compiler.request import Request
 from cudabench.errors import ArgumentError
-from cudabench.packages import library, package
-from cudabench.packages.package import Package
+from cudabench.packages import library
 from cudabench.packages.sources import sources_in
 
 # A CUBIN runs on its whole family, and also under a driver that is too old for this compiler's PTX.
@@ -51,7 +52,7 @@ def build(
             check=check,
         )
 
-    units: list[tuple[Request, Sequence[str], Sequence[str]]] = []  # each with its templates and targets
+    found = []
     for file in files:
         for source in sources_in(file):
             prepared = request.prepare(
@@ -67,11 +68,11 @@ def build(
             )
             instances = [*source.templates, *_mentioned(templates, prepared)]
             default_archs = [] if source.arch else _families(prepared)
-            units.append((prepared, instances, archs or default_archs))
+            found.append(units.Unit(prepared, instances, archs or default_archs))
     for template in templates:
-        if not any(template in instances for _, instances, _ in units):
+        if not any(template in unit.templates for unit in found):
             raise ArgumentError(f"No source has the template of {template}. Check its spelling.")
-    return package.of_kernels(output, units, check)
+    return units.write(output, found, check)
 
 
 def _source_files(names: Iterable[str]) -> list[Path]:

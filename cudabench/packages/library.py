@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cudabench.compiler import macros, nvcc
+from cudabench.compiler.export import package
+from cudabench.compiler.export.package import Package, Part
 from cudabench.errors import ArgumentError
-from cudabench.packages import bindings, package
-from cudabench.packages.package import Package, Part
+from cudabench.packages import bindings
 
 _DEFINES_HEADER = "cudabench_defines.h"
 

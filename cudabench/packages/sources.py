@@ -7,9 +7,8 @@ from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from cudabench.compiler import text
+from cudabench.compiler import cells, text
 from cudabench.errors import CompileError
-from cudabench.magics import flags
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def sources_in(file: Path) -> list[KernelSource]:
         code = "\n" + body  # the magic's own line is line 1, as in a running notebook
         try:
             if magic == "%%cuda_header":
-                headers[flags.parse(flags.HEADER, arguments).name] = code
+                headers[cells.parse(cells.HEADER, arguments).name] = code
             elif magic == "%%cuda_kernel":
                 default_name = f"{file.stem}_{len(found) + 1}.cu"
                 found.append(_kernel_cell(code, arguments, default_name, dict(headers)))
@@ -50,14 +49,14 @@ def sources_in(file: Path) -> list[KernelSource]:
 
 def _code_cells(notebook: Path) -> list[str]:
     try:
-        cells = json.loads(text.read(notebook))["cells"]
-        return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+        stored = json.loads(text.read(notebook))["cells"]
+        return ["".join(cell["source"]) for cell in stored if cell["cell_type"] == "code"]
     except (ValueError, KeyError, TypeError):
         raise CompileError(f"{notebook} is not a notebook. Save it again from Jupyter.") from None
 
 
 def _kernel_cell(code: str, arguments: str, default_name: str, headers: Mapping[str, str]) -> KernelSource:
-    given = flags.parse(flags.KERNEL, arguments)
+    given = cells.parse(cells.KERNEL, arguments)
     if given.headers:
         raise UsageError("-H needs a running notebook. Use a %%cuda_header cell instead.")
     return KernelSource(

@@ -13,7 +13,8 @@ from typing import Any
 
 from cudabench.errors import CudabenchError
 
-MANIFEST, FORMAT = "cudabench.json", 1
+MANIFEST = "cudabench.json"
+FORMAT = 1
 
 
 def digest(data: bytes) -> str:
@@ -25,7 +26,7 @@ def as_json(value: object) -> bytes:
 
 
 def manifest(folder: Path) -> dict[str, Any]:
-    """An empty one where there is no package."""
+    """Read a package's list of its files and units. It is empty where there is no package yet."""
     if not (folder / MANIFEST).exists():
         return {"format": FORMAT, "files": {}, "units": {}}
     try:
@@ -43,13 +44,13 @@ def manifest(folder: Path) -> dict[str, Any]:
 
 
 def intact(folder: Path, name: str, old: Mapping[str, Any]) -> bytes | None:
-    """A file that is still as we wrote it."""
+    """Return a file's content if it is still as the manifest `old` records it, and otherwise None."""
     file = folder / name
     return data if file.is_file() and digest(data := file.read_bytes()) == old["files"].get(name) else None
 
 
 def replace(folder: Path, files: Mapping[str, bytes], old: Mapping[str, Any]) -> None:
-    """Other files in the folder are kept."""
+    """Put these files in place of those that the manifest `old` lists, and keep all others."""
     for name in {*files, *old["files"]} - {MANIFEST}:
         if os.path.lexists(folder / name) and intact(folder, name, old) is None:
             raise CudabenchError(

@@ -1,0 +1,112 @@
+"""The first line of a %%cuda_kernel or %%cuda_header cell, which the magics and `cudabench.build` both read.
+
+`%load_ext` imports this file, so it must not import the rest of the compiler.
+"""
+
+import argparse
+import keyword
+import shlex
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+
+# A line that was pasted from a web page or a slide has curly quotes and non-breaking spaces.
+_PLAIN_PUNCTUATION = str.maketrans("“”‘’\u00a0", "\"\"'' ")
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises IPython's UsageError instead of exiting. In its texts @ stands for %, which argparse formats."""
+
+    def __init__(self, magic: str, description: str, usage: str | None = None) -> None:
+        super().__init__(prog=magic, usage=usage, description=description, add_help=False, allow_abbrev=False)
+
+    def format_help(self) -> str:
+        return super().format_help().replace("@", "%")
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\n{self.format_usage().replace('@', '%')}".strip())
+
+
+def _variable_name(text: str) -> str:
+    if not text.isidentifier() or keyword.iskeyword(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name that a Python variable can have")
+    return text
+
+
+def _header_binding(text: str) -> tuple[str, str]:
+    """Split FILE=PYTHON_VARIABLE."""
+    file, _, variable = text.rpartition("=")
+    if not file:
+        raise argparse.ArgumentTypeError(f"{text!r} must look like FILE=PYTHON_VARIABLE")
+    return file, _variable_name(variable)
+
+
+def _macro_definition(text: str) -> tuple[str, str]:
+    """Split K=V. As for any C compiler, K alone means K=1."""
+    name, equals, value = text.partition("=")
+    return name, value if equals else "1"
+
+
+HEADER = Parser("@@cuda_header", "Keep the cell as an in-memory header for later cells to #include.")
+HEADER.add_argument("name", metavar="NAME", help="the name to include it by, such as scale.cuh")
+
+KERNEL = Parser(
+    "@@cuda_kernel",
+    "Compile the cell with NVRTC, and bind each kernel to its own name. Launch one with "
+    "name[grid, block](arguments). Everything after -- goes to NVRTC, as in -- --use_fast_math.",
+    "@@cuda_kernel [LABEL] [-p VARIABLE] [-a ARCH] [-D K=V] [-I DIR] [-H FILE=PYTHON_VARIABLE] "
+    "[-t 'k<float>'] [-q] [-- NVRTC options]",
+)
+KERNEL.add_argument("label", metavar="LABEL", nargs="?", help="names the source in messages")
+KERNEL.add_argument(
+    "-p", dest="program", metavar="VARIABLE", type=_variable_name, help="also bind the Program"
+)
+KERNEL.add_argument("-a", dest="arch", help="sm_XX, or compute_XX to load the PTX (default: the GPU's own)")
+for _flag, _dest, _convert, _metavar, _purpose in (
+    ("-D", "defines", _macro_definition, "K=V", "define a macro"),
+    ("-I", "include_dirs", str, "DIR", "look for headers in this folder"),
+    ("-H", "headers", _header_binding, "FILE=PYTHON_VARIABLE", "use the variable's text as a header"),
+    ("-t", "templates", str, "'k<float>'", "instantiate a template now"),
+):
+    KERNEL.add_argument(
+        _flag,
+        dest=_dest,
+        type=_convert,
+        metavar=_metavar,
+        action="append",
+        default=[],
+        help=f"{_purpose} (repeatable)",
+    )
+KERNEL.add_argument("-q", dest="quiet", action="store_true", help="show only errors, warnings and notices")
+
+
+def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
+    """Read the flags of KERNEL or HEADER. For %%cuda_kernel, `options` holds what follows "--"."""
+    words = words_of(parser, line)
+    end = words.index("--") if "--" in words and parser is KERNEL else len(words)
+    given, unknown = parser.parse_known_args(words[:end])
+    if unknown:
+        hint = " (options for NVRTC go after --)" if parser is KERNEL else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    given.options = words[end + 1 :]
+    return given
+
+
+def words_of(parser: argparse.ArgumentParser, line: str) -> list[str]:
+    """Split a magic's line into words. The parser reports a quote that is never closed."""
+    try:
+        return split(line.translate(_PLAIN_PUNCTUATION))
+    except ValueError:
+        parser.error("a quote is never closed")
+
+
+def split(line: str, backslash_escapes: bool = False) -> list[str]:
+    """Split a line into words as a shell does, but keep backslashes, which separate folders on Windows.
+
+    Raise ValueError if a quote is never closed.
+    """
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = "\\" if backslash_escapes else ""
+    return list(lexer)
