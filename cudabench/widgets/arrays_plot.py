@@ -1,34 +1,46 @@
 """Arrays as lines or images."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from cudabench.devices.invocation import Array
 from cudabench.display.figure import BLUE, Figure, plain
 
-_POINTS, _PIXELS = 4000, 800
+# Larger arrays are thinned out to this many points on a line, or pixels on a side.
+_POINTS = 4000
+_PIXELS = 800
 
 
 def draw(arrays: dict[str, Array]) -> Figure:
+    """Draw the arrays in two columns: as an image if one is wide, and otherwise a line for each column."""
     shaped = {name: _numbers(array) for name, array in arrays.items()}
     columns = 2 if len(shaped) > 1 else 1
-    height = 3.4 if any(each.ndim > 1 and min(each.shape[:2]) > 4 for each in shaped.values()) else 2.2
-    figure = Figure(7.5 if columns > 1 or height < 3 else 6.4, height * -(-len(shaped) // columns))
+    rows = math.ceil(len(shaped) / columns)
+    tall = any(each.ndim > 1 and min(each.shape[:2]) > 4 for each in shaped.values())
+    width = 6.4 if tall and columns == 1 else 7.5
+    figure = Figure(width, rows * (3.4 if tall else 2.2))
     for index, (name, array) in enumerate(shaped.items(), 1):
-        axes = figure.add_subplot(-(-len(shaped) // columns), columns, index)
+        axes = figure.add_subplot(rows, columns, index)
         if array.ndim > 1 and array.shape[1] > 4:
             _image(axes, array)
         else:
-            step = len(array) // _POINTS + 1
-            style, colour = "o-" if len(array) <= 64 else "-", BLUE if array.ndim == 1 else None
-            axes.plot(range(0, len(array), step), array[::step], style, lw=1.2, ms=3, color=colour)
+            _lines(axes, array)
         missing = np.count_nonzero(~np.isfinite(array))
-        plain(axes, name + f" ({missing:,} not finite)" * bool(missing))
+        plain(axes, f"{name} ({missing:,} not finite)" if missing else name)
     return figure
 
 
+def _lines(axes: Axes, array: Array) -> None:
+    step = len(array) // _POINTS + 1
+    style = "o-" if len(array) <= 64 else "-"
+    colour = BLUE if array.ndim == 1 else None
+    axes.plot(range(0, len(array), step), array[::step], style, lw=1.2, ms=3, color=colour)
+
+
 def _numbers(array: Array) -> Array:
-    """Real numbers in up to two dimensions, or three for a colour image."""
+    """Convert any array to real numbers in up to two dimensions, or three for a colour image."""
     if array.dtype.names:
         columns = [
             _numbers(array[name].reshape(array.size, -1)).reshape(array.size, -1)

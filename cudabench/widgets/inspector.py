@@ -1,19 +1,26 @@
 """The widget under a compiled cell."""
 
-import shlex
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
+from cudabench.api import internals
 from cudabench.api import kernel as kernels
 from cudabench.api.kernel import Kernel
 from cudabench.api.program import Program
+from cudabench.api.recipe import Recipe
+from cudabench.compiler import cells
 from cudabench.display.view import Block, Code, Picture, Text, to_html
 from cudabench.errors import ArgumentError, CompileError, CudabenchError
+from cudabench.ptx.outline import Place
 from cudabench.widgets import live
 from cudabench.widgets.live import SNUG, Live
 
+if TYPE_CHECKING:
+    from cudabench.widgets.panes import Links
+
+_TABS = ("Code", "Log", "Resources")
 _PREVIEW_CHARACTERS = 15_000
 _PAGE = 800  # lines. Hovering gets slow in a browser at a few thousand.
 
@@ -26,7 +33,7 @@ def inspect(subject: Program | Kernel) -> Any:
 
 
 class Inspector(ipywidgets.Accordion):  # type: ignore[misc]
-    """Folded away, it holds only the start of the PTX and the log. So a cell stays quick and small."""
+    """A cell's inspector. Until it is opened it holds only the start of the PTX and the log, to be quick."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -47,7 +54,7 @@ class Inspector(ipywidgets.Accordion):  # type: ignore[misc]
 
 
 class _Pane(ipywidgets.VBox):  # type: ignore[misc]
-    """Lines, a page at a time. `html` gives those of a slice."""
+    """Shows `count` lines, a page at a time. `html` renders a slice of them."""
 
     def __init__(self, title: str, count: int, html: Callable[[slice], str]) -> None:
         pages = [
@@ -64,32 +71,38 @@ class _Pane(ipywidgets.VBox):  # type: ignore[misc]
 
 
 class _Workbench(Live):
+    """The open inspector: the controls for compiling again, above tabs of code, log and resources."""
+
     def __init__(self, subject: Program | Kernel) -> None:
         from cudabench.widgets import panes
 
-        self._program = program = subject if isinstance(subject, Program) else subject.program
-        self._module = subject._module
+        program = subject if isinstance(subject, Program) else subject.program
+        self._program = program
+        self._module = internals.module_of(subject)
         self._kernels = [subject] if isinstance(subject, Kernel) else list(program.kernels.values())
-        targets = dict.fromkeys(
-            [*(f"sm_{each}" for each in program._request.installation.targets), program.arch]
-        )
+        self._failed_log: str | None = None
+        has_source = internals.has_source(program)
+        capabilities = internals.request_of(program).installation.targets if has_source else []
         self._target = ipywidgets.Dropdown(
-            options=list(targets), value=program.arch, description="target", layout={"width": "11em"}, **SNUG
+            options=list(dict.fromkeys([*(f"sm_{each}" for each in capabilities), program.arch])),
+            value=program.arch,
+            description="target",
+            disabled=not has_source,
+            layout={"width": "11em"},
+            **SNUG,
         )
         self._options = ipywidgets.Text(
             description="options",
             placeholder="--use_fast_math -DTILE=32",
             continuous_update=False,
+            disabled=not has_source,
             layout={"width": "20em", "max_width": "95%"},
             **SNUG,
         )
         self._sass = ipywidgets.Checkbox(description="SASS", indent=False, layout={"width": "auto"})
-        self._status, self._tabs = (
-            ipywidgets.HTML(layout={"min_width": "0"}),
-            ipywidgets.Tab([ipywidgets.VBox() for _ in range(3)]),
-        )
-        self._failed_log: str | None = None
-        for index, title in enumerate(("Code", "Log", "Resources")):
+        self._status = live.page()
+        self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in _TABS])
+        for index, title in enumerate(_TABS):
             self._tabs.set_title(index, title)
         controls = live.row(self._target, self._options, self._sass, ipywidgets.HTML(panes.style()))
         super().__init__([controls, self._status, self._tabs])
@@ -104,59 +117,64 @@ class _Workbench(Live):
         return [kernels.table(self._kernels[:20]), Code(self._module.ptx[:_PREVIEW_CHARACTERS])]
 
     def _rebuild(self, change: object) -> None:
-        from cudabench.api.recipe import Recipe
-
-        self._status.value, self._failed_log = to_html([Text("Compiling ...", "dim")]), None
+        self._status.value = to_html([Text("Compiling ...", "dim")])
+        self._failed_log = None
         try:
-            options = shlex.split(self._options.value)
             rebuilt = Recipe.of(self._program).build(
-                (), self._target.value, options, list(self._module.lowered)
+                defines=(),
+                arch=self._target.value,
+                options=cells.split(self._options.value),
+                templates=list(self._module.lowered),
             )
-            self._module, self._kernels = rebuilt._module, list(rebuilt.kernels.values())
-            note = f"Rebuilt for {rebuilt.arch}, to look at only. The notebook's kernels are as they were."
-            self._status.value = to_html([Text(note, "dim")])
         except (CudabenchError, ValueError) as error:
             self._status.value = to_html(
                 [Code(str(error), "bad"), Text("The code below is the last that compiled.", "dim")]
             )
             self._failed_log = error.log if isinstance(error, CompileError) else None
+        else:
+            self._module = internals.module_of(rebuilt)
+            self._kernels = list(rebuilt.kernels.values())
+            note = f"Rebuilt for {rebuilt.arch}, to look at only. The notebook's kernels are as they were."
+            self._status.value = to_html([Text(note, "dim")])
         self._show()
 
     def _show(self, change: object = None) -> None:
-        """Only the tab in front has anything in it."""
+        """Fill the tab in front, and empty the others."""
         front = self._tabs.selected_index or 0
+        fill = (self._code, self._log, self._resources)[front]
         old = [child for tab in self._tabs.children for child in tab.children]
         for index, tab in enumerate(self._tabs.children):
-            tab.children = (
-                [self._resources() if front == 2 else self._lines(log=front == 1)] if index == front else []
-            )
+            tab.children = [fill()] if index == front else []
         for each in old:
             live.discard(each)
 
-    def _lines(self, log: bool) -> Any:
+    def _code(self) -> Any:
         from cudabench.analysis import listings
+
+        links = self._links()
+
+        def assembly(title: str, lines: list[listings.Line]) -> _Pane:
+            return _Pane(title, len(lines), lambda part: links.pane(links.assembly(lines[part])))
+
+        ptx = listings.ptx(self._module)
+        panes = [assembly("PTX", ptx)]
+        if self._sass.value:
+            try:
+                panes.append(assembly("SASS", listings.machine_code(self._module)))
+            except CudabenchError as error:
+                panes.append(live.page(Text(str(error), "bad")))
+        return _beside_source(links, {line.place for line in ptx}, panes)
+
+    def _log(self) -> Any:
+        links = self._links()
+        rows = links.log(self._failed_log or self._module.log or "The compiler had nothing to say.")
+        pane = _Pane("Log", len(rows), lambda part: links.pane(rows[part]))
+        return _beside_source(links, {place for _, place in rows}, [pane])
+
+    def _links(self) -> "Links":
         from cudabench.widgets.panes import Links
 
-        module, links = self._module, Links(self._module.sources)
-
-        def listed(title: str, rows: list[Any], convert: Callable[[Any], Any] = list) -> Any:
-            return _Pane(title, len(rows), lambda part: links.pane(convert(rows[part])))
-
-        if log:
-            rows = links.log(self._failed_log or module.log or "The compiler had nothing to say.")
-            used, others = {place for _, place in rows}, [listed("Log", rows)]
-        else:
-            ptx = listings.ptx(module)
-            used, others = {line.place for line in ptx}, [listed("PTX", ptx, links.assembly)]
-            try:
-                others += (
-                    [listed("SASS", listings.machine_code(module), links.assembly)]
-                    if self._sass.value
-                    else []
-                )
-            except CudabenchError as error:
-                others.append(live.page(Text(str(error), "bad")))
-        return ipywidgets.HBox([listed("Source", links.source(used)), *others]).add_class("cudabench-panes")
+        return Links(self._module.sources)
 
     def _resources(self) -> Any:
         from cudabench.widgets.occupancy_plot import draw
@@ -167,3 +185,10 @@ class _Workbench(Live):
             )
         chart = Picture(lambda: draw(shown[:6]), "Occupancy against the size of a block")
         return live.page(kernels.table(shown[:100]), chart)
+
+
+def _beside_source(links: "Links", linked: set[Place], panes: list[Any]) -> Any:
+    """Put panes to the right of the source, in which the `linked` lines are coloured."""
+    rows = links.source(linked)
+    source = _Pane("Source", len(rows), lambda part: links.pane(rows[part]))
+    return ipywidgets.HBox([source, *panes]).add_class("cudabench-panes")

@@ -13,13 +13,14 @@ SNUG: dict[str, Any] = {"style": {"description_width": "initial"}}
 
 
 class Live(ipywidgets.VBox):  # type: ignore[misc]
-    """A widget that follows a still of itself, which hides while it runs and which a saved notebook keeps."""
+    """A widget that is shown after a static output, which a saved notebook keeps and a running one hides."""
 
     def __init__(self, children: Sequence[Any]) -> None:
         super().__init__(children)
         self.add_class("cudabench-live")
 
     def _still(self) -> list[Block]:
+        """Describe the static output."""
         raise NotImplementedError
 
     def _ipython_display_(self, **ignored: object) -> None:
@@ -33,12 +34,14 @@ class Live(ipywidgets.VBox):  # type: ignore[misc]
 
 
 def row(*children: Any) -> Any:
+    """Lay widgets out side by side, wrapping in a narrow window."""
     return ipywidgets.HBox(
         children, layout={"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 0.6em"}
     )
 
 
 def page(*blocks: Block) -> Any:
+    """Make a widget that shows blocks."""
     return ipywidgets.HTML(to_html(blocks), layout={"min_width": "0"})
 
 

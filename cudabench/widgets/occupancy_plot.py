@@ -2,16 +2,18 @@
 
 from matplotlib.ticker import PercentFormatter
 
+from cudabench.api import internals
 from cudabench.api.kernel import Kernel
 from cudabench.devices.limits import MAX_THREADS
 from cudabench.display.figure import Figure, plain
 
 
 def draw(kernels: list[Kernel]) -> Figure:
+    """Draw a line for each kernel. The legend gives its best block size, and what limits it."""
     figure = Figure(7, 2.8 + 0.2 * len(kernels))
     axes = figure.add_subplot()
     for kernel in kernels:
-        sizes = range(32, (kernel._function.entry.max_threads or MAX_THREADS) + 1, 32) or [1]
+        sizes = range(32, (internals.function_of(kernel).entry.max_threads or MAX_THREADS) + 1, 32) or [1]
         found = [kernel.occupancy(size) for size in sizes]
         best = max(found)
         why = "" if best.warps == best.max_warps else f", limited by {best.limited_by}"

@@ -2,25 +2,26 @@
 
 import contextlib
 import io
-import math
-import numbers
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets
-import numpy as np
 
 from cudabench.analysis.profile.result import illustrated
+from cudabench.api import internals
 from cudabench.api.callbacks import with_named
 from cudabench.api.launch import Launch
-from cudabench.compiler.ctype import CType
 from cudabench.devices import selection
-from cudabench.display.view import Block, Code, Picture, Text, to_html
+from cudabench.display.view import Block, Code, Picture, Text, blocks_of, to_html
 from cudabench.errors import ArgumentError, CudabenchError, LaunchError
-from cudabench.launching.options import placement
-from cudabench.widgets import live
+from cudabench.launching.arrays import unmarked
+from cudabench.launching.options import time_limit
+from cudabench.widgets import controls, live
 from cudabench.widgets.live import SNUG, Live
+
+_ARRAYS_SHOWN = 4
+_PRINTED_CHARACTERS = 4000
+_BLOCKS_PROFILED = 256
 
 
 def panel(
@@ -40,80 +41,62 @@ def panel(
     """
     if not isinstance(launch, Launch):
         raise ArgumentError("panel needs a launch: write panel(kernel[grid, block], arguments...).")
+    time_limit(timeout)  # refuses a bad one now, and not inside the widget
     return _Panel(
         launch,
         args,
-        dict(ranges or {}),
-        show,
-        expected,
-        action,
-        {"timeout": timeout, "cooperative": cooperative},
+        ranges=ranges or {},
+        show=[show] if isinstance(show, str) else show,
+        expected=expected,
+        action=action,
+        options={"timeout": timeout, "cooperative": cooperative},
     )
 
 
 class _Panel(Live):
+    """Each button names an action, which gives the blocks to show. A control repeats the last action."""
+
     def __init__(
         self,
         launch: Launch,
         args: tuple[object, ...],
-        ranges: dict[str, Any],
-        show: Sequence[str] | str | None,
+        *,
+        ranges: Mapping[str, Any],
+        show: Sequence[str] | None,
         expected: Any,
         action: str,
         options: dict[str, Any],
     ) -> None:
-        call, _ = launch._trial(args, placement(None, None, options["timeout"]), options["cooperative"], {})
-        parameters, arrays = (
-            dict(call.function.parameters),
-            call.arrays,
-        )
-        self._launch, self._args, self._expected, self._options = (
-            launch,
-            dict(zip(parameters, args, strict=True)),
-            expected,
-            options,
-        )
-        self._inputs = {each.name: each.data for each in arrays if not each.copied_out}
-        outputs = [each.name for each in arrays if each.copied_out]
-        self._shown = outputs[:4] if show is None else [show] if isinstance(show, str) else list(show)
-        scalars = [
-            name
-            for name, kind in parameters.items()
-            if kind.kind in ("int", "uint", "float", "bfloat16", "bool")
-        ]
+        call = internals.trial(launch, args, options["cooperative"])
+        parameters = dict(call.function.parameters)
+        outputs = [each.name for each in call.arrays if each.copied_out]
+        scalars = [name for name, kind in parameters.items() if kind.kind in controls.SCALAR_KINDS]
+        self._launch = launch
+        self._args = dict(zip(parameters, args, strict=True))
+        self._expected = expected
+        self._options = options
+        self._inputs = {each.name: each.data for each in call.arrays if not each.copied_out}
+        self._shown = outputs[:_ARRAYS_SHOWN] if show is None else list(show)
         self._actions = {
             "run": self._run,
             "compare": self._compare,
             "check": self._check,
             "profile": self._profile,
         }
-        for what, given, known in (
-            ("ranges", ranges, scalars),
-            ("show", self._shown, [*self._inputs, *outputs]),
-            ("action", [action], self._actions),
-        ):
-            if unknown := [name for name in given if name not in known]:
-                raise ArgumentError(
-                    f"{what} names {unknown[0]!r}. It can name: {', '.join(known) or 'nothing'}."
-                )
+        _check_names("ranges", ranges, scalars)
+        _check_names("show", self._shown, [*self._inputs, *outputs])
+        _check_names("action", [action], self._actions)
+
         self._scalars = {
-            name: _control(name, parameters[name], self._args[name], ranges.get(name))
+            name: controls.for_scalar(name, parameters[name], self._args[name], ranges.get(name))
             for name in scalars
-            if ranges.get(name, ()) is not None
+            if name not in ranges or ranges[name] is not None
         }
         self._path = ipywidgets.Dropdown(
             options=["auto", *selection.PATHS], description="path", layout={"width": "9.5em"}, **SNUG
         )
-        self._shapes = [
-            ipywidgets.Text(
-                re.sub(r"(, 1)+$", "", str(sizes)[1:-1]),
-                description=name,
-                continuous_update=False,
-                layout={"width": "9.5em"},
-                **SNUG,
-            )
-            for name, sizes in (("grid", launch.grid), ("block", launch.block))
-        ]
+        self._grid = controls.shape_box("grid", launch.grid)
+        self._block = controls.shape_box("block", launch.block)
         self._buttons = {
             name: ipywidgets.Button(description=name.title(), layout={"width": "6.5em"})
             for name in self._actions
@@ -121,7 +104,7 @@ class _Panel(Live):
         self._result = live.page()
         super().__init__(
             [
-                live.row(self._path, *self._shapes),
+                live.row(self._path, self._grid, self._block),
                 live.row(*self._scalars.values()),
                 live.row(*self._buttons.values()),
                 self._result,
@@ -130,7 +113,7 @@ class _Panel(Live):
         self._act(action)
         for button in self._buttons.values():
             button.on_click(lambda pressed: self._act(pressed.description.lower()))
-        for control in (self._path, *self._shapes, *self._scalars.values()):
+        for control in (self._path, self._grid, self._block, *self._scalars.values()):
             control.observe(lambda change: self._act(self._action), "value")
 
     def _still(self) -> list[Block]:
@@ -140,16 +123,15 @@ class _Panel(Live):
     def _act(self, action: str) -> None:
         self._action = action
         for name, button in self._buttons.items():
-            button.button_style = "primary" * (name == action)
+            button.button_style = "primary" if name == action else ""
         args = self._args | {name: control.value for name, control in self._scalars.items()}
         try:
-            grid, block = (_shape(each.description, each.value) for each in self._shapes)
-            with contextlib.redirect_stderr(
-                io.StringIO()
-            ):  # progress would land in the log, or under the cell
-                self._blocks = self._actions[action](
-                    self._launch.kernel[grid, block, self._launch.shared_bytes], args
-                )
+            grid = controls.shape_in(self._grid)
+            block = controls.shape_in(self._block)
+            launch = self._launch.kernel[grid, block, self._launch.shared_bytes]
+            # Progress would land in the log, or under the cell.
+            with contextlib.redirect_stderr(io.StringIO()):
+                self._blocks = self._actions[action](launch, args)
             self._result.value = to_html(self._blocks)
         except Exception as error:  # a callback's traceback would go where nobody looks
             kind = "" if isinstance(error, CudabenchError) else f"{type(error).__name__}: "
@@ -164,58 +146,27 @@ class _Panel(Live):
         if not result.ran:
             raise LaunchError(result.reason)
         arrays = {name: (self._inputs | result.outputs)[name] for name in self._shown}
-        blocks: list[Block] = [Picture(lambda: draw(arrays), f"The values of {', '.join(arrays)}")] * bool(
-            arrays
-        )
-        blocks += [Code(result.stdout[:4000])] * bool(result.stdout)
+        blocks: list[Block] = []
+        if arrays:
+            blocks.append(Picture(lambda: draw(arrays), f"The values of {', '.join(arrays)}"))
+        if result.stdout:
+            blocks.append(Code(result.stdout[:_PRINTED_CHARACTERS]))
         return [*blocks, Text(f"Ran on {result.device} ({path} path, {result.image}).", "dim")]
 
     def _compare(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
         expected = self._expected
         if callable(expected):
-            expected = with_named(
-                expected, "expected", {name: getattr(each, "_array", each) for name, each in args.items()}
-            )
-        return launch.compare(*args.values(), expected=expected, **self._options)._view()
+            expected = with_named(expected, "expected", {name: unmarked(each) for name, each in args.items()})
+        return blocks_of(launch.compare(*args.values(), expected=expected, **self._options))
 
     def _check(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
-        return launch.check(*args.values(), **self._options)._view()
+        return blocks_of(launch.check(*args.values(), **self._options))
 
     def _profile(self, launch: Launch, args: dict[str, Any]) -> list[Block]:
-        sample = None if self._options["cooperative"] else 256
+        sample = None if self._options["cooperative"] else _BLOCKS_PROFILED
         return illustrated(launch.profile(*args.values(), sample=sample, **self._options))
 
 
-def _shape(what: str, text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[\s(]*\d+([\s,x×]+\d+){0,2}[\s,)]*", text):
-        raise LaunchError(f"The {what} is {text!r}. Type a whole number, or up to three with commas between.")
-    return tuple(map(int, re.findall(r"\d+", text)))
-
-
-def _control(name: str, kind: CType, given: Any, bounds: Any) -> Any:
-    value = np.asarray(getattr(given, "value", given)).item()
-    options = {"description": name, "layout": {"width": "22em", "max_width": "98%"}, **SNUG}
-    if kind.kind == "bool":
-        return ipywidgets.Checkbox(bool(value), description=name, indent=False, layout={"width": "auto"})
-    whole = kind.kind in ("int", "uint")
-    if not (math.isfinite(value) and abs(value) < 2**52):  # a browser's numbers could not hold it
-        return _Fixed(name, value)
-    if bounds is None:
-        reach = max(2 * abs(value), 10) if whole else 2 * abs(value) or 1
-        top = 2 ** (8 * kind.size - (kind.kind == "int")) - 1 if whole else math.inf
-        bounds = max(-reach, -top - 1) if value < 0 else 0, min(reach, top)
-    numeric = isinstance(bounds, Sequence) and all(isinstance(each, numbers.Real) for each in bounds)
-    if not (numeric and len(bounds) in (2, 3) and bounds[0] <= value <= bounds[1]):
-        raise ArgumentError(
-            f"The range of {name} is {bounds!r}. Give (lowest, highest) around its value, {value}."
-        )
-    low, high, step = (*bounds, 1 if whole else (bounds[1] - bounds[0]) / 100)[:3]
-    if whole:
-        return ipywidgets.IntSlider(int(value), int(low), int(high), int(step), **options)
-    return ipywidgets.FloatSlider(value, min=low, max=high, step=step, readout_format=".3g", **options)
-
-
-class _Fixed(ipywidgets.Box):  # type: ignore[misc]
-    def __init__(self, name: str, value: float) -> None:
-        self.value = value
-        super().__init__([ipywidgets.Label(f"{name} = {value}")])
+def _check_names(option: str, given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise ArgumentError(f"{option} names {unknown[0]!r}. It can name: {', '.join(known) or 'nothing'}.")

@@ -34,21 +34,34 @@ def _span(kind: str | None, text: str) -> str:
     return f'<span class="{kind}">{escape(text)}</span>' if kind and text.strip() else escape(text)
 
 
+def _coloured_assembly(line: str) -> str:
+    html = ""
+    end = 0
+    for match in _ASSEMBLY.finditer(line):
+        html += escape(line[end : match.start()]) + _span(match.lastgroup, match[0])
+        end = match.end()
+    return html + escape(line[end:])
+
+
 class Links:
-    """Gives each source line a class, which what came from it shares."""
+    """Renders rows of HTML. A source line and all that came from it share a CSS class, which links them."""
 
     def __init__(self, sources: Mapping[str, str]) -> None:
-        self._sources, self._files = sources, {name: index for index, name in enumerate(sources)}
+        self._sources = sources
+        self._files = {name: index for index, name in enumerate(sources)}
 
-    def _name(self, place: Place) -> str:
+    def _class_of(self, place: Place) -> str:
         return f"at-{self._files[place[0]]}-{place[1]}" if place[0] in self._files and place[1] else ""
 
     def _row(self, html: str, place: Place, banded: bool, tip: str = "") -> Row:
-        classes = f"{self._name(place)} band{(place[1] or 0) % 6}" if banded and self._name(place) else ""
+        classes = (
+            f"{self._class_of(place)} band{(place[1] or 0) % 6}" if banded and self._class_of(place) else ""
+        )
         described = f' data-tip="{escape(tip)}"' if tip else ""
         return f'<div class="{classes}"{described}>{html or " "}</div>', place if classes else (None, None)
 
     def source(self, used: set[Place]) -> list[Row]:
+        """Render every file of the source. The `used` lines get a coloured band."""
         rows = []
         for file, text in self._sources.items():
             lines = [""]
@@ -57,25 +70,20 @@ class Links:
                 first, *rest = (_span(kind, each[:_LONGEST]) for each in piece.split("\n"))
                 lines[-1:] = [lines[-1] + first, *rest]
             if len(self._sources) > 1:
-                rows.append(self._row(f"<b>{escape(file)}</b>", (None, None), False))
+                rows.append(self._row(f"<b>{escape(file)}</b>", (None, None), banded=False))
             rows += [
-                self._row(f"<i>{number}</i>{html}", (file, number), (file, number) in used)
+                self._row(f"<i>{number}</i>{html}", (file, number), banded=(file, number) in used)
                 for number, html in enumerate(lines, 1)
                 if html or 1 < number < len(lines)
             ]
         return rows
 
     def assembly(self, lines: Iterable[Line]) -> list[Row]:
+        """Render PTX or SASS, with a tooltip that explains each PTX instruction."""
         rows = []
         for text, place, opcode in lines:
-            html, end, text = "", 0, text[:_LONGEST]
-            for match in _ASSEMBLY.finditer(text):
-                html, end = (
-                    html + escape(text[end : match.start()]) + _span(match.lastgroup, match[0]),
-                    match.end(),
-                )
             tip = glossary.explain(opcode, text.lstrip().startswith("@"))
-            rows.append(self._row(html + escape(text[end:]), place, True, tip))
+            rows.append(self._row(_coloured_assembly(text[:_LONGEST]), place, banded=True, tip=tip))
         return rows
 
     def log(self, text: str) -> list[Row]:
@@ -85,11 +93,12 @@ class Links:
             if not line[:1].isspace():  # a quoted line and its caret belong to the message above
                 match = re.match(r"(.+?)\((\d+)\): ", line)
                 place = (match[1], int(match[2])) if match else (None, None)
-            rows.append(self._row(escape(line[:_LONGEST]), place, True))
+            rows.append(self._row(escape(line[:_LONGEST]), place, banded=True))
         return rows
 
     def pane(self, rows: list[Row]) -> str:
-        names = sorted({self._name(place) for _, place in rows} - {""})
+        """Join rows into one pane, with the style rules that light them up."""
+        names = sorted({self._class_of(place) for _, place in rows} - {""})
         # The rules go with the lines to hover over, and reach every pane of the same inspector.
         lit = ",".join(f".cudabench-panes:has(.{name}:hover) .{name}" for name in names)
         style = f"<style>{lit}{{background:var(--lit)}}</style>" if lit else ""
