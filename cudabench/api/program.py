@@ -232,9 +232,6 @@ class Program(Result):
         known = [*self.kernels, *(f"{name}<...>" for name in self._template_names)]
         return f"The kernels are: {', '.join(known)}." if known else "This source has no __global__ function."
 
-    def _before_launch(self) -> None:
-        self._watch.check()
-
     def _title(self) -> Title:
         summary = f"{self.name} for {self.arch}"
         if self._request is None:

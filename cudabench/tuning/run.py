@@ -156,7 +156,7 @@ def _subject(kernel: Any, templated: bool) -> tuple[Program, str]:
     if kernel is program:
         known = internals.template_names(program) if templated else list(program.kernels)
     else:  # what a notebook binds to a template's name
-        known = kernel._templates if templated else []
+        known = internals.template_names(kernel) if templated else []
     if len(known) != 1:
         raise ArgumentError(
             "Choose one kernel to tune. For a template, give template={name: values}, in order."
