@@ -152,3 +152,16 @@ def test_a_wheel_outside_site_packages_comes_first(tmp_path):
 
 def test_a_pre_included_header_may_be_spelled_with_backslashes():
     assert holds("N == 3", headers={"sub/n.h": "#define N 3"}, options=["-include", "sub\\n.h"])
+
+
+def test_a_headers_name_need_not_be_ascii():
+    headers = {
+        "é/線.h": '#include "µ.h"',
+        "é/µ.h": "\n__device__ void f() { int unused; }",
+        "ö.h": "#define N 1",
+    }
+    source = '#include "é/線.h"\nstatic_assert(N == 1);'
+    (found,) = cudabench.compile(source, headers=headers, options=["--pre-include=ö.h"]).diagnostics
+    assert (found.file, found.line) == ("é/µ.h", 2) and "int unused;" in str(found)
+    with pytest.raises(cudabench.CompileError, match='cannot open source file "né.h"'):
+        cudabench.compile('#include "né.h"')

@@ -2,12 +2,14 @@
 
 import contextlib
 import ctypes
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cudabench.compiler import ascii_names
 from cudabench.errors import UnavailableError
 
 
@@ -61,6 +63,17 @@ class Nvrtc:
         self, name: str, source: str, headers: Mapping[str, str], options: Sequence[str], names: Sequence[str]
     ) -> Output:
         """Compile a source with in-memory headers. `names` are name expressions, such as "scan<float>"."""
+        if sys.platform == "win32":
+            name = ascii_names.escape(name)
+            source = ascii_names.escape_includes(source)
+            headers = {
+                ascii_names.escape(header): ascii_names.escape_includes(text)
+                for header, text in headers.items()
+            }
+            options = [
+                ascii_names.escape(option) if option.startswith("--pre-include=") else option
+                for option in options
+            ]
         library = self._library
         program = c_void_p()
         header_texts = _string_array(headers.values())
@@ -75,10 +88,11 @@ class Nvrtc:
             log = self._get(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
             if status and not log.strip():
                 log = f"nvrtc: error: {library.nvrtcGetErrorString(status).decode()}"
+            ptx = self._get(program, "PTX").rstrip(b"\0").decode(errors="replace")
             return Output(
                 ok=not status,
-                log=log,
-                ptx=self._get(program, "PTX").rstrip(b"\0").decode(errors="replace"),
+                log=ascii_names.restore(log),
+                ptx=ascii_names.restore_in_ptx(ptx),
                 cubin=self._get(program, "CUBIN"),
                 ltoir=self._get(program, "LTOIR"),
                 lowered={} if status else {each: self._lowered_name(program, each) for each in names},

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from cudabench import settings, toolkit
+from cudabench.compiler import ascii_names
 from cudabench.errors import CompileError, UnavailableError
 from cudabench.ptx import outline
 
@@ -40,4 +41,4 @@ def _source_name(match: re.Match[str]) -> str:
     """Spell a file's name as the user gave it."""
     # ptxas takes the backslash of the last octal escape for a separator, so that \303\251 becomes \303/251.
     escaped = re.sub(r"(?<=\\[0-7]{3})/(?=2[0-7]{2})", r"\\", match[0])
-    return outline.unescape(outline.without_root(escaped))
+    return ascii_names.restore(outline.unescape(outline.without_root(escaped)))
