@@ -9,7 +9,7 @@ import pytest
 from support import python
 
 import cudabench
-from cudabench import CompileError
+from cudabench import CompileError, toolkit
 
 
 def holds(condition, before="", **options):
@@ -165,3 +165,12 @@ def test_a_headers_name_need_not_be_ascii():
     assert (found.file, found.line) == ("é/µ.h", 2) and "int unused;" in str(found)
     with pytest.raises(cudabench.CompileError, match='cannot open source file "né.h"'):
         cudabench.compile('#include "né.h"')
+
+
+def test_the_toolkit_may_be_in_a_folder_whose_name_is_not_ascii(tmp_path, monkeypatch):
+    (folder := tmp_path / "José").mkdir()
+    (folder / "by_macro.h").write_text("#define N 1")
+    usual = toolkit.header_folders
+    monkeypatch.setattr(toolkit, "header_folders", lambda *args: [*usual(*args), str(folder)])
+    source = "#define HEADER <by_macro.h>\n#include HEADER\n__device__ int n = N;"
+    assert cudabench.compile(source).globals["n"] == 1

@@ -84,7 +84,7 @@ class Nvrtc:
         try:
             for expression in names:
                 status = status or library.nvrtcAddNameExpression(program, expression.encode())
-            status = status or library.nvrtcCompileProgram(program, len(options), _string_array(options))
+            status = status or library.nvrtcCompileProgram(program, len(options), _option_array(options))
             log = self._get(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
             if status and not log.strip():
                 log = f"nvrtc: error: {library.nvrtcGetErrorString(status).decode()}"
@@ -118,4 +118,14 @@ class Nvrtc:
 def _string_array(texts: Iterable[str]) -> Any:
     """Return the texts as a C array of `const char*`."""
     encoded = [text.encode(errors="replace") for text in texts]
+    return (c_char_p * len(encoded))(*encoded)
+
+
+def _option_array(options: Sequence[str]) -> Any:
+    """Return the options as a C array. On Windows, NVRTC reads a folder's name in the local code page."""
+    folder_encoding = "mbcs" if sys.platform == "win32" else "utf-8"
+    encoded = [
+        option.encode(folder_encoding if option.startswith("-I") else "utf-8", errors="replace")
+        for option in options
+    ]
     return (c_char_p * len(encoded))(*encoded)
