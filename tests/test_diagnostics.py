@@ -32,6 +32,12 @@ def test_error_has_its_line_and_a_caret():
     assert caret.index("^") == line.index("nope")
 
 
+def test_the_caret_allows_for_accents_in_strings_and_comments():
+    error = failure('__global__ void k() { printf("é線", /* é線 */ nope); }')
+    line, caret = str(error).splitlines()[-2:]
+    assert caret.index("^") == line.index("nope")
+
+
 def test_warning_in_a_header():
     program = cudabench.compile('#include "a.h"', headers={"a.h": "\n\n__global__ void k() { int unused; }"})
     (found,) = program.diagnostics

@@ -1,6 +1,7 @@
 """The compiler's log as diagnostics that point into the user's own text."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 from cudabench.compiler import text
@@ -119,11 +120,16 @@ def _from_front_end(match: re.Match[str], rest: list[str], files: _UserFiles) ->
         column, message = foreign
         notes = []
     elif carets:
-        # The log counts bytes, after an indent of two.
-        before_caret = files.line(file, line).encode()[: len(rest[carets[0]]) - len("  ^")]
-        column = len(before_caret.decode(errors="ignore"))
+        column = _column(files.line(file, line), len(rest[carets[0]]) - len("  ^"))
     message = "\n    ".join([message, *notes[:_MAX_NOTES]])
     return Diagnostic(severity, file, line, message, files.excerpt(file, line, column))
+
+
+def _column(source: str, offset: int) -> int:
+    """Return the index of the character at a caret. The log counts bytes, but in comments on Windows not."""
+    if sys.platform == "win32":
+        source = re.sub(r"/\*.*?\*/", lambda comment: " " * len(comment[0]), source)
+    return len(source.encode()[:offset].decode(errors="ignore"))
 
 
 def _notes(lines: list[str], carets: list[int]) -> list[str]:
