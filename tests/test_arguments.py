@@ -1,6 +1,7 @@
 """Arguments: what is refused before anything runs, and what reaches the kernel."""
 
 import enum
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -118,7 +119,8 @@ ACCEPTED = [
     ("Point", (1, (2, 3)), record(POINT, 1, (2, 3))),
     ("Point", {"xy": [2, 3], "tag": 1}, record(POINT, 1, (2, 3))),
     ("Point", record(POINT, 1, (2, 3))[0], record(POINT, 1, (2, 3))),
-    ("Flags", (5, -1, 9), np.int16([0b11111_101, 9])),
+    # Windows's layout gives the bit-fields a whole int.
+    ("Flags", (5, -1, 9), np.int16([0b11111_101, 0, 9] if sys.platform == "win32" else [0b11111_101, 9])),
     ("Either", {"f": 1.0}, np.float32(1)),
     ("Either", (3,), np.int32(3)),
     same("Point", record(POINT, 1, (2, 3))),

@@ -188,8 +188,8 @@ def test_objects_on_the_heap_outlive_their_launch(path):
 
 
 def test_printf_conversions(path):
-    text = r"%5.2s|%-4c|%+d|%#x|%#o|%06.1f|%G|%.0e|%.3d|%hd|%lu|%a|%6f|%%|\n"
-    values = "\"abc\", 'x', 5, 255, 8, -2.25, 1e-10, 25.0, 7, 65535, ~0ul, 0.75, INFINITY"
+    text = r"%5.2s|%-4c|%+d|%#x|%#o|%06.1f|%G|%.0e|%.3d|%hd|%llu|%a|%6f|%%|\n"
+    values = "\"abc\", 'x', 5, 255, 8, -2.25, 1e-10, 25.0, 7, 65535, ~0ull, 0.75, INFINITY"
     run = kernel(f'__global__ void k() {{ printf("{text}", {values}); }}')[1, 1](path=path)
     assert (
         run.stdout
