@@ -12,10 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 
 import cudabench
 
 CASES = Path(__file__).parent / "cases"
+
+needs_nvcc = pytest.mark.skipif(
+    sys.platform != "linux", reason="whole programs and libraries are built on Linux only"
+)
 
 VECTOR_ADD = """\
 extern "C" __global__ void vector_add(const float* left, const float* right, float* output, int count) {

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
+from support import needs_nvcc
 
 import cudabench
 from cudabench import CompileError, CudabenchError, KernelError, LaunchError, UnavailableError
@@ -23,7 +24,7 @@ int main() {
     BODY
 }"""
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_nvcc]
 
 
 LINKED = pytest.mark.hardware("the program is linked to the real runtime")

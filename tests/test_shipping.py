@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from support import python
+from support import needs_nvcc, python
 
 import cudabench
 from cudabench import CudabenchError
@@ -166,6 +166,7 @@ def test_mypy_accepts_a_package_and_catches_wrong_calls(project):
 @pytest.mark.slow
 @pytest.mark.hardware("the library is linked to the real runtime")
 @pytest.mark.parametrize("launches", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@needs_nvcc
 def test_a_library_is_called_from_python(tmp_path, launches):
     (tmp_path / "lib.cu").write_text(LIBRARY)
     for folder, kind in (("host", "shared"), ("again/host", "shared"), ("archive", "static")):
@@ -188,7 +189,7 @@ except cudabench.ArgumentError as error:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lib", [None, "static"])
+@pytest.mark.parametrize("lib", [None, pytest.param("static", marks=needs_nvcc)])
 def test_defines_mean_the_same_in_kernels_and_libraries(tmp_path, lib):
     source = tmp_path / "k.cu"
     source.write_text("""
