@@ -91,7 +91,12 @@ class Probe(Result):
         rows: list[list[str | Text]] = [
             _row("NVRTC", nvrtc, "works", f"{compiler}\n{nvrtc.file}"),
             _row("headers", self.headers, "found", "\n".join(self.headers.folders)),
-            _row("runtime library", self.runtime, "found", f"{self.runtime.version}\n{self.runtime.file}"),
+            _row(
+                "runtime library",
+                self.runtime,
+                "found",
+                f"{self.runtime.version or ''}\n{self.runtime.file}".strip(),
+            ),
             _row("driver", self.driver, "found", f"CUDA {self.driver.version}"),
         ]
         rows += ([f"device {each.index}", Text("found", "good"), _describe(each)] for each in self.devices)

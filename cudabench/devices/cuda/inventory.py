@@ -29,8 +29,8 @@ def take() -> Inventory:
     return found
 
 
-def runtime_library() -> tuple[str, str]:
-    """The runtime library's version and file."""
+def runtime_library() -> tuple[str | None, str]:
+    """The runtime library's version, unless it needs a driver to tell that, and its file."""
     version, file = _ask("runtime_library")
     return version, file
 
@@ -83,11 +83,11 @@ class Surveyor:
         problem = "The driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
         return Inventory(version, devices, "" if devices else problem)
 
-    def runtime_library(self) -> tuple[str, str]:
+    def runtime_library(self) -> tuple[str | None, str]:
         from cudabench.devices.cuda.runtime import Library
 
+        library = Library()
         try:
-            library = Library()
-        except CudaError as error:
-            raise UnavailableError(f"The runtime library does not answer: {error}.") from None
-        return _version(library.version), library.file
+            return _version(library.version), library.file
+        except CudaError:
+            return None, library.file

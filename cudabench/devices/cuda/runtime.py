@@ -44,7 +44,11 @@ class Library:
         except OSError as error:
             raise UnavailableError(f"{self.file} cannot be loaded ({error}). Reinstall it.") from None
         self._library.cudaGetErrorName.restype = self._library.cudaGetErrorString.restype = c_char_p
-        self.version: int = self.get(c_int, "cudaRuntimeGetVersion")
+
+    @property
+    def version(self) -> int:
+        """Such as 13000 for 13.0. On Windows this raises CudaError unless there is a driver."""
+        return int(self.get(c_int, "cudaRuntimeGetVersion"))
 
     def call(self, name: str, *args: object) -> None:
         if status := getattr(self._library, name)(*args):
