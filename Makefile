@@ -4,15 +4,23 @@ EXTRAS ?=
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 comma := ,
 SUFFIX := $(if $(EXTRAS),$(comma)$(EXTRAS))
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: lab test test-lab demo lint
+.PHONY: lab test test-slow test-stand-in test-lab demo lint
 
 # In a container the only user is often root. For anyone else --allow-root changes nothing.
 lab: .venv/lab$(SUFFIX).installed
 	$(BIN)/jupyter lab notebooks/01_tour.ipynb --allow-root $(ARGS)
 
 test: .venv/test$(SUFFIX).installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not lab" $(ARGS)
+	$(PYTEST) -m "not slow and not lab" $(ARGS)
+
+test-slow: .venv/test$(SUFFIX).installed
+	$(PYTEST) -m "slow and not lab" $(ARGS)
+
+# The gpu tests with no GPU, on the stand-in for CUDA's libraries in tests/standin. Needs Linux and gcc.
+test-stand-in: .venv/test$(SUFFIX).installed
+	$(PYTEST) --stand-in -m gpu $(ARGS)
 
 # Every notebook, and a real JupyterLab in the chromium on PATH.
 test-lab: .venv/test,browser$(SUFFIX).installed
@@ -25,6 +33,7 @@ lint: .venv/lint$(SUFFIX).installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict cudabench
+	$(BIN)/lint-imports --no-cache
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
