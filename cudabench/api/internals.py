@@ -42,9 +42,12 @@ def template_names(subject: Program | Choice) -> list[str]:
     return subject._template_names if isinstance(subject, Program) else subject._templates
 
 
-def check_is_current(program: Program) -> None:
-    """Raise or warn, as a launch would, if the program's source has changed or failed since."""
-    program._watch.check()
+def check_is_current(program: Program) -> tuple[str, ...]:
+    """Return the notices that say why a program is old code, and print each the first time.
+
+    Raise, as a launch would, if its cell has failed to compile since.
+    """
+    return program._watch.check()
 
 
 def trial(launch: Launch, args: Sequence[object], cooperative: bool) -> Invocation:

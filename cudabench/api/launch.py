@@ -26,6 +26,7 @@ class Run(Result):
     """What became of a launch. `image` says what was loaded, and is None if nothing was.
 
     `status` is "finished", "queued" (on device memory, where nothing waits), "captured" or "empty" (grid).
+    `notices` say why, if it was old code.
     """
 
     path: str
@@ -34,17 +35,22 @@ class Run(Result):
     stdout: str
     status: str
     _kernel: str
+    notices: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The run as JSON-ready data."""
-        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+        fields = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return fields | {"notices": list(self.notices)}
 
     def _view(self) -> list[Block]:
+        return [self._summary(), *(Text(notice, "warn") for notice in self.notices)]
+
+    def _summary(self) -> Block:
         if self.status == "empty":
-            return [Title("Nothing ran:", "warn", f"the grid of {self._kernel} has no blocks.")]
+            return Title("Nothing ran:", "warn", f"the grid of {self._kernel} has no blocks.")
         did = {"finished": "ran on", "queued": "is queued on", "captured": "was captured for"}[self.status]
         how = ", ".join(filter(None, [f"{self.path} path", self.image]))
-        return [Text(f"{self._kernel} {did} {self.device} ({how}).", "dim")]
+        return Text(f"{self._kernel} {did} {self.device} ({how}).", "dim")
 
 
 class Launch:
@@ -95,10 +101,16 @@ class Launch:
         """
         program = self.kernel.program
         where = options.placement(path, device, timeout)
-        call = self._bind(args, cooperative, unknown)
+        call = self._bind(args, cooperative, unknown, launching=True)
         done = dispatch.launch(call, where, self._stream, program._variables)
         run = Run(
-            done.proxy.path, done.proxy.info.name, done.image, done.stdout, done.status, call.function.name
+            path=done.proxy.path,
+            device=done.proxy.info.name,
+            image=done.image,
+            stdout=done.stdout,
+            status=done.status,
+            _kernel=call.function.name,
+            notices=call.notices,
         )
         if self._called:  # a launch that is called only once would not repay a fast launcher
             repeat = fast.Repeat(
@@ -109,7 +121,7 @@ class Launch:
                 variables=program._variables,
                 result=run,
                 checked_path=self._call,
-                before=program._watch.check if program._watch.can_change else None,
+                before=program._watch.launch_guard(call.notices),
             )
             self._quickest = fast.launcher(repeat, done) or self._call
         self._called = True
@@ -192,9 +204,15 @@ class Launch:
 
         return profile(self._observed(args, cooperative, unknown), sample, options.time_limit(timeout))
 
-    def _bind(self, args: Sequence[object], cooperative: bool, unknown: Mapping[str, object]) -> Invocation:
+    def _bind(
+        self,
+        args: Sequence[object],
+        cooperative: bool,
+        unknown: Mapping[str, object],
+        launching: bool = False,
+    ) -> Invocation:
         kernel = self.kernel
-        kernel.program._watch.check()
+        notices = kernel.program._watch.check(launching)
         if unknown:
             raise ArgumentError(
                 f"{binding.signature(kernel._function)} got the keyword {next(iter(unknown))!r}. Kernel "
@@ -202,7 +220,9 @@ class Launch:
                 "cooperative."
             )
         config = self._config._replace(cooperative=True) if cooperative else self._config
-        return binding.bind(kernel._module, kernel._function, config, args)
+        call = binding.bind(kernel._module, kernel._function, config, args)
+        call.notices = notices
+        return call
 
     def _trial(
         self, args: Sequence[object], where: Placement, cooperative: bool, unknown: Mapping[str, object]

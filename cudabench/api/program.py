@@ -11,12 +11,13 @@ from typing import Any
 from cudabench.api import kernel
 from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
-from cudabench.api.old_code import Watch
+from cudabench.api.old_code import File, Watch
 from cudabench.compiler import build, names, request, sass
 from cudabench.compiler.build import Module
 from cudabench.compiler.export import units
 from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.compiler.export.package import Package
+from cudabench.compiler.includes import Stamp, stamp
 from cudabench.compiler.request import Request
 from cudabench.devices import selection
 from cudabench.display import view
@@ -58,7 +59,20 @@ def compile(
         cache=cache,
     )
     instances = tuple(dict.fromkeys(request.strings(templates, "templates")))
-    return Program(build.build(prepared, instances), prepared)
+    sources = prepared.sources
+    source_file = File.since(*_stamped(source)) if isinstance(source, os.PathLike) else None
+    header_files = dict(
+        _stamped(file)
+        for header, file in (headers or {}).items()
+        if isinstance(file, os.PathLike) and request.header_name(header) in sources.given_used
+    )
+    module = build.build(prepared, instances)  # which may find more headers
+    return Program(module, prepared, Watch(sources.name, sources.files_used | header_files, source_file))
+
+
+def _stamped(file: os.PathLike[str]) -> tuple[str, Stamp | None]:
+    path = os.path.abspath(file)
+    return path, stamp(path)
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,13 +100,15 @@ class Program(Result):
 
     __iter__ = None  # iterate over .kernels
 
-    def __init__(self, module: Module, request: Request | None = None, name: str = "module") -> None:
+    def __init__(
+        self, module: Module, request: Request | None = None, watch: Watch | None = None, name: str = "module"
+    ) -> None:
         """Without a request the program has no source. Messages then call it `name`."""
         self._module = module
         self._request = request
         self._name = request.sources.name if request else name
         self._instances: dict[str, Kernel] = {}  # those that were compiled on first use
-        self._watch = Watch(self._name, request.sources if request else None)
+        self._watch = watch or Watch(self._name)
         self._variables = Variables()
         self.globals = Globals(module, self._variables)
         kernels = {key: Kernel(self, module, function) for key, function in kernels_by_name(module).items()}
@@ -252,7 +268,7 @@ class Program(Result):
             blocks.append(Text(f"... and {len(kernels) - _KERNELS_SHOWN} more in program.kernels.", "dim"))
         built = {names.base(each.name) for each in kernels}
         for name in (name for name in self._template_names if name not in built):
-            how = f"{names.last(name)}.of(...)" if self._watch.in_cell else f"program['{name}<...>']"
+            how = f"{names.last(name)}.of(...)" if self._watch.cell else f"program['{name}<...>']"
             blocks.append(Text(f"{name} is a template: its code is compiled when you use {how}.", "dim"))
         if not kernels and not self._template_names:
             blocks.append(

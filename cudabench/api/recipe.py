@@ -1,10 +1,11 @@
 """A program as plain text, to compile again with changes, here or on another machine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cudabench.api.kernel import Kernel
+from cudabench.api.old_code import Watch
 from cudabench.api.program import Program, compile
 from cudabench.compiler import targets
 from cudabench.devices import selection
@@ -22,6 +23,7 @@ class Recipe:
     defines: tuple[str, ...]
     arch: str | None
     variables: dict[str, Array]
+    watch: Watch = field(compare=False)  # what is built from old code is old code too
 
     @classmethod
     def of(cls, program: Program) -> "Recipe":
@@ -34,6 +36,7 @@ class Recipe:
             defines=source.defines,
             arch=None if source.target == default else str(source.target),
             variables={name: program.globals[name] for name in program._variables.touched},
+            watch=program._watch,
         )
 
     def build(
@@ -64,6 +67,7 @@ class Recipe:
         for variable, value in self.variables.items():
             if variable in program.globals:
                 program.globals[variable] = value
+        program._watch = self.watch
         return program
 
     def kernel(self, name: str, defines: Sequence[tuple[str, Any]], arch: str | None) -> Kernel:

@@ -73,6 +73,7 @@ class Invocation:
     parameters: bytes  # the parameter block, in which the pointers to buffers are still null
     buffers: list[Buffer]  # the arrays, then any global variables
     device_buffers: list[DeviceBuffer]
+    notices: tuple[str, ...] = ()  # why this is old code, in sentences for a result to show
 
     @property
     def arrays(self) -> list[Buffer]:

@@ -55,7 +55,7 @@ class Repeat:
     variables: Variables
     result: object  # what each repeat is to return
     checked_path: Callable[..., Any]
-    before: Callable[[], None] | None  # what must be called before every launch
+    before: Callable[[], bool] | None  # is called before every launch, and is true if `result` is out of date
 
 
 def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:

@@ -7,6 +7,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 
 from cudabench.compiler import cells
 from cudabench.magics import defaults, flags
+from cudabench.magics.running import RunningCell, running_cell
 
 if TYPE_CHECKING:
     from cudabench.analysis.probe import Probe
@@ -20,7 +21,7 @@ class CudaMagics(Magics):
     def __init__(self, shell: Any, notebook: "Notebook | None") -> None:
         super().__init__(shell)
         self._notebook = notebook
-        self._cell_id: str | None = None
+        self._cell = RunningCell()
 
     @line_magic
     @no_var_expand
@@ -34,12 +35,12 @@ class CudaMagics(Magics):
     @cell_magic
     @no_var_expand
     def cuda_header(self, line: str, cell: str) -> None:
-        self._open().keep_header(cells.parse(cells.HEADER, line).name, cell)
+        self._open().keep_header(cells.parse(cells.HEADER, line).name, cell, self._cell)
 
     @cell_magic
     @no_var_expand
     def cuda_kernel(self, line: str, cell: str) -> None:
-        self._open().compile_cell(line, cell, self._cell_id)
+        self._open().compile_cell(line, cell, self._cell)
 
     @cell_magic
     @no_var_expand
@@ -73,7 +74,12 @@ class CudaMagics(Magics):
         return self._notebook
 
     def _note_cell(self, info: Any) -> None:
-        self._cell_id = getattr(info, "cell_id", None)
+        cell = running_cell(self.shell, info)
+        if cell.message and cell.message == self._cell.message:
+            return  # a magic such as %%capture runs its body as a cell within the cell
+        self._cell = cell
+        if self._notebook:
+            self._notebook.history.cell_started(cell)
 
 
 def _shield(lines: list[str]) -> list[str]:

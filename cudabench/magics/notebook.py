@@ -1,11 +1,12 @@
-"""What the magics remember of a notebook: its headers, and which cell bound which kernels."""
+"""What the magics do in a notebook: keep its headers, compile its cells and bind their kernels."""
 
 import builtins
 import keyword
+import os
 import re
 import sys
 from argparse import Namespace
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -14,33 +15,31 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from cudabench.api import internals
-from cudabench.api.choice import bindings
+from cudabench.api.choice import Choice, bindings
+from cudabench.api.kernel import Kernel
 from cudabench.api.program import Program, compile
 from cudabench.compiler import cells, names, request, text
-from cudabench.errors import CompileError
+from cudabench.magics.history import Code, History
+from cudabench.magics.running import RunningCell
 
 if TYPE_CHECKING:
     from cudabench.magics.programs import Groups
     from cudabench.widgets.inspector import Inspector
 
 
-@dataclass(eq=False)
-class _Cell:
-    id: str | None  # JupyterLab sends one; other front ends may not
-    marks: set[str] = field(default_factory=set)  # its kernels' names, its label and its -p variable
-    broken: bool = False
-    inspector: "Inspector | None" = None
-
-
 class Notebook:
+    """The state of the magics, which outlives %reload_ext."""
+
     def __init__(self, shell: Any) -> None:
+        self.history = History()
         self._shell = shell
         self._headers: dict[str, str] = {}
-        self._cells: list[_Cell] = []
+        self._inspectors: dict[str, Inspector] = {}  # by their cells' ids
 
-    def keep_header(self, name: str, body: str) -> None:
+    def keep_header(self, name: str, body: str, cell: RunningCell) -> None:
         name = request.header_name(name)
         self._headers[name] = text.clean(as_in_gutter(body), name)
+        self.history.header_kept(cell, name)
 
     @cached_property
     def groups(self) -> "Groups":
@@ -52,18 +51,20 @@ class Notebook:
         self.groups.save(given.group, given.name, as_in_gutter(body))
 
     def run_program(self, given: Namespace, body: str | None) -> None:
-        """A cell's, or else a group's."""
+        """Build and run the program in a cell's body or, with no body, the one in a group."""
         if body is None:
             self.groups.run_group(given, self._headers)
         else:
             self.groups.run_cell(as_in_gutter(body), given, self._headers)
 
-    def compile_cell(self, line: str, body: str, cell_id: str | None) -> None:
+    def compile_cell(self, line: str, body: str, cell: RunningCell) -> None:
         marks: set[str] = set()
         try:
             given = cells.parse(cells.KERNEL, line)
-            marks = {f"label {given.label}"} if given.label else set()
-            marks |= {f"program {given.program}"} if given.program else set()
+            if given.label:
+                marks.add(f"the label {given.label}")
+            if given.program:
+                marks.add(f"-p {given.program}")
             variables = {request.header_name(file): variable for file, variable in given.headers}
             program = compile(
                 as_in_gutter(body),
@@ -76,18 +77,20 @@ class Notebook:
                 templates=given.templates,
             )
         except BaseException:
-            for cell in self._earlier(cell_id, marks | _mentioned(body)):
-                cell.broken = True
+            self.history.failed(cell, marks | _mentioned(body))
             raise
         bound = bindings(program)
-        cell = self._remember(cell_id, marks | set(bound))
-        self._guard(program, cell, variables)
+        watch = internals.watch_of(program)
+        for header in internals.request_of(program).sources.given_used:
+            if header in variables:
+                watch.memory_headers[header] = _change_test(self._shell.user_ns, variables[header])
+            else:
+                watch.memory_headers[header] = _change_test(self._headers, header)
+        self.history.compiled(cell, watch, _code(program), program.name, list(bound), marks | set(bound))
         for name, value in bound.items():
-            self._bind(name, value)
+            self._bind_kernel(name, value)
         if given.program:
-            if given.program in bound:
-                print(f"Note: -p made {given.program} the Program, which hides its kernel of that name.")
-            self._shell.user_ns[given.program] = program
+            self._bind_program(given.program, program, hides_kernel=given.program in bound)
         self._show(program, cell, given.quiet)
 
     def _variable(self, name: str) -> Any:
@@ -97,69 +100,37 @@ class Notebook:
             )
         return self._shell.user_ns[name]
 
-    def _earlier(self, cell_id: str | None, marks: set[str]) -> list[_Cell]:
-        """Earlier runs of this cell: by its id where both have one, otherwise by what it declares."""
-        return [
-            cell
-            for cell in self._cells
-            if (cell.id == cell_id if cell.id and cell_id else cell.marks & marks)
-        ]
-
-    def _remember(self, cell_id: str | None, marks: set[str]) -> _Cell:
-        earlier = self._earlier(cell_id, marks)
-        for cell in earlier:
-            cell.broken = False
-        # Without an id, a cell that shares only some names may be another cell, which keeps the rest.
-        same = next((cell for cell in earlier if cell_id or cell.marks == marks), None)
-        for cell in earlier:
-            cell.marks -= marks
-        if not same:
-            self._cells.append(same := _Cell(cell_id))
-        same.id = cell_id
-        same.marks |= marks
-        return same
-
-    def _guard(self, program: Program, cell: _Cell, variables: dict[str, str]) -> None:
-        used = internals.request_of(program).sources.given_used
-        watch = internals.watch_of(program)
-
-        def guard() -> None:
-            if cell.broken:
-                raise CompileError(
-                    f"The cell of this kernel ({program.name}) failed to compile when it last ran, so "
-                    "this is old code. Fix the cell and run it again."
-                )
-            for name, old in used.items():
-                now = (
-                    self._shell.user_ns.get(variables[name], old)
-                    if name in variables
-                    else self._headers[name]
-                )
-                if isinstance(now, str) and now != old:
-                    watch.header_changed(name)
-
-        watch.check_cell = guard
-
-    def _bind(self, name: str, value: object) -> None:
+    def _bind_kernel(self, name: str, kernel: Kernel | Choice) -> None:
         namespace = self._shell.user_ns
+        variable = name
         if keyword.iskeyword(name):
-            print(f"Note: {name} is a Python keyword, so this kernel is bound as {name}_.")
-            name += "_"
-        elif isinstance(namespace.get(name), ModuleType):
+            variable += "_"
+            print(f"Note: {name} is a Python keyword, so this kernel is bound as {variable}.")
+        old = namespace.get(variable)
+        if isinstance(old, ModuleType):
             print(f"Note: {name} is now this kernel, and hides the module that you imported under that name.")
-        elif hasattr(builtins, name):
+        elif variable in namespace and not _is_kernel_called(old, name):
+            print(f"Note: {variable} is now this kernel, which replaces {_variable_holding(old)}.")
+        elif hasattr(builtins, variable):
             print(
                 f"Note: {name} is now this kernel, and hides Python's builtin; `del {name}` brings that back."
             )
-        namespace[name] = value
+        namespace[variable] = kernel
 
-    def _show(self, program: Program, cell: _Cell, quiet: bool) -> None:
+    def _bind_program(self, variable: str, program: Program, hides_kernel: bool) -> None:
+        old = self._shell.user_ns.get(variable, program)
+        if hides_kernel:
+            print(f"Note: -p made {variable} the Program, which hides its kernel of that name.")
+        elif not isinstance(old, Program):
+            print(f"Note: -p made {variable} the Program, which replaces {_variable_holding(old)}.")
+        self._shell.user_ns[variable] = program
+
+    def _show(self, program: Program, cell: RunningCell, quiet: bool) -> None:
         # An id proves that the old widget is off the page; without one it may belong to another cell.
-        if cell.inspector and cell.id:
+        if cell.id in self._inspectors:
             from cudabench.widgets.live import discard
 
-            discard(cell.inspector)
-            cell.inspector = None
+            discard(self._inspectors.pop(cell.id))
         if quiet:
             for each in program.diagnostics:
                 print(each, file=sys.stderr)
@@ -168,9 +139,40 @@ class Notebook:
         else:
             from cudabench.widgets.inspector import Inspector
 
-            cell.inspector = Inspector(program)
+            inspector = Inspector(program)
+            if cell.id:
+                self._inspectors[cell.id] = inspector
             display(program)
-            display(cell.inspector)  # an output of its own, so that a saved notebook keeps the card
+            display(inspector)  # an output of its own, so that a saved notebook keeps the card
+
+
+def _code(program: Program) -> Code:
+    """Describe what a cell compiled. Blank lines, and flags such as -q and -t, do not change the code."""
+    source = internals.request_of(program)
+    headers = dict(source.sources.own)
+    lines = (line.rstrip() for line in headers.pop(program.name).split("\n"))
+    flags = source.target, source.defines, source.pre_includes, source.options
+    return Code(tuple(filter(None, lines)), flags, headers)
+
+
+def _change_test(holder: Mapping[str, Any], key: str) -> Callable[[], bool]:
+    """Make a function that says whether a header's text, or its path, has since been replaced by another."""
+    old = holder[key]
+
+    def changed() -> bool:
+        now = holder.get(key, old)
+        return now is not old and isinstance(now, str | bytes | os.PathLike) and now != old
+
+    return changed
+
+
+def _is_kernel_called(value: object, name: str) -> bool:
+    """Say whether a variable holds an earlier version of this kernel, which is meant to be replaced."""
+    return isinstance(value, Choice) or (isinstance(value, Kernel) and names.last(value.name) == name)
+
+
+def _variable_holding(value: object) -> str:
+    return f"your variable, of type {type(value).__name__}"
 
 
 def as_in_gutter(body: str) -> str:
@@ -178,7 +180,7 @@ def as_in_gutter(body: str) -> str:
 
 
 def _mentioned(body: str) -> set[str]:
-    """The kernels that a cell seems to declare, even if it is too broken to compile."""
+    """Name the kernels that a cell seems to declare, even if it is too broken to compile."""
     body = body[: text.MAX_BYTES]
     found = {names.last(name) for name in names.declared_kernels(body)}
     return found | set(re.findall(r"\bvoid\s+(\w+)", text.code_only(body)))

@@ -142,11 +142,12 @@ class _Panel(Live):
         from cudabench.widgets.arrays_plot import draw
 
         path = selection.choose(self._path.value, None).path
+        notices = internals.check_is_current(launch.kernel.program)
         result = launch.compare(*args.values(), paths=[path], **self._options).results[path]
         if not result.ran:
             raise LaunchError(result.reason)
         arrays = {name: (self._inputs | result.outputs)[name] for name in self._shown}
-        blocks: list[Block] = []
+        blocks: list[Block] = [Text(notice, "warn") for notice in notices]
         if arrays:
             blocks.append(Picture(lambda: draw(arrays), f"The values of {', '.join(arrays)}"))
         if result.stdout:
