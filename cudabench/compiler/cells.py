@@ -1,17 +1,59 @@
-"""The first line of a %%cuda_kernel or %%cuda_header cell, which the magics and `cudabench.build` both read.
+"""Finding our magic in a cell, and the flags of %%cuda_kernel and %%cuda_header, for the magics and `build`.
 
 `%load_ext` imports this file, so it must not import the rest of the compiler.
 """
 
 import argparse
 import keyword
+import re
 import shlex
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from IPython.core.error import UsageError
 
 # A line that was pasted from a web page or a slide has curly quotes and non-breaking spaces.
 _PLAIN_PUNCTUATION = str.maketrans("“”‘’\u00a0", "\"\"'' ")
+_MAGIC = re.compile(r"^[^\S\n]*\ufeff?%%(cuda_kernel|cuda_header|cuda|cuda_group_save)(?!\S)(.*)\n?", re.M)
+_DIRECTIVE = r"#(?:include|define|undef|pragma|if|ifdef|ifndef)\b"
+# White space, and the comments of Python and of C++.
+_PREAMBLE = re.compile(rf"(?:[\s\ufeff]+|(?!{_DIRECTIVE})#[^\n]*|//[^\n]*|/\*.*?\*/)*+", re.S)
+
+
+class MagicCell(NamedTuple):
+    """A cell of ours. `body` starts with a blank line for each line above the magic, to keep the numbers."""
+
+    magic: str
+    line: str
+    body: str
+
+
+def find_magic(cell: str) -> MagicCell | None:
+    """Split a cell at our magic, which may follow comments. Raise UsageError if it follows code."""
+    match = _MAGIC.search(cell) if "%%cuda" in cell else None
+    if not match:
+        return None
+    start = len(preamble(cell))
+    if start > match.start(1):  # it is inside a /* comment */
+        return None
+    if start >= match.start():
+        return MagicCell(match[1], match[2].strip(), "\n" * cell.count("\n", 0, start) + cell[match.end() :])
+    if cell.startswith("%%", start) or _ends_in_string(cell[: match.start()]):
+        return None  # it is in the body of another magic, such as %%time, or in a Python string
+    raise UsageError(
+        f"%%{match[1]} must come first in its cell, with only comments above it. "
+        "Move C++ below it, and Python or other magics to a cell of their own."
+    )
+
+
+def preamble(cell: str) -> str:
+    """Return the blank lines and comments that a cell starts with."""
+    match = _PREAMBLE.match(cell)
+    return match[0] if match else ""
+
+
+def _ends_in_string(python: str) -> bool:
+    """Say whether Python code stops in the middle of a triple-quoted string."""
+    return any(python.count(quote * 3) % 2 for quote in "\"'")
 
 
 class Parser(argparse.ArgumentParser):

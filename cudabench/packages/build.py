@@ -68,7 +68,7 @@ def build(
             )
             instances = [*source.templates, *_mentioned(templates, prepared)]
             default_archs = [] if source.arch else _families(prepared)
-            found.append(units.Unit(prepared, instances, archs or default_archs))
+            found.append(units.Unit(prepared, instances, archs or default_archs, source.notebook))
     for template in templates:
         if not any(template in unit.templates for unit in found):
             raise ArgumentError(f"No source has the template of {template}. Check its spelling.")
@@ -79,11 +79,20 @@ def _source_files(names: Iterable[str]) -> list[Path]:
     """Return the named files, with each folder replaced by the .cu files below it."""
     files = []
     for path in map(Path, names):
-        # Sorting paths themselves would ignore case on Windows alone.
-        files += sorted(path.rglob("*.cu"), key=lambda file: file.parts) if path.is_dir() else [path]
+        files += _files_below(path) if path.is_dir() else [path]
     if not files:
         raise ArgumentError("There is no source. Name .cu files, folders that have some, or notebooks.")
     return files
+
+
+def _files_below(folder: Path) -> list[Path]:
+    """List a folder's .cu files but the hidden ones, such as the old copies in .ipynb_checkpoints."""
+    visible = [
+        file
+        for file in folder.rglob("*.cu")
+        if not file.is_dir() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+    return sorted(visible, key=lambda file: file.parts)  # paths themselves would ignore case on Windows alone
 
 
 def _library_texts(files: list[Path]) -> dict[str, str]:

@@ -1,14 +1,22 @@
 """The kernel sources in a file: a .cu file is one, and a notebook has one for each %%cuda_kernel cell."""
 
+import ast
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import TransformerManager
 
 from cudabench.compiler import cells, text
-from cudabench.errors import CompileError
+from cudabench.compiler.cells import MagicCell
+from cudabench.errors import CompileError, warn
+
+# IPython's magics that run the rest of their cell as a cell.
+_WRAPPER = re.compile(r"\s*%%(?:capture|time|timeit|prun)(?!\S).*\n")
+_CALL = re.compile(r"""run_cell_magic\(\s*["']cuda_(?:kernel|header)["']""")
 
 
 @dataclass(frozen=True)
@@ -23,25 +31,27 @@ class KernelSource:
     options: Sequence[str] = ()
     templates: Sequence[str] = ()
     arch: str | None = None
+    notebook: str | None = None
 
 
 def sources_in(file: Path) -> list[KernelSource]:
-    if file.suffix != ".ipynb":
+    """Read a file's sources. A notebook's come in order, each with the header cells above it."""
+    if file.suffix.lower() != ".ipynb":
         return [KernelSource(file, file.name)]
     found: list[KernelSource] = []
     headers: dict[str, str] = {}
-    for cell in _code_cells(file):
-        first_line, _, body = cell.lstrip().partition("\n")
-        magic, _, arguments = first_line.partition(" ")
-        code = "\n" + body  # the magic's own line is line 1, as in a running notebook
+    for number, cell_text in enumerate(_code_cells(file), 1):
+        place = f"{file}, in code cell {number}"
         try:
-            if magic == "%%cuda_header":
-                headers[cells.parse(cells.HEADER, arguments).name] = code
-            elif magic == "%%cuda_kernel":
-                default_name = f"{file.stem}_{len(found) + 1}.cu"
-                found.append(_kernel_cell(code, arguments, default_name, dict(headers)))
+            for magic, line, body in _magics_in(cell_text, place):
+                code = "\n" + body  # the magic's own line is line 1, as in a running notebook
+                if magic == "cuda_header":
+                    headers[cells.parse(cells.HEADER, line).name] = code
+                elif magic == "cuda_kernel":
+                    default_name = f"{file.stem}_{len(found) + 1}.cu"
+                    found.append(_kernel_cell(file, code, line, default_name, dict(headers)))
         except UsageError as error:
-            raise CompileError(f"{file}, in the cell {first_line!r}: {error}") from None
+            raise CompileError(f"{place}: {error}") from None
     if not found:
         raise CompileError(f"{file} has no %%cuda_kernel cell, so there is nothing to build.")
     return found
@@ -55,7 +65,44 @@ def _code_cells(notebook: Path) -> list[str]:
         raise CompileError(f"{notebook} is not a notebook. Save it again from Jupyter.") from None
 
 
-def _kernel_cell(code: str, arguments: str, default_name: str, headers: Mapping[str, str]) -> KernelSource:
+def _magics_in(cell: str, place: str) -> list[MagicCell]:
+    """Find the magics that running a cell would call, and warn of any that only running it could tell."""
+    if "cuda_kernel" not in cell and "cuda_header" not in cell:
+        return []
+    while wrapper := _WRAPPER.match(cell):
+        cell = cell[wrapper.end() :]
+    if found := cells.find_magic(cell):
+        return [found]
+    if not _CALL.search(cell):
+        return []
+    calls = _literal_calls(cell)
+    if len(calls) < len(_CALL.findall(cell)):
+        warn(f"{place}: Python code runs a magic there, which build cannot follow. Its kernels are left out.")
+    return calls
+
+
+def _literal_calls(cell: str) -> list[MagicCell]:
+    """Find the statements such as `get_ipython().run_cell_magic("cuda_kernel", "", "...")`."""
+    try:
+        statements = ast.parse(TransformerManager().transform_cell(cell)).body
+    except SyntaxError:
+        return []
+    found = []
+    for statement in statements:
+        match statement:
+            case ast.Expr(
+                ast.Call(
+                    ast.Attribute(attr="run_cell_magic"),
+                    [ast.Constant(str(magic)), ast.Constant(str(line)), ast.Constant(str(body))],
+                )
+            ) if magic in ("cuda_kernel", "cuda_header"):
+                found.append(MagicCell(magic, line, body))
+    return found
+
+
+def _kernel_cell(
+    notebook: Path, code: str, arguments: str, default_name: str, headers: Mapping[str, str]
+) -> KernelSource:
     given = cells.parse(cells.KERNEL, arguments)
     if given.headers:
         raise UsageError("-H needs a running notebook. Use a %%cuda_header cell instead.")
@@ -68,4 +115,5 @@ def _kernel_cell(code: str, arguments: str, default_name: str, headers: Mapping[
         options=given.options,
         templates=given.templates,
         arch=given.arch,
+        notebook=str(notebook),
     )

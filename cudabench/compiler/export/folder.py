@@ -1,13 +1,10 @@
-"""A generated package's folder: which files are ours, and replacing them all at once."""
+"""A generated package's folder: which files are ours, and replacing all of them or none."""
 
-import ctypes
 import hashlib
 import json
 import os
-import shutil
-import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,48 +47,48 @@ def intact(folder: Path, name: str, old: Mapping[str, Any]) -> bytes | None:
 
 
 def replace(folder: Path, files: Mapping[str, bytes], old: Mapping[str, Any]) -> None:
-    """Put these files in place of those that the manifest `old` lists, and keep all others."""
-    for name in {*files, *old["files"]} - {MANIFEST}:
-        if os.path.lexists(folder / name) and intact(folder, name, old) is None:
+    """Put these files in place of those that the manifest `old` lists, or else change nothing.
+
+    The folder itself and all other files stay where they are, since they may be open or someone's working
+    folder. The manifest must come last in `files`.
+    """
+    names = list(dict.fromkeys([*old["files"], *files]))
+    for name in names:
+        file = folder / name
+        if name == MANIFEST or not os.path.lexists(file) or intact(folder, name, old) is not None:
+            continue
+        if not (file.is_file() and file.read_bytes() == files.get(name)):  # as a killed build leaves it
             raise CudabenchError(
-                f"{folder / name} is not as cudabench wrote it, so nothing was changed. Move or delete it."
+                f"{file} is not as cudabench wrote it, so nothing was changed. Move or delete it."
             )
-    folder = folder.resolve()
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
-            fresh, ours = Path(scratch, "new"), {*old["files"], MANIFEST, "__pycache__"}
-            if folder.exists():
-                shutil.copytree(
-                    folder, fresh, symlinks=True, ignore=lambda at, _: ours if Path(at) == folder else ()
-                )
-            fresh.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".cudabench-", dir=folder) as scratch:
             for name, data in files.items():
-                (fresh / name).write_bytes(data)
-            _swap(fresh, folder, Path(scratch, "old"))
+                Path(scratch, f"new.{name}").write_bytes(data)
+            _move_in(folder, Path(scratch), names)
+        # Python would take the old bytecode for a new file of the same size and second.
+        for bytecode in folder.glob("__pycache__/__init__.*.pyc"):
+            bytecode.unlink(missing_ok=True)
     except OSError as error:
         raise CudabenchError(
             f"The package cannot be written to {folder}: {error}. Name another folder."
         ) from None
 
 
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step, where the system can."""
-    if sys.platform != "linux" or not (rename := getattr(ctypes.CDLL(None), "renameat2", None)):
-        return False
-    at_fdcwd, rename_exchange = -100, 2
-    return not rename(
-        at_fdcwd, os.fsencode(one), at_fdcwd, os.fsencode(other), ctypes.c_uint(rename_exchange)
-    )
-
-
-def _swap(fresh: Path, folder: Path, aside: Path) -> None:
-    if not folder.exists():
-        fresh.rename(folder)
-    elif not _exchange(fresh, folder):
-        folder.rename(aside)
-        try:
-            fresh.rename(folder)
-        except BaseException:
-            aside.rename(folder)
-            raise
+def _move_in(folder: Path, scratch: Path, names: Sequence[str]) -> None:
+    """Replace each file by its new version in `scratch`, if it has one. After a failure, undo it all."""
+    moves = []
+    for name in names:
+        moves += [(folder / name, scratch / f"old.{name}"), (scratch / f"new.{name}", folder / name)]
+    begun = []
+    try:
+        for source, destination in moves:
+            if source.exists():
+                begun.append((source, destination))
+                os.replace(source, destination)
+    except BaseException:
+        for source, destination in reversed(begun):
+            if not source.exists():
+                os.replace(destination, source)
+        raise

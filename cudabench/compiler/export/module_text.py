@@ -55,8 +55,11 @@ def identifier(text: str, taken: Iterable[str] = ()) -> str:
     return name
 
 
-def text(units: Mapping[str, Module]) -> str:
-    """Write `__init__.py`, with a launcher for each kernel and a constant for each unit's PTX."""
+def text(units: Mapping[str, Module], redefined: Mapping[str, set[str]]) -> str:
+    """Write `__init__.py`, with a launcher for each kernel and a constant for each unit's PTX.
+
+    A kernel has its unit's name before its own if that is taken, or is among the unit's `redefined` names.
+    """
     parts = [_HEAD]
     public: list[str] = []
     for unit, module in units.items():
@@ -68,7 +71,8 @@ def text(units: Mapping[str, Module]) -> str:
         )
         for key, function in kernels_by_name(module).items():
             plain = _without_namespaces(function.name)
-            name = identifier(plain if identifier(plain) not in public else f"{unit}_{key}", public)
+            taken = identifier(plain) in public or names.last(function.name) in redefined[unit]
+            name = identifier(f"{unit}_{key}" if taken else plain, public)
             public.append(name)
             parts.append(
                 _KERNEL.format(

@@ -33,10 +33,14 @@ class Package(Result):
 
 @dataclass(frozen=True)
 class Part:
-    """Files that are built together. `inputs` is all that they depend on, as JSON-ready data."""
+    """Files that are built together. `inputs` is what they depend on, as JSON-ready data.
+
+    What only the compiler can find out is left to `outdated`, which is given the files of the last build.
+    """
 
     inputs: object
     make: Callable[[], dict[str, bytes]]
+    outdated: Callable[[Mapping[str, bytes]], bool] = lambda files: False
 
 
 def write(
@@ -63,7 +67,7 @@ def write(
         before = old["units"].get(unit, {})
         kept = {each: folders.intact(folder, each, old) for each in before.get("files", ())}
         made = {each: data for each, data in kept.items() if data is not None}
-        if before.get("inputs") != fingerprint or len(made) < len(kept):
+        if before.get("inputs") != fingerprint or len(made) < len(kept) or part.outdated(made):
             stale.append(unit)
             made = {} if check else part.make()
         files |= made

@@ -1,14 +1,14 @@
 """A package of kernels has one unit for each source: a JSON file, and PTX and a CUBIN for each target."""
 
-import functools
 import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from cudabench.compiler import build, targets
+from cudabench.compiler import build, names, targets
 from cudabench.compiler.build import Module
 from cudabench.compiler.export import module_text, package
 from cudabench.compiler.export.package import Package, Part
@@ -16,15 +16,20 @@ from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
 from cudabench.compiler.request import Request
 from cudabench.compiler.targets import Target
+from cudabench.errors import CompileError
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A source to build, with its template instances. With no `archs`, it is built for its own target."""
+    """A source to build, with its template instances. With no `archs`, it is built for its own target.
+
+    `notebook` names the one that it is a cell of. There, a later cell's kernel takes over the name.
+    """
 
     request: Request
     templates: Sequence[str]
     archs: Sequence[str]
+    notebook: str | None = None
 
     @property
     def targets(self) -> list[Target]:
@@ -35,15 +40,62 @@ class Unit:
 
 def write(place: str | os.PathLike[str], units: Sequence[Unit], check: bool) -> Package:
     """Write a package of these units' kernels, and compile only the units that have changed."""
-    parts: dict[str, Part] = {}
+    named: dict[str, Unit] = {}
     for unit in units:
-        name = module_text.identifier(Path(unit.request.sources.name).stem.lower(), parts)
-        parts[name] = Part(_inputs(unit), functools.partial(_compile, name, unit))
+        named[module_text.identifier(Path(unit.request.sources.name).stem.lower(), named)] = unit
+    parts = {
+        name: Part(
+            _inputs(unit), partial(_compile, name, unit), partial(_computed_header_changed, name, unit)
+        )
+        for name, unit in named.items()
+    }
 
     def python_module(files: Mapping[str, bytes]) -> str:
-        return module_text.text({name: restore(name, files.__getitem__, None)[0] for name in parts})
+        modules = {name: restore(name, files.__getitem__, None)[0] for name in named}
+        if not any(module.functions for module in modules.values()):
+            raise _no_kernel(units)
+        return module_text.text(modules, _redefined(named, modules))
 
     return package.write(place, parts, python_module, check)
+
+
+def _no_kernel(units: Sequence[Unit]) -> CompileError:
+    texts = [text for unit in units for text in unit.request.sources.own.values()]
+    templates = [
+        name for text in texts for name, template in names.declared_kernels(text).items() if template
+    ]
+    if templates:
+        reason = f"{templates[0]} is a template. Name an instance, such as {templates[0]}<...>, to build"
+    elif any(text.strip() for text in texts):
+        reason = "there is no __global__ function"
+    else:
+        reason = "the source is empty"
+    listed = ", ".join(unit.request.sources.name for unit in units)
+    return CompileError(f"A package of {listed} would have no kernel: {reason}.")
+
+
+def _redefined(units: Mapping[str, Unit], modules: Mapping[str, Module]) -> dict[str, set[str]]:
+    """Name, for each unit, the kernels and templates that later cells of its notebook define."""
+    later: dict[str, set[str]] = {}  # by notebook
+    found = {}
+    for name, unit in reversed(list(units.items())):
+        found[name] = set(later.get(unit.notebook or "", ()))
+        if unit.notebook:
+            defined = [function.name for function in modules[name].functions.values()]
+            for text in modules[name].sources.values():
+                defined += [kernel for kernel, template in names.declared_kernels(text).items() if template]
+            later[unit.notebook] = found[name] | set(map(names.last, defined))
+    return found
+
+
+def _computed_header_changed(name: str, unit: Unit, files: Mapping[str, bytes]) -> bool:
+    """Read again the headers that the compiler asked for in the last build, and compare all the texts."""
+    described = json.loads(files[f"{name}.json"])
+    built_from = dict(described["sources"])
+    sources = unit.request.sources.copy()
+    for header in described.get("computed", built_from):  # the first release stored only the texts
+        sources.add_computed(header)
+    return sources.own != built_from
 
 
 def _inputs(unit: Unit) -> object:
@@ -56,8 +108,11 @@ def _compile(name: str, unit: Unit) -> dict[str, bytes]:
     """Build the unit for each target, and return its files by name."""
     files = {}
     builds = {}
+    sources = unit.request.sources.copy()  # compiling adds the headers whose names come out of macros
     for target in unit.targets:
-        module, types = build.with_types(replace(unit.request, target=target), unit.templates)
+        module, types = build.with_types(
+            replace(unit.request, sources=sources, target=target), unit.templates
+        )
         files[f"{name}.{target}.ptx"] = module.ptx.encode()
         files[f"{name}.{target}.cubin"] = module.cubin
         builds[str(target)] = {
@@ -67,7 +122,11 @@ def _compile(name: str, unit: Unit) -> dict[str, bytes]:
             "variables": types["variables"],
         }
     described = {
-        "sources": list(unit.request.sources.own.items()),
+        "sources": list(sources.own.items()),
+        "computed": [header for header in sources.texts if header not in unit.request.sources.texts],
+        "defines": unit.request.defines,
+        "pre_includes": unit.request.pre_includes,
+        "options": unit.request.options,
         "nvrtc": unit.request.installation.version,
         "targets": list(builds.items()),
     }
@@ -101,9 +160,9 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
     request = Request(
         sources=Sources(name=main, given={}, folder=Path(), include_dirs=[], texts=dict(texts), own=texts),
         target=target,
-        defines=(),
-        pre_includes=(),
-        options=(),
+        defines=tuple(described.get("defines", ())),  # the first release stored none of these three
+        pre_includes=tuple(described.get("pre_includes", ())),
+        options=tuple(described.get("options", ())),
         nvrtc="",
         installation=Installation("", None, tuple(described["nvrtc"]), [each.capability for each in builds]),
         toolkit=(),

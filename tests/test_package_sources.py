@@ -1,0 +1,158 @@
+"""A package holds the code that its sources have now, and leaves the rest of its folder alone."""
+
+import json
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cudabench
+from cudabench import CompileError, CudabenchError
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def fill(value, name="fill"):
+    return f"__global__ void {name}(int* x) {{ *x = {value}; }}"
+
+
+def notebook(*cells, name="lesson.ipynb"):
+    Path(name).write_text(json.dumps({"cells": [{"cell_type": "code", "source": each} for each in cells]}))
+    return name
+
+
+def build(source, **options):
+    return cudabench.build(source, "ops", **{"archs": ["sm_75"]} | options)
+
+
+def launchers():
+    found = runpy.run_path("ops/__init__.py")
+    return {name: found[name] for name in found["__all__"] if not name.endswith("PTX")}
+
+
+def written(launcher):
+    launcher[1, 1](x := np.zeros(1, "i4"), path="cpu")
+    return x[0]
+
+
+def results():
+    return {name: written(launcher) for name, launcher in launchers().items()}
+
+
+def contents():
+    return {each.name: each.read_bytes() for each in Path("ops").iterdir()}
+
+
+def test_hidden_copies_are_left_out():
+    for name, value in {"fill.cu": 2, ".ipynb_checkpoints/fill-checkpoint.cu": 1, "._fill.cu": 1}.items():
+        Path(".src", name).parent.mkdir(parents=True, exist_ok=True)
+        Path(".src", name).write_text(fill(value))
+    build(".src")
+    assert results() == {"fill": 2}
+
+
+def test_a_notebooks_last_definition_has_the_name():
+    template = "template <int N> " + fill("N", "put")
+    build(
+        notebook(f"%%cuda_kernel -t put<3>\n{fill(1)}\n{template}", f"%%cuda_kernel\n{fill(2)}\n{template}")
+    )
+    assert results() == {"lesson_1_fill": 1, "lesson_1_put_3": 3, "fill": 2}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "# @title A form\n%%cuda_kernel\n",
+        "// A comment\n\n%%cuda_kernel\n",
+        "\ufeff%%cuda_kernel\t-q\r\n",
+        "%%capture out\n%%time\n%%cuda_kernel\n",
+    ],
+    ids=["python comment", "c++ comment", "bom and tab", "other magics"],
+)
+def test_a_cell_that_a_notebook_runs_is_built(shell, start):
+    shell.run_cell(start + fill(2)).raise_error()
+    assert written(shell.user_ns["fill"]) == 2
+    build(notebook(start + fill(2), name="LESSON.IPYNB"))
+    assert results() == {"fill": 2}
+
+
+def test_a_magic_that_python_calls_is_built_or_warned_of():
+    call = "get_ipython().run_cell_magic('cuda_kernel', '', {})"
+    with pytest.warns(UserWarning, match="code cell 2.*left out"):
+        build(notebook(call.format(repr(fill(2))), call.format("generated")))
+    assert results() == {"fill": 2}
+    with pytest.raises(CompileError, match="code cell 1: %%cuda_kernel must come first"):
+        build(notebook(f"import os\n%%cuda_kernel\n{fill(2)}"))
+
+
+@pytest.mark.parametrize("spelled", ["v.h", "./v.h"])
+def test_a_header_that_a_macro_names_makes_a_package_stale(spelled):
+    Path("src").mkdir()
+    Path("k.cu").write_text(f'#define H "{spelled}"\n#include H\n{fill("V")}')
+    Path("v.h").write_text('#include "src/deeper.h"')
+    Path("src/deeper.h").write_text("#define V 1")
+    assert build("k.cu").written and not build("k.cu", check=True).stale
+    Path("src/deeper.h").write_text("#define V 2")
+    assert build("k.cu", check=True).stale == ["k"] and build("k.cu").written
+    assert results() == {"fill": 2} and not build("k.cu").stale
+    Path("v.h").unlink()
+    assert build("k.cu", check=True).stale == ["k"]
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("", "the source is empty"),
+        ("__device__ int f() { return 1; }", "no __global__ function"),
+        ("template <int N> " + fill("N"), "fill is a template"),
+    ],
+    ids=["empty", "device function", "template"],
+)
+def test_a_package_needs_a_kernel(source, reason):
+    Path("k.cu").write_text(source)
+    with pytest.raises(CompileError, match=reason):
+        build("k.cu")
+    assert not Path("ops").exists()
+
+
+def test_the_working_folder_and_its_open_files_survive_an_export(monkeypatch):
+    Path("ops").mkdir()
+    monkeypatch.chdir("ops")
+    with open("log.txt", "w") as log:
+        for value in (1, 2):
+            assert cudabench.compile(fill(value)).export(".").written
+            print(value, file=log, flush=True)
+    assert Path("log.txt").read_text() == "1\n2\n" and Path("cudabench.json").exists()
+    monkeypatch.chdir("..")
+    assert results() == {"fill": 2}
+
+
+@pytest.mark.parametrize("failing", [0, 3, 11])
+def test_a_failure_while_writing_is_undone(monkeypatch, failing):
+    cudabench.compile(fill(1)).export("ops")
+    before, moves, replace = contents(), [], os.replace
+
+    def full_disk(source, destination):
+        if "ops" in Path(destination).parts:
+            moves.append(destination)
+            if len(moves) == failing + 1:
+                raise OSError("No space left")
+        replace(source, destination)
+
+    monkeypatch.setattr(os, "replace", full_disk)
+    with pytest.raises(CudabenchError, match="No space left"):
+        cudabench.compile(fill(2)).export("ops")
+    assert contents() == before
+
+
+@pytest.mark.slow
+def test_a_packaged_kernel_is_tuned_with_the_defines_that_it_was_built_with():
+    Path("k.cu").write_text("#ifndef V\n#define V 1\n#endif\n" + fill("V"))
+    build("k.cu", defines={"V": 2})
+    options = {"expected": {"x": 2}, "block": 1, "grid": 1, "path": "cpu"}
+    assert cudabench.tune(launchers()["fill"].kernel, np.zeros(1, "i4"), **options).best
