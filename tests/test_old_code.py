@@ -206,3 +206,22 @@ def test_a_failed_cell_stops_a_fast_launcher(shell, edit):
     assert run(shell, cell(value="nope"))[0]
     with pytest.raises(cudabench.CompileError, match="Fix the cell"):
         notices(launch)
+
+
+def test_a_graph_says_so(shell, default_path, capsys):
+    ok(shell, cell())
+    x = cudabench.to_device(np.zeros(1, "i4"))
+    with cudabench.Graph() as graph:
+        shell.user_ns["fill"][1, 1](x)
+    ok(shell, cell(value=2))
+    graph.launch()
+    graph.launch()
+    assert x.numpy()[0] == 1 and capsys.readouterr().err.count("old code") == 1
+
+
+def test_a_fast_launcher_on_device_memory_says_so(shell, default_path):
+    ok(shell, cell())
+    kept, x = shell.user_ns["fill"][1, 1], cudabench.to_device(np.zeros(1, "i4"))
+    assert not any(kept(x).notices for _ in range(4))
+    ok(shell, cell(value=2))
+    assert all(kept(x).notices for _ in range(4))

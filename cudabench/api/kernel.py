@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import keyword
+import operator
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -127,6 +128,11 @@ class Kernel(Result):
         with contextlib.suppress(TypeError):  # a list is not a key
             self._launches[configuration] = launch
         return launch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it as its program and its key there."""
+        keys = (key for key, each in self.program.kernels.items() if each is self)
+        return operator.getitem, (self.program, next(keys, self.name))
 
     def __call__(self, *args: object, **options: object) -> None:
         name = names.last(self.name)

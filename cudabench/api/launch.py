@@ -86,6 +86,17 @@ class Launch:
         shared = f", {self.shared_bytes}" if self.shared_bytes else ""
         return f"{self.kernel.name}[{self.grid}, {self.block}{shared}]"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._stream is not None:
+            raise ArgumentError(
+                f"{self!r} cannot be pickled, because its stream exists only in this process. "
+                "Pickle its kernel instead."
+            )
+        return Launch, (self.kernel, self._config)
+
+    def __copy__(self) -> "Launch":
+        return Launch(self.kernel, self._config, self._stream)
+
     def _call(
         self,
         *args: object,
@@ -103,6 +114,8 @@ class Launch:
         where = options.placement(path, device, timeout)
         call = self._bind(args, cooperative, unknown, launching=True)
         done = dispatch.launch(call, where, self._stream, program._variables)
+        if (graph := capture.current()) and program._watch.check not in graph.before_launch:
+            graph.before_launch.append(program._watch.check)  # a graph, too, can outlive its kernels' cells
         run = Run(
             path=done.proxy.path,
             device=done.proxy.info.name,

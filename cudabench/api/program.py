@@ -13,7 +13,7 @@ from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
 from cudabench.api.old_code import File, Watch
 from cudabench.compiler import build, names, request, sass
-from cudabench.compiler.build import Module
+from cudabench.compiler.build import Function, Module, Variable
 from cudabench.compiler.export import units
 from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.compiler.export.package import Package
@@ -161,6 +161,24 @@ class Program(Result):
         templates = dict.fromkeys([*self._module.lowered, *(each.name for each in self._instances.values())])
         unit = units.Unit(source, list(templates), request.strings(archs, "archs"))
         return units.write(folder, [unit], check=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the compiled code and the variables' values, but nothing that is loaded on a device."""
+        instances = {key: (each._module, each._function) for key, each in self._instances.items()}
+        values = {name: self._variables.read(name, variable).tobytes() for name, variable in self._touched()}
+        return type(self), (self._module, self._request, self._watch, self._name), (instances, values)
+
+    def __setstate__(self, state: tuple[dict[str, tuple[Module, Function]], dict[str, bytes]]) -> None:
+        instances, values = state
+        self._instances = {key: Kernel(self, *compiled) for key, compiled in instances.items()}
+        for name, data in values.items():
+            self._variables.write(name, data)
+
+    def _touched(self) -> Iterable[tuple[str, Variable]]:
+        """List the variables that may have changed, with those that only a template's instance has."""
+        modules = [self._module, *(each._module for each in self._instances.values())]
+        known = {name: variable for module in modules for name, variable in module.variables.items()}
+        return [(name, known[name]) for name in self._variables.touched]
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._matching(name))
