@@ -1,5 +1,7 @@
 """A CUDA kernel workbench for Jupyter. Start with `%load_ext cudabench` or `cudabench.compile`."""
 
+import sys
+
 import lazy_loader
 
 __version__ = "0.1.0"
@@ -18,3 +20,17 @@ def load_ipython_extension(shell: object) -> None:
     from cudabench import magics
 
     magics.install(shell)
+
+
+def _shorten_interrupts() -> None:
+    """In IPython an interrupt is one line even without the magics. Elsewhere IPython is not imported."""
+    if "IPython" in sys.modules:
+        from IPython.core.getipython import get_ipython
+
+        if shell := get_ipython():
+            from cudabench.magics import interrupts
+
+            interrupts.install(shell)
+
+
+_shorten_interrupts()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
-from support import VECTOR_ADD, Page
+from support import VECTOR_ADD, Page, python
 
 import cudabench
 from cudabench import CompileError, LaunchError
@@ -199,3 +199,59 @@ def test_a_terminal_gets_text(tmp_path):
     command = [sys.executable, "-m", "IPython", "--ext", "cudabench", str(tmp_path / "cells.ipy")]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Compiled kernel.cu" in printed and "registers" in printed and "notebook" not in printed
+
+
+@pytest.mark.parametrize("comment", ["# One\n#@title Two\n", "// One\n\n", "/* One\n   Two */\n"])
+def test_a_comment_may_stand_above_the_magic(shell, comment):
+    error, _ = run(shell, f"{comment}%%cuda_kernel\n__global__ void k() {{ nope; }}")
+    assert error.diagnostics[0].line == 4
+
+
+@pytest.mark.parametrize("code", ["import os", "#include <cstdio>", "%load_ext cudabench"])
+def test_code_above_the_magic_is_explained(shell, code):
+    ok(shell, "%%cuda_kernel -q\n__global__ void k() {}")
+    error, _ = run(shell, f"{code}\n%%cuda_kernel\n__global__ void k() {{ }}")
+    assert isinstance(error, UsageError) and "must come first in its cell" in str(error)
+    assert refuses(shell.user_ns["k"])
+
+
+def test_a_magic_in_a_string_is_left_alone(shell):
+    ok(shell, 'text = """\n%%cuda_kernel\n"""')
+    assert shell.user_ns["text"] == "\n%%cuda_kernel\n"
+
+
+def test_the_whole_log_of_a_failed_cell_can_be_read(shell):
+    assert "No compile has failed" in ok(shell, "%cuda_log").stdout
+    body = "".join(f"__global__ void k{n}() {{ nope{n} < 1; }}\n" for n in range(40))
+    _, shown = run(shell, f"%%cuda_kernel\n{body}")
+    (log,) = (each.data for each in shown.outputs)
+    assert "nope39" not in shown.stdout and "%cuda_log" in log["text/plain"]
+    assert "nope39 < 1" in Page(log["text/html"]).text and "nope39" in ok(shell, "%cuda_log").stdout
+
+
+def test_the_functions_that_messages_name_can_be_called(shell):
+    assert shell.ev("cudabench.probe") is cudabench.probe
+
+
+INTERRUPTED_CALL = """
+def interrupt(): raise KeyboardInterrupt
+cudabench.compile("", options=(interrupt() for _ in "x"))
+"""
+
+
+def test_an_interrupt_of_our_call_is_one_line_and_any_other_is_as_ever(shell):
+    error, shown = run(shell, INTERRUPTED_CALL)
+    assert type(error) is KeyboardInterrupt
+    assert "KeyboardInterrupt" in shown.stdout and len(shown.stdout.splitlines()) == 1
+    assert "Traceback" in run(shell, "interrupt()")[1].stdout
+
+
+@pytest.mark.slow
+def test_an_interrupt_is_one_line_without_the_magics_and_an_earlier_handler_stays(tmp_path):
+    script = f"""from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+shell.set_custom_exc((ZeroDivisionError,), lambda *_, **__: print("earlier"))
+shell.run_cell("import cudabench" + {INTERRUPTED_CALL!r})
+shell.run_cell("1 / 0")"""
+    first, second = python(script, tmp_path).splitlines()
+    assert "KeyboardInterrupt" in first and second == "earlier"

@@ -21,7 +21,8 @@ from cudabench.worker import after_fork
 
 PATHS = ("runtime", "driver", "cpu")
 _NOTICE = (
-    "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. cudabench.probe() says why."
+    "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. "
+    "%cuda_probe, or the command `cudabench probe`, says why."
 )
 
 

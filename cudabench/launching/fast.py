@@ -85,7 +85,7 @@ def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
     )
     # PyTorch raises RuntimeError for a tensor without storage, which the checked path explains.
     errors = struct.error, OverflowError, RuntimeError
-    scope: dict[str, Any] = guards.scope | {"missing": object(), "errors": errors}
+    scope: dict[str, Any] = guards.scope | {"__name__": __name__, "missing": object(), "errors": errors}
     scope |= {"result": repeat.result, "checked_path": repeat.checked_path}
     exec(_compiled(text), scope)
     return scope.pop("launch")  # type: ignore[no-any-return]

@@ -3,17 +3,19 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.display import display
 
 from cudabench.compiler import cells
-from cudabench.magics import defaults, flags
+from cudabench.errors import CompileError
+from cudabench.magics import defaults, flags, interrupts
+from cudabench.magics.log import CompilerLog
 from cudabench.magics.running import RunningCell, running_cell
 
 if TYPE_CHECKING:
     from cudabench.analysis.probe import Probe
     from cudabench.magics.notebook import Notebook
-
-_CELL_MAGICS = ("%%cuda_kernel", "%%cuda_header", "%%cuda", "%%cuda_group_save")
 
 
 @magics_class
@@ -22,6 +24,7 @@ class CudaMagics(Magics):
         super().__init__(shell)
         self._notebook = notebook
         self._cell = RunningCell()
+        self._failure: CompileError | None = None  # the last that ended a cell
 
     @line_magic
     @no_var_expand
@@ -31,6 +34,16 @@ class CudaMagics(Magics):
 
         flags.parse(flags.PROBE, line)
         return probe()
+
+    @line_magic
+    @no_var_expand
+    def cuda_log(self, line: str) -> None:
+        """Print the compiler's whole log of the last compile that failed."""
+        flags.parse(flags.LOG, line)
+        if self._failure is None:
+            print("No compile has failed. The log of a kernel that compiled is name.program.log.")
+        else:
+            print(self._failure.log or self._failure)
 
     @cell_magic
     @no_var_expand
@@ -73,7 +86,12 @@ class CudaMagics(Magics):
         self._notebook = self._notebook or Notebook(self.shell)
         return self._notebook
 
-    def _note_cell(self, info: Any) -> None:
+    def _refuse(self, text: str, reason: str) -> None:
+        """Fail a cell whose magic cannot run, so that its earlier kernels do not seem to be the new ones."""
+        self._open().cell_failed(text, self._cell)
+        raise UsageError(reason)
+
+    def _cell_started(self, info: Any) -> None:
         cell = running_cell(self.shell, info)
         if cell.message and cell.message == self._cell.message:
             return  # a magic such as %%capture runs its body as a cell within the cell
@@ -81,14 +99,27 @@ class CudaMagics(Magics):
         if self._notebook:
             self._notebook.history.cell_started(cell)
 
+    def _cell_ended(self, result: Any) -> None:
+        if not self._cell.message:  # with one, this may have been a cell within the cell
+            self._cell = RunningCell()
+        error = result.error_in_exec if result else None
+        if isinstance(error, CompileError) and error is not self._failure:
+            self._failure = error
+            if error.log:
+                display(CompilerLog(error.log))
+
 
 def _shield(lines: list[str]) -> list[str]:
-    """Hand our cells over before IPython drops their blank first lines and strips ">>>" as a prompt."""
-    blank = next((index for index, line in enumerate(lines) if line.strip("\ufeff").strip()), None)
-    if blank is None or (words := lines[blank].strip("\ufeff").split(None, 1))[0] not in _CELL_MAGICS:
+    """Take our cells before IPython drops blank lines, trips on a comment or takes ">>>" for a prompt."""
+    text = "".join(lines)
+    try:
+        cell = cells.find_magic(text)
+    except UsageError as error:  # a transformer's own error would be shown with a traceback
+        magics = f"get_ipython().magics_manager.registry[{CudaMagics.__name__!r}]"
+        return [f"{magics}._refuse({text!r}, {str(error)!r})\n"]
+    if cell is None:
         return lines
-    body = "\n" * blank + "".join(lines[blank + 1 :])
-    return [f"get_ipython().run_cell_magic({words[0][2:]!r}, {''.join(words[1:]).strip()!r}, {body!r})\n"]
+    return [f"get_ipython().run_cell_magic({cell.magic!r}, {cell.line!r}, {cell.body!r})\n"]
 
 
 # IPython leaves such transformers out when a terminal asks whether the input is complete.
@@ -96,13 +127,19 @@ _shield.has_side_effects = True  # type: ignore[attr-defined]
 
 
 def install(shell: Any) -> None:
+    """Add the magics, and the hooks that they need, to an IPython shell."""
     # %reload_ext keeps the headers and the cells.
     old = shell.magics_manager.registry.get(CudaMagics.__name__)
     if old:
-        shell.events.unregister("pre_run_cell", old._note_cell)
+        shell.events.unregister("pre_run_cell", old._cell_started)
+        shell.events.unregister("post_run_cell", old._cell_ended)
     magics = CudaMagics(shell, old._notebook if old else None)
     shell.register_magics(magics)
-    shell.events.register("pre_run_cell", magics._note_cell)
+    shell.events.register("pre_run_cell", magics._cell_started)
+    shell.events.register("post_run_cell", magics._cell_ended)
+    interrupts.install(shell)
+    # Messages name functions such as cudabench.probe(), which should work as they are written.
+    shell.user_ns.setdefault("cudabench", sys.modules["cudabench"])
     # So that a notebook's `from nvcc4jupyter import set_defaults` needs no change, and sets ours.
     sys.modules.setdefault("nvcc4jupyter", defaults)
     if not old:

@@ -1,4 +1,4 @@
-"""The flags of the magics for whole programs and the probe, and Tab completion for all the magics."""
+"""The flags of the magics for whole programs, and Tab completion for all the magics."""
 
 import argparse
 from typing import Any
@@ -7,6 +7,7 @@ from cudabench.compiler import cells
 from cudabench.compiler.cells import KERNEL, Parser
 
 PROBE = Parser("@cuda_probe", "")
+LOG = Parser("@cuda_log", "")
 
 PROGRAM = Parser("@@cuda", "Build the cell with nvcc, as a whole program with main(), and run it.")
 GROUP_RUN = Parser("@cuda_group_run", "Build a group's files, with those of the group shared, and run them.")

@@ -93,6 +93,9 @@ class Notebook:
             self._bind_program(given.program, program, hides_kernel=given.program in bound)
         self._show(program, cell, given.quiet)
 
+    def cell_failed(self, body: str, cell: RunningCell) -> None:
+        self.history.failed(cell, _mentioned(body))
+
     def _variable(self, name: str) -> Any:
         if name not in self._shell.user_ns:
             raise UsageError(
