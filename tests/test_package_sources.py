@@ -90,8 +90,9 @@ def test_a_magic_that_python_calls_is_built_or_warned_of():
         build(notebook(f"import os\n%%cuda_kernel\n{fill(2)}"))
 
 
-@pytest.mark.parametrize("spelled", ["v.h", "./v.h"])
+@pytest.mark.parametrize("spelled", ["v.h", "./v.h", "{folder}/v.h"])
 def test_a_header_that_a_macro_names_makes_a_package_stale(spelled):
+    spelled = spelled.format(folder=Path.cwd().as_posix())
     Path("src").mkdir()
     Path("k.cu").write_text(f'#define H "{spelled}"\n#include H\n{fill("V")}')
     Path("v.h").write_text('#include "src/deeper.h"')
@@ -102,6 +103,15 @@ def test_a_header_that_a_macro_names_makes_a_package_stale(spelled):
     assert results() == {"fill": 2} and not build("k.cu").stale
     Path("v.h").unlink()
     assert build("k.cu", check=True).stale == ["k"]
+
+
+def test_the_cache_notices_a_header_that_a_define_names_in_full():
+    header, table = Path("v.h").absolute(), Path("table.bin").absolute()
+    table.write_bytes(b"not\0text")
+    source = f'#define TABLE "{table.as_posix()}"\n#include H\n{fill("V")}'
+    for value in (1, 2):
+        header.write_text(f"#define V {value}")
+        assert written(cudabench.compile(source, defines={"H": f'"{header.as_posix()}"'})["fill"]) == value
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from cudabench.api import kernel
 from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
 from cudabench.api.old_code import File, Watch
-from cudabench.compiler import build, names, request, sass
+from cudabench.compiler import absolute_includes, build, names, request, sass
 from cudabench.compiler.build import Function, Module, Variable
 from cudabench.compiler.export import units
 from cudabench.compiler.export.kernel_names import kernels_by_name
@@ -59,6 +59,7 @@ def compile(
         cache=cache,
     )
     instances = tuple(dict.fromkeys(request.strings(templates, "templates")))
+    absolute_includes.add_to(prepared)
     sources = prepared.sources
     source_file = File.since(*_stamped(source)) if isinstance(source, os.PathLike) else None
     header_files = dict(

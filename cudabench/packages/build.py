@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from cudabench.compiler import macros, names, request, text
+from cudabench.compiler import absolute_includes, macros, names, request, text
 from cudabench.compiler.export import units
 from cudabench.compiler.export.package import Package
 from cudabench.compiler.request import Request
@@ -66,6 +66,7 @@ def build(
                 capability=lambda: None,  # the package must not depend on this machine's GPU
                 cache=True,
             )
+            absolute_includes.add_to(prepared)
             instances = [*source.templates, *_mentioned(templates, prepared)]
             default_archs = [] if source.arch else _families(prepared)
             found.append(units.Unit(prepared, instances, archs or default_archs, source.notebook))
