@@ -17,10 +17,17 @@ def add(**options):
     return kernel(VECTOR_ADD)[3, 128].compare(LEFT, LEFT, np.zeros_like(LEFT), 257, **options)
 
 
+COPY = """__global__ void k(const void* values, TYPE* x, int bytes) {
+    for (int i = 0; i < bytes; i++) ((char*)x)[i] = ((const char*)values)[i];
+}"""
+
+
 def judge(got, wanted, path, cpp="void", **options):
-    """Compare an output that the kernel leaves as it is."""
-    launch = kernel(f"__global__ void k({cpp}* x) {{}}")[1, 1]
-    return launch.compare(got, expected={"x": wanted}, paths=[path], **options)
+    """Compare an output into which the kernel copies these values."""
+    launch = kernel(COPY.replace("TYPE", cpp))[1, 1]
+    return launch.compare(
+        got, np.zeros_like(got), got.nbytes, expected={"x": wanted}, paths=[path], **options
+    )
 
 
 @pytest.mark.gpu

@@ -73,7 +73,9 @@ def test_inputs_are_seeded_and_safe_from_the_reference():
 
     for seed in (0, 0, 1):
         exercise(reference=reference, sizes=[5], seed=seed).grade(kernel(ANSWER))
-    assert (seen[0] == seen[1]).all() and (seen[0] != seen[2]).all()
+    first, again, other_seed = np.reshape(seen, (3, 2, 5))  # the seeded inputs, and then the unseen ones
+    assert (first == again).all() and (first != other_seed).all() and (first[0] != first[1]).all()
+    assert (first[0] == np.random.default_rng(0).standard_normal(5, np.float32)).all()
 
 
 def test_tolerances_limits_by_size_and_arrays_changed_in_place():

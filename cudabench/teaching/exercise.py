@@ -1,54 +1,30 @@
 """Grading a kernel against a NumPy reference."""
 
-import copy
 import functools
+import hashlib
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cudabench.analysis.check.run import check
 from cudabench.analysis.compare import difference
+from cudabench.analysis.compare.confirmation import Verdict
 from cudabench.analysis.profile.counts import COUNTERS
 from cudabench.analysis.profile.run import profile
 from cudabench.api import internals
-from cudabench.api.callbacks import with_named
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
 from cudabench.devices.invocation import Invocation
-from cudabench.display.view import Block, Code, Result, Text, Title, to_text
+from cudabench.display.view import Text, to_text
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
-from cudabench.launching.arrays import Out, unmarked
 from cudabench.launching.options import time_limit
+from cudabench.teaching import case
+from cudabench.teaching.case import Case, MistakeError
+from cudabench.teaching.grade import Grade
 
+Answer = Kernel | Launch | Callable[[Any], Launch]
 _TIMEOUT = 10
-
-
-@dataclass(frozen=True, repr=False)
-class Grade(Result):
-    """True if the answer `passed`. Otherwise `message` explains the first failure."""
-
-    name: str
-    passed: bool
-    message: str
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def to_dict(self) -> dict[str, Any]:
-        """The grade as JSON-ready data."""
-        return dict(vars(self))
-
-    def _view(self) -> list[Block]:
-        if self.passed:
-            return [Title("Passed:", "good", self.name), Text(self.message, "dim")]
-        return [Title("Not passed yet:", "warn", self.name), Code(self.message, "warn", wrap=True)]
-
-
-class _MistakeError(Exception):
-    """The student's."""
 
 
 class Exercise:
@@ -56,8 +32,9 @@ class Exercise:
 
     `inputs(rng, size)` gives the kernel's arguments, in order, as a dict by name, with `cudabench.out` around
     the outputs. `reference` takes by name whichever of those it needs, and gives the outputs as a dict, or
-    the only output. `launch(size)` gives what goes between a kernel's brackets. `limits` maps a profile's
-    counters to their highest value, or to a function of the size.
+    the only output; the kernel must leave every other array as it is. `launch(size)` gives what goes between
+    a kernel's brackets. `limits` maps a profile's counters to their highest value, or to a function of the
+    size.
     """
 
     def __init__(
@@ -75,11 +52,16 @@ class Exercise:
         cooperative: bool = False,
         name: str = "the exercise",
     ) -> None:
-        self._reference, self._inputs, self._launch = reference, inputs, launch
-        self._sizes, self._seed, self._limits = list(sizes), seed, dict(limits or {})
-        self._tolerance = difference.tolerances(rtol, atol)
+        self._reference = reference
+        self._inputs = inputs
+        self._launch = launch
+        self._sizes = list(sizes)
+        self._seed = seed
+        self._limits = dict(limits or {})
+        self._tolerance = difference.checked_tolerance(rtol, atol)
         self._timeout = time_limit(timeout, default=_TIMEOUT)
-        self._cooperative, self._name = cooperative, name
+        self._cooperative = cooperative
+        self._name = name
         for label, function in (("reference", reference), ("inputs", inputs), ("launch", launch or len)):
             if not callable(function):
                 raise ArgumentError(
@@ -96,10 +78,10 @@ class Exercise:
     def __repr__(self) -> str:
         return f"Exercise({self._name!r}, sizes={self._sizes})"
 
-    def grade(self, answer: Kernel | Launch | Callable[[Any], Launch]) -> Grade:
+    def grade(self, answer: Answer) -> Grade:
         """Raise AssertionError, which explains the first failure, unless the answer passes at every size.
 
-        The answer is a kernel, if the exercise has a `launch`; or a launch; or a function from a size to one.
+        The answer is a kernel or, if the exercise has no `launch`, a launch or a function from a size to one.
         """
         __tracebackhide__ = True  # for pytest
         if not (found := self.attempt(answer)):
@@ -109,88 +91,92 @@ class Exercise:
             raise failure
         return found
 
-    def attempt(self, answer: Kernel | Launch | Callable[[Any], Launch]) -> Grade:
+    def attempt(self, answer: Answer) -> Grade:
         """Like `grade`, but a failure is shown and not raised, so that the rest of a notebook still runs."""
-        for size in self._sizes:
-            try:
-                self._try(answer, size)
-            except _MistakeError as mistake:
-                return Grade(self._name, False, f"At size {size}: {mistake}")
-        limits = f", and within the limit on {' and '.join(self._limits)}" * bool(self._limits)
-        sizes = ", ".join(map(str, self._sizes))
-        return Grade(self._name, True, f"Right values and no findings on the CPU, at size {sizes}{limits}.")
-
-    def _configure(self, answer: Any, size: Any) -> Launch:
-        if isinstance(answer, Kernel):
-            if not self._launch:
-                raise ArgumentError(
-                    "This exercise leaves the grid to you. Write grade(lambda size: kernel[grid, block])."
-                )
-            return answer[self._launch(size)]
         try:
-            found = answer(size) if callable(answer) and not isinstance(answer, Launch) else answer
-        except LaunchError as error:
-            raise _MistakeError(error) from None
-        if not isinstance(found, Launch):
+            return Grade(self._name, True, self._examine(answer))
+        except MistakeError as mistake:
+            return Grade(self._name, False, str(mistake))
+
+    def _examine(self, answer: Answer) -> str:
+        """Try every size, and then every size again on other inputs. Return the message for a pass."""
+        verdicts = []
+        # The last inputs are drawn from the answer itself. So they cannot be built into it, and yet one
+        # answer always gets one grade.
+        fingerprint = hashlib.sha256(repr(self._seed).encode())
+        for size in self._sizes:
+            call, verdict = self._try(answer, size, self._case(self._seed, size), unseen=False)
+            verdicts.append(verdict)
+            variables = [each.data.tobytes() for each in call.buffers if each.is_variable]
+            fingerprint.update(b"".join([call.module.ptx.encode(), *variables]))
+        unseen_seed = int(fingerprint.hexdigest(), 16)
+        for size in self._sizes:
+            verdicts.append(self._try(answer, size, self._case(unseen_seed, size), unseen=True)[1])
+        # One size may show nothing, as when a single element is to be sorted. That is fine if another does.
+        if all(each.status == "unchecked" for each in verdicts):
+            raise MistakeError(
+                f"The values match, but at no size does that show anything. {verdicts[-1].reason}"
+            )
+        sizes = ", ".join(map(str, self._sizes))
+        limits = f", and within the limit on {' and '.join(self._limits)}" if self._limits else ""
+        return f"Right values and no findings on the CPU, at size {sizes}{limits}."
+
+    def _case(self, seed: int, size: Any) -> Case:
+        return case.prepare(self._inputs(np.random.default_rng(seed), size), self._reference)
+
+    def _try(self, answer: Answer, size: Any, inputs: Case, unseen: bool) -> tuple[Invocation, Verdict]:
+        """Raise MistakeError, which names the size, unless the answer is right on these inputs."""
+        where = f"At size {size}, on inputs that you have not been shown" if unseen else f"At size {size}"
+        try:
+            launch = self._launch_for(answer, size)
+        except MistakeError as mistake:
+            raise MistakeError(f"{where}: {mistake}") from None
+        if self._launch and not isinstance(answer, Kernel):
+            where += f", with the exercise's own launch {launch!r}"
+        try:
+            call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
+            verdict = case.judge(inputs, call, self._tolerance, self._timeout, unseen)
+            if self._limits and not unseen:  # a limit may have been set for the teacher's own inputs
+                self._check_limits(call, size)
+        except (MistakeError, ArgumentError, LaunchError) as mistake:
+            raise MistakeError(f"{where}: {mistake}") from None
+        except KernelError as error:
+            if error.kind == "unsupported":
+                raise  # it could not be graded, which is not to say that it is wrong
+            raise MistakeError(f"{where}: {amended(error, aftermath='')}") from None
+        return call, verdict
+
+    def _launch_for(self, answer: Answer, size: Any) -> Launch:
+        """Return the answer's launch at one size. If the exercise has a launch, it replaces the answer's."""
+        found: object = answer
+        if callable(answer) and not isinstance(answer, Kernel | Launch):
+            try:
+                found = answer(size)
+            except LaunchError as error:
+                raise MistakeError(error) from None
+        if not isinstance(found, Kernel | Launch):
             raise ArgumentError(
                 f"grade got {found!r}. Give a kernel, or a function that gives kernel[grid, block]."
             )
+        if self._launch:
+            kernel = found.kernel if isinstance(found, Launch) else found
+            return kernel[self._launch(size)]
+        if isinstance(found, Kernel):
+            raise ArgumentError(
+                "This exercise leaves the grid to you. Write grade(lambda size: kernel[grid, block])."
+            )
         return found
 
-    def _try(self, answer: Any, size: Any) -> None:
-        given = self._inputs(np.random.default_rng(self._seed), size)
-        if not isinstance(given, Mapping):
-            raise ArgumentError("inputs must give a dict of the kernel's arguments, by name and in order.")
-        launch, expected = self._configure(answer, size), self._expected(given)
-        try:
-            call = internals.trial(launch, tuple(given.values()), self._cooperative)
-            report, results = check(call, self._timeout)
-            if not report:
-                raise _MistakeError(
-                    "the check found a bug:\n\n" + str(report.findings[0])
-                    if report.findings
-                    else report.notes[0]
-                )
-            self._compare(results, list(given), expected)
-            counted = profile(call, None, self._timeout) if self._limits else None
-        except (ArgumentError, LaunchError, KernelError) as error:
-            if not isinstance(error, KernelError):
-                raise _MistakeError(error) from None
-            if error.kind == "unsupported":
-                raise  # it could not be graded, which is not to say that it is wrong
-            raise _MistakeError(amended(error, aftermath="")) from None
+    def _check_limits(self, call: Invocation, size: Any) -> None:
+        counted = profile(call, None, self._timeout)
         for counter, limit in self._limits.items():
-            assert counted
-            if (total := counted.totals[counter]) > (most := limit(size) if callable(limit) else limit):
-                worst = max(counted.lines, key=lambda line: counted.lines[line][counter], default=None)
-                place = f" Line {worst} has the most." if worst and counted.lines[worst][counter] else ""
-                summary = (
-                    f"the values are right, but {counter} is {total:,}, and the limit is {most:,}.{place}"
-                )
-                raise _MistakeError(
-                    to_text(
-                        [Text(summary), *(Text(each[0].upper() + each[1:]) for each in counted.advice[:2])]
-                    )
-                )
-
-    def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        plain = {name: unmarked(value) for name, value in given.items()}
-        found = with_named(self._reference, "reference", copy.deepcopy(plain))
-        outputs = [name for name, value in given.items() if isinstance(value, Out)]
-        if not isinstance(found, Mapping) and found is not None and len(outputs) == 1:
-            found = {outputs[0]: found}
-        arrays = [name for name, value in plain.items() if isinstance(value, np.ndarray)]
-        if not (isinstance(found, Mapping) and found and set(outputs) <= set(found) <= set(arrays)):
-            raise ArgumentError(
-                f"reference must give a dict with each out() array, and any other that changes. "
-                f"The arrays are: {', '.join(arrays)}."
-            )
-        return {name: difference.reference(name, value, plain[name]) for name, value in found.items()}
-
-    def _compare(self, results: Invocation, names: list[str], expected: dict[str, Any]) -> None:
-        buffers = {each.position: each for each in results.buffers}
-        for name, wanted in expected.items():
-            buffer = buffers[results.function.entry.offsets[names.index(name)]]
-            found = difference.between(buffer.array, wanted, buffer.type, *self._tolerance)
-            if found.count:
-                raise _MistakeError(difference.explain(buffer.name, found))
+            total = counted.totals[counter]
+            allowed = limit(size) if callable(limit) else limit
+            if total <= allowed:
+                continue
+            summary = f"the values are right, but {counter} is {total:,}, and the limit is {allowed:,}."
+            worst = max(counted.lines, key=lambda line: counted.lines[line][counter], default=None)
+            if worst and counted.lines[worst][counter]:
+                summary += f" Line {worst} has the most."
+            advice = [Text(each[0].upper() + each[1:]) for each in counted.advice[:2]]
+            raise MistakeError(to_text([Text(summary), *advice]))

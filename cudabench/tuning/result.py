@@ -70,7 +70,7 @@ class Tuning(Result):
         def plain(variant: Variant) -> dict[str, Any]:
             values = {name: _json(value) for name, value in variant.parameters.items()}
             facts = {name: getattr(variant, name) for name in ("status", "reason", "device", "median_us")}
-            return {"parameters": values, **facts}
+            return {"parameters": values, **facts, "notes": list(variant.notes)}
 
         best = {device: plain(each[0]) for device, each in self.ranked.items()}
         return {

@@ -51,12 +51,14 @@ def tune(
     device: int | None = None,
     timeout: float | None = _TIMEOUT,
     cooperative: bool = False,
+    check: bool = True,
 ) -> Tuning:
     """Try every combination, check each against `expected`, and time those that are right.
 
     `defines` and `template` map names to the values to try, and `block` may be a list of shapes. `block`,
     `grid`, `size`, `shared` and `where` may be functions, which take by name whichever of those they need.
     Give the `grid`, or the `size` in threads that it must cover. An interrupt gives what there is so far.
+    A few blocks of each variant are also checked for races on the CPU, unless `check` is false.
     """
     program, name = _subject(kernel, bool(template))
     defines = _axes(defines, "defines")
@@ -90,9 +92,10 @@ def tune(
         recipe=_recipe(program, defines),
         args=tuple(map(_on_host, args)),
         expected={label: memory.on_host(value) for label, value in expected.items()},
-        tolerance=difference.tolerances(rtol, atol),
+        tolerance=difference.checked_tolerance(rtol, atol),
         where=Placement(path, options.device_index(device), options.time_limit(timeout, default=_TIMEOUT)),
         cooperative=cooperative,
+        check=check,
         measure={"bytes": amount("bytes", bytes), "flops": amount("flops", flops), "cold": cold},
     )
     return _sweep(job, candidates, executor, names.last(name))

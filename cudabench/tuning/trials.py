@@ -1,27 +1,44 @@
 """Compiling, checking and timing a kernel's variants on one device, here or in an executor's worker."""
 
+import contextlib
+import time
+from collections import deque
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cudabench.analysis.bench.result import Timing
 from cudabench.analysis.bench.run import bench
-from cudabench.analysis.compare import difference
+from cudabench.analysis.compare import difference, rounding
+from cudabench.analysis.compare.confirmation import Match, Verdict, confirm
+from cudabench.analysis.compare.difference import Tolerance
+from cudabench.analysis.compare.rounding import Compared
 from cudabench.analysis.compare.run import references
 from cudabench.api import internals
+from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
 from cudabench.api.recipe import Recipe
 from cudabench.compiler import pool
+from cudabench.compiler.ctype import CType
 from cudabench.devices import selection
 from cudabench.devices.device import DeviceInfo, sm_number
 from cudabench.devices.invocation import Array, Invocation, raw
 from cudabench.devices.process.proxy import Outcome, Proxy
-from cudabench.errors import ArgumentError, CompileError, KernelError, LaunchError, UnknownNameError
+from cudabench.errors import (
+    ArgumentError,
+    CompileError,
+    CudabenchError,
+    KernelError,
+    LaunchError,
+    UnknownNameError,
+)
 from cudabench.launching import copies
 from cudabench.launching.options import Placement
+from cudabench.tuning import race_check
+from cudabench.tuning.race_check import RaceCheck
 from cudabench.tuning.variant import Candidate, Variant
 
 _FIRST_SECONDS = 0.03  # to time each variant
@@ -36,9 +53,10 @@ class Job:
     recipe: Recipe
     args: tuple[Any, ...]
     expected: dict[str, Any]
-    tolerance: tuple[float | None, float | None]
+    tolerance: Tolerance
     where: Placement
     cooperative: bool
+    check: bool  # whether to look for races
     measure: dict[str, Any]  # for bench
 
 
@@ -51,82 +69,147 @@ def arch_of(device: DeviceInfo) -> str | None:
 def run_remotely(job: Job, candidates: list[Candidate], unique: str) -> list[Variant]:
     """Try some variants in an executor's worker. `unique` keeps it from answering from a cache."""
     with selection.claim(job.where.path, job.where.device) as device:
-        claimed = replace(job, where=job.where._replace(device=device))
-        return list(dict(run(claimed, candidates)).values())
+        results = dict(run(replace(job, where=job.where._replace(device=device)), candidates))
+    return [results[index] for index in range(len(candidates))]
 
 
 def run(job: Job, candidates: list[Candidate]) -> Generator[tuple[int, Variant], None, None]:
     """Yield each variant's index and result, and then those of the fastest few again, timed for longer."""
-    proxy = selection.choose(job.where.path, job.where.device)
-    trial = _Trial(job, proxy)
-    arch = arch_of(proxy.info)
-    launches: dict[int, tuple[Launch, Variant]] = {}
+    trials = _Trials(job, selection.choose(job.where.path, job.where.device))
+    right: dict[int, _Tried] = {}
+    with contextlib.closing(_try_all(trials, candidates)) as coming:
+        for index, tried in coming:
+            variant = tried.finished()
+            if variant.timing:
+                right[index] = tried
+            yield index, variant
+    ranked = sorted((tried.variant.median_us or 0, index) for index, tried in right.items())
+    if len(ranked) > 1:
+        for median, index in ranked[:_FINALISTS]:
+            if median <= 1.1 * ranked[0][0]:
+                yield index, trials.time_again(right[index])
+
+
+class _Tried(NamedTuple):
+    """A variant that has run. If it was right, its race check may still be under way."""
+
+    variant: Variant
+    launch: Launch | None = None
+    checking: Future[RaceCheck] | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.checking is None or self.checking.done()
+
+    def finished(self) -> Variant:
+        """Wait for the race check, and return the variant with its outcome."""
+        bug, note = self.checking.result() if self.checking else RaceCheck()
+        if bug:
+            return replace(self.variant, status="wrong", reason=bug, timing=None)
+        return replace(self.variant, notes=(*self.variant.notes, note)) if note else self.variant
+
+
+def _try_all(trials: "_Trials", candidates: list[Candidate]) -> Generator[tuple[int, _Tried], None, None]:
+    """Yield each variant once it has been checked. The CPU compiles and checks while a GPU times."""
+    arch = arch_of(trials.proxy.info)
+    unchecked: deque[tuple[int, _Tried]] = deque()
     with pool.sweep() as at_once:
-        threads = ThreadPoolExecutor(at_once, "cudabench")
+        compilers = ThreadPoolExecutor(at_once, "cudabench")
         try:
             builds = dict.fromkeys((each.name, each.defines) for each in candidates)
-            kernels = {key: threads.submit(job.recipe.kernel, *key, arch) for key in builds}
-            if proxy.uses_host_cores:  # compiling would take the cores that are being timed
-                threads.shutdown()
+            kernels = {key: compilers.submit(trials.job.recipe.kernel, *key, arch) for key in builds}
+            if trials.proxy.uses_host_cores:  # compiling would take the cores that are being timed
+                compilers.shutdown()
             for index, candidate in enumerate(candidates):
-                try:
-                    launch = Launch(kernels[candidate.name, candidate.defines].result(), candidate.config)
-                except (CompileError, UnknownNameError) as error:
-                    yield index, trial.result(candidate, "did not compile", str(error))
-                    continue
-                launches[index] = launch, trial.judge(candidate, launch)
-                yield index, launches[index][1]
+                unchecked.append(
+                    (index, trials.attempt(candidate, kernels[candidate.name, candidate.defines]))
+                )
+                while unchecked and unchecked[0][1].is_ready:
+                    yield unchecked.popleft()
+            yield from unchecked
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-    ranked = sorted(
-        (each.median_us, index) for index, (_, each) in launches.items() if each.median_us is not None
-    )
-    for median, index in ranked[:_FINALISTS] if len(ranked) > 1 else ():
-        if median <= 1.1 * ranked[0][0]:
-            yield index, trial.judge(candidates[index], launches[index][0], _FINAL_SECONDS)
+            for threads in (compilers, trials.checker):
+                threads.shutdown(wait=False, cancel_futures=True)
 
 
-@dataclass
-class _Trial:
-    job: Job
-    proxy: Proxy
-    passed: dict[str, Array] = field(default_factory=dict)  # most variants give the very same bytes
+class _Trials:
+    """Tries one variant after another on one device."""
 
-    def result(
-        self, candidate: Candidate, status: str, reason: str | None, timing: Timing | None = None
-    ) -> Variant:
-        return Variant(candidate.parameters, status, reason, self.proxy.info.name, timing, candidate)
+    def __init__(self, job: Job, proxy: Proxy) -> None:
+        self.job = job
+        self.proxy = proxy
+        self.checker = ThreadPoolExecutor(1, "cudabench")
+        # Most variants give the very same bytes, which need not be compared with `expected` again.
+        self._matched: dict[tuple[str, CType], Array] = {}
 
-    def judge(self, candidate: Candidate, launch: Launch, seconds: float = _FIRST_SECONDS) -> Variant:
-        job = self.job
+    def attempt(self, candidate: Candidate, compiled: Future[Kernel]) -> _Tried:
+        """Run a variant and, if its outputs are right, start its race check and time it."""
+        variant = Variant(candidate.parameters, "ok", device=self.proxy.info.name, _candidate=candidate)
         try:
-            call = internals.trial(launch, job.args, job.cooperative)
+            launch = Launch(compiled.result(), candidate.config)
+        except (CompileError, UnknownNameError) as error:
+            return _Tried(replace(variant, status="did not compile", reason=str(error)))
+        try:
+            call = internals.trial(launch, self.job.args, self.job.cooperative)
             if not call.config.blocks:
                 raise LaunchError("The grid has no blocks.")
         except (ArgumentError, LaunchError) as error:
-            return self.result(candidate, "cannot launch", str(error))
-        wanted = references(job.expected, call)
+            return _Tried(_failed(variant, error))
         try:
-            self.proxy.run(copy := copies.scratch(call), Outcome(), timeout=job.where.timeout, trial=True)
-            if mistake := self._mistake(copy, wanted):
-                return self.result(candidate, "wrong", mistake)
-            patient = job.where._replace(timeout=job.where.timeout and 5 * job.where.timeout)
-            timing = bench(call, patient, seconds=seconds, **job.measure)
-        except LaunchError as error:
-            return self.result(candidate, "cannot launch", str(error))
-        except KernelError as error:
-            return self.result(
-                candidate, "cannot launch" if error.kind == "unsupported" else "faulted", error.summary
-            )
-        return self.result(candidate, "ok", None, timing)
+            verdict = self._judge(call)
+            if verdict.status != "passed":
+                status = "wrong" if verdict.status == "failed" else "unchecked"
+                return _Tried(replace(variant, status=status, reason=verdict.reason))
+            checking = self._start_check(call)
+            timing = self._time(call, _FIRST_SECONDS)
+        except (LaunchError, KernelError) as error:
+            return _Tried(_failed(variant, error))
+        return _Tried(replace(variant, timing=timing, notes=verdict.notes), launch, checking)
 
-    def _mistake(self, results: Invocation, references: dict[str, Array]) -> str | None:
-        for output in (each for each in results.buffers if each.name in references):
-            data = raw(output.data)
-            if output.name in self.passed and np.array_equal(data, self.passed[output.name]):
-                continue
-            found = difference.between(output.data, references[output.name], output.type, *self.job.tolerance)
-            if found.count:
-                return difference.explain(output.name, found)
-            self.passed[output.name] = data
-        return None
+    def time_again(self, tried: _Tried) -> Variant:
+        assert tried.launch
+        variant = tried.finished()
+        try:
+            call = internals.trial(tried.launch, self.job.args, self.job.cooperative)
+            return replace(variant, timing=self._time(call, _FINAL_SECONDS))
+        except (LaunchError, KernelError) as error:
+            return _failed(variant, error)
+
+    def _judge(self, call: Invocation) -> Verdict:
+        job = self.job
+        wanted = references(job.expected, call)
+        start = time.monotonic()
+        copy = copies.scratch(call)
+        self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
+        seconds = time.monotonic() - start
+        outputs = {each.name: each.data for each in copy.arrays if each.name in wanted}
+        compared = {}
+        for name, reference in wanted.items():
+            known = self._matched.get((name, reference.type))
+            if known is None or not np.array_equal(raw(outputs[name]), known):
+                found = difference.between(outputs[name], reference, job.tolerance)
+                compared[name] = Compared(outputs[name], reference, found)
+        if reason := rounding.explain_mismatch(call, compared):
+            return Verdict("failed", reason)
+        self._matched |= {(name, wanted[name].type): raw(outputs[name]) for name in compared}
+        return confirm(Match(self.proxy, call, outputs, wanted, job.tolerance, seconds))
+
+    def _start_check(self, call: Invocation) -> Future[RaceCheck] | None:
+        if not self.job.check:
+            return None
+        checking = self.checker.submit(race_check.check, race_check.prepared(call))
+        if self.proxy.uses_host_cores:  # it would take the cores that are being timed
+            checking.result()
+        return checking
+
+    def _time(self, call: Invocation, seconds: float) -> Timing:
+        where = self.job.where
+        patient = where._replace(timeout=where.timeout and 5 * where.timeout)
+        return bench(call, patient, seconds=seconds, **self.job.measure)
+
+
+def _failed(variant: Variant, error: CudabenchError) -> Variant:
+    if isinstance(error, KernelError):
+        status = "cannot launch" if error.kind == "unsupported" else "faulted"
+        return replace(variant, status=status, reason=error.summary, timing=None)
+    return replace(variant, status="cannot launch", reason=str(error), timing=None)

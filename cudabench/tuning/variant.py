@@ -21,7 +21,8 @@ class Candidate:
 class Variant:
     """One point of a sweep.
 
-    `status` is "ok", "wrong", "faulted", "cannot launch", "did not compile" or "not run"; `reason` explains.
+    `status` is "ok", "wrong", "unchecked", "faulted", "cannot launch", "did not compile" or "not run", and
+    `reason` explains it. `notes` says what an "ok" does not cover.
     """
 
     parameters: dict[str, Any]
@@ -29,6 +30,7 @@ class Variant:
     reason: str | None = None
     device: str | None = None
     timing: Timing | None = None
+    notes: tuple[str, ...] = ()
     _candidate: Candidate | None = field(default=None, repr=False, compare=False)
 
     @property

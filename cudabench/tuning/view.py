@@ -1,6 +1,6 @@
 """A sweep's display: the fastest variants on each kind of device, and an example of each kind of failure."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from cudabench.analysis.bench.measurement import SHORTEST_US
 from cudabench.analysis.bench.view import CPU_ORDER_CAUTION, summary
@@ -8,6 +8,8 @@ from cudabench.display.view import Block, Table, Text, Title, count
 from cudabench.tuning.variant import Variant, spelled
 
 _VARIANTS_SHOWN = 8
+_NOTES_SHOWN = 4
+_REASON_SHOWN = 500
 
 
 def blocks(
@@ -21,17 +23,38 @@ def blocks(
         shown.append(Title("Interrupted:", "warn", scope))
     elif ranked:
         shown.append(Title("Tuned", "good", scope))
+    elif "unchecked" in statuses:
+        shown.append(Title("No variant was shown to be right:", "warn", scope))
     else:
         shown.append(Title("No variant was right:", "bad", scope))
     for device, variants in ranked.items():
         shown.append(_fastest(device, variants))
         if device == "CPU":
             shown.append(CPU_ORDER_CAUTION)
+    shown += _notes([each for each in results if each.timing])
     examples = {each.status: each for each in reversed(results) if each.status != "ok"}
     for status, each in examples.items():
-        reason = " ".join((each.reason or "").split("\n")[:3])[:300]
+        reason = " ".join((each.reason or "").split("\n")[:3])[:_REASON_SHOWN]
         shown.append(Text(f"{status.capitalize()}, for example {_label(each)}: {reason}", "dim"))
     return shown
+
+
+def _notes(ranked: list[Variant]) -> list[Text]:
+    """Show the notes on the ranked variants, each once."""
+    noted: dict[str, list[Variant]] = defaultdict(list)
+    for variant in sorted(ranked, key=lambda each: each.median_us or 0):
+        for note in variant.notes:
+            noted[note].append(variant)
+    texts = []
+    for note, (first, *others) in list(noted.items())[:_NOTES_SHOWN]:
+        if len(others) + 1 == len(ranked):
+            texts.append(Text(note, "warn"))
+        else:
+            more = f" and {len(others)} more" if others else ""
+            texts.append(Text(f"{_label(first)}{more}: {note}", "warn"))
+    if len(noted) > _NOTES_SHOWN:
+        texts.append(Text("There are more notes in .results.", "dim"))
+    return texts
 
 
 def _fastest(device: str, ranked: list[Variant]) -> Table:

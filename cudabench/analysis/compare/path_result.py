@@ -27,7 +27,9 @@ class PathResult:
     sha256: dict[str, str] = field(default_factory=dict)
     against_expected: dict[str, Difference] = field(default_factory=dict)
     against_paths: dict[str, dict[str, Difference]] = field(default_factory=dict)
-    _failed: bool = field(default=False, repr=False)
+    _overruled: str | None = field(default=None, repr=False)  # the status, after a fault or a rerun's doubt
+    _notes: tuple[str, ...] = field(default=(), repr=False)
+    _seconds: float = field(default=0, repr=False)  # of the whole run, copies included
 
     @property
     def loaded(self) -> bool:
@@ -40,17 +42,20 @@ class PathResult:
 
     @property
     def status(self) -> str:
-        """One of "passed", "failed", "unchecked" (it ran, with nothing to compare) and "not run"."""
-        others = [each for by_name in self.against_paths.values() for each in by_name.items()]
+        """One of "passed", "failed", "unchecked" (it ran, but that shows nothing) and "not run"."""
+        if self._overruled:
+            return self._overruled
+        between_paths = [each for by_name in self.against_paths.values() for each in by_name.items()]
         # Where `expected` has shown which path is wrong, the right one is not blamed for differing from it.
-        blamed = [each for name, each in others if name not in self.against_expected]
-        checks = [each for each in [*self.against_expected.values(), *blamed] if each._where.size]
-        if self._failed or any(each.count for each in checks):
+        blamed = [each for name, each in between_paths if name not in self.against_expected]
+        if any(each.count for each in [*self.against_expected.values(), *blamed]):
             return "failed"
-        return "passed" if checks else "unchecked" if self.ran else "not run"
+        if any(each._where.size for each in list(self.against_expected.values()) or blamed):
+            return "passed"
+        return "unchecked" if self.ran else "not run"
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the output arrays, JSON-ready."""
+        """The result as JSON-ready data, without the output arrays."""
         plain = "path status reason device image loaded launched ran time_us stdout sha256"
         return {
             **{name: getattr(self, name) for name in plain.split()},

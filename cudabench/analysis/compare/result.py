@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cudabench.analysis.compare import view
 from cudabench.analysis.compare.path_result import PathResult, checks, mismatches
-from cudabench.display.view import Block, Result
+from cudabench.display.view import Block, Picture, Result, Text
 
 if TYPE_CHECKING:
     from cudabench.display.figure import Figure
@@ -13,17 +13,21 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Comparison(Result):
-    """The paths side by side. True if something was really compared and nothing failed."""
+    """The paths side by side. True if the kernel computed outputs that match, and nothing failed.
+
+    `notes` says what a pass does not cover, or that a failure may be only rounding.
+    """
 
     results: dict[str, PathResult]
+    notes: tuple[str, ...]
     _kernel: str
     _required: bool  # whether every path was asked for by name, and so must run
 
     @property
     def ok(self) -> bool:
         statuses = {each.status for each in self.results.values()}
-        missing = self._required and "not run" in statuses
-        return "passed" in statuses and not ("failed" in statuses or missing or mismatches(self.results))
+        allowed = {"passed"} if self._required else {"passed", "not run"}
+        return "passed" in statuses and statuses <= allowed and not mismatches(self.results)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -37,7 +41,12 @@ class Comparison(Result):
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON-ready data, without the output arrays."""
         results = {path: each.to_dict() for path, each in self.results.items()}
-        return {"kernel": self._kernel, "ok": self.ok, "results": results}
+        return {"kernel": self._kernel, "ok": self.ok, "notes": list(self.notes), "results": results}
 
     def _view(self) -> list[Block]:
-        return view.blocks(self._kernel, self.results, self.ok, self.plot)
+        blocks: list[Block] = [view.title(self._kernel, self.results, self.ok)]
+        blocks += [Text(note, "warn") for note in self.notes]
+        blocks += view.details(self.results)
+        if mismatches(self.results):
+            blocks.append(Picture(self.plot, "Where the outputs differ"))
+        return blocks + view.printed(self.results)

@@ -1,0 +1,64 @@
+"""Reading and changing the bits of an output, a scalar at a time and without its padding."""
+
+import numpy as np
+
+from cudabench.devices.invocation import Array
+
+
+def scalars(array: Array) -> list[Array]:
+    """Return a view of each field of a contiguous array. The first axis of each runs over the elements."""
+    return _scalars(array.reshape(-1))
+
+
+def _scalars(array: Array) -> list[Array]:
+    if array.dtype.names:
+        return [each for name in array.dtype.names for each in _scalars(array[name])]
+    if array.dtype.kind == "c":
+        return [array.real, array.imag]
+    if array.itemsize not in (1, 2, 4, 8):
+        return [array[..., None].view(np.uint8)]
+    return [array]
+
+
+def unchanged(before: Array, after: Array) -> list[Array]:
+    """Return, for each of an array's `scalars`, a mask of those whose bits are the same."""
+    return [_bits(old) == _bits(new) for old, new in zip(scalars(before), scalars(after), strict=True)]
+
+
+def both(first: list[Array], second: list[Array]) -> list[Array]:
+    return [one & other for one, other in zip(first, second, strict=True)]
+
+
+def elements(masks: list[Array], shape: tuple[int, ...]) -> Array:
+    """Return a mask of the elements in which any scalar is masked."""
+    by_field = [mask.any(axis=tuple(range(1, mask.ndim))) for mask in masks]
+    return np.asarray(np.logical_or.reduce(by_field)).reshape(shape)
+
+
+def nonzero(array: Array) -> list[Array]:
+    return [_bits(each) != 0 for each in scalars(array)]
+
+
+def alter(array: Array, masks: list[Array] | None) -> None:
+    """Change the masked scalars, or all. An integer moves by one, so an index is likely to stay valid."""
+    for index, each in enumerate(scalars(array)):
+        # The lowest bit of each byte reaches a float's exponent, and all but never makes a NaN.
+        flipped = 1 if each.dtype.kind in "biu" else int.from_bytes(b"\1" * each.itemsize, "little")
+        bits = _bits(each)
+        np.bitwise_xor(bits, bits.dtype.type(flipped), out=bits, where=masks[index] if masks else True)
+
+
+def poison_differently(array: Array) -> None:
+    """Fill an array with the opposite of the usual poison, which is NaN or 0xCD bytes.
+
+    Between them, the two spoil a sum, a minimum or a maximum that starts from what the array held.
+    """
+    for each in scalars(array):
+        bits = _bits(each)
+        bits[...] = 0 if each.dtype.kind in "bu" else int.from_bytes(b"\x7b" * each.itemsize, "little")
+        if each.dtype.kind not in "biu":  # fminf and fmaxf ignore a NaN, so floats need both signs
+            bits[1::2] |= bits.dtype.type(1 << 8 * each.itemsize - 1)
+
+
+def _bits(scalars: Array) -> Array:
+    return scalars.view(f"u{scalars.itemsize}")

@@ -1,0 +1,116 @@
+"""Recognising a mismatch that is no more than the rounding of a long sum."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cudabench.analysis.compare import difference
+from cudabench.analysis.compare.difference import Column, Difference, Reference
+from cudabench.analysis.profile.run import profile
+from cudabench.devices.invocation import Array, Invocation
+from cudabench.errors import CudabenchError
+
+_EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_LARGEST_ERROR = 0.05  # relative to the values; no more than this is put down to rounding
+_LONG_SUM = 32  # operations
+_PROFILE_SECONDS = 5
+_16_BIT_SUMS = re.compile(r"\b(?:add|fma|atom|red)\.\S*b?f16(?:x2)?\s|mma\S*\.f16\.f16(?:\.f16\.f16)?\s")
+
+
+class Compared(NamedTuple):
+    """An output, its reference, and how the two differ."""
+
+    got: Array
+    reference: Reference
+    difference: Difference
+
+
+class _Error(NamedTuple):
+    relative: float  # the largest, as a share of its value or of a typical one, whichever is larger
+    precision: str
+    one_sign: bool  # whether the values suggest sums without cancellation
+
+
+def explain_mismatch(
+    call: Invocation, compared: Mapping[str, Compared], *, values: bool = True
+) -> str | None:
+    """Describe the first output that is wrong, if any is, and add whether that may be only rounding."""
+    for name, each in compared.items():
+        if each.difference.count:
+            mismatch = difference.explain(name, each.difference, values=values)
+            cause = explain(call, list(compared.values()))
+            return f"{mismatch} {cause}" if cause else mismatch
+    return None
+
+
+def explain(call: Invocation, compared: Sequence[Compared]) -> str | None:
+    """If rounding could account for every mismatch, say so and give a tolerance that would pass."""
+    wrong = [each for each in compared if each.difference.count]
+    errors = [
+        _error(column)
+        for each in wrong
+        for column in difference.columns(each.got, each.reference)
+        if column.precision or (column.got != column.wanted).any()
+    ]
+    if not errors or any(each.relative > _LARGEST_ERROR for each in errors):
+        return None
+    length = _operations_per_result(call, min(each.got.size for each in wrong))
+    if length < _LONG_SUM or any(each.relative > _bound(call, each, length) for each in errors):
+        return None
+    # The margin is for sums whose order varies. One atol serves all outputs, so it may tighten none.
+    needed = [2 * each.difference.max_abs_error for each in wrong]
+    in_use = [each.difference.tolerance[1] for each in compared if each.difference.tolerance]
+    operations = int(float(f"{length:.2g}"))
+    return (
+        f"This may be only rounding: the errors are within what about {operations:,} floating-point "
+        f"operations for each result can add up to. atol={_rounded_up(max(needed + in_use)):g} would pass."
+    )
+
+
+def _error(column: Column) -> _Error:
+    if column.precision not in _EPSILON:
+        return _Error(math.inf, "", False)
+    assert column.precision
+    with np.errstate(all="ignore"):
+        wanted = column.wanted.astype(np.result_type(column.wanted, np.float64))
+        differs = (column.got != wanted) & ~(np.isnan(column.got) & np.isnan(wanted))
+        finite = wanted[np.isfinite(wanted)]
+        typical = np.abs(finite).mean() if finite.size else 0
+        errors = np.abs(column.got[differs] - wanted[differs]) / np.maximum(np.abs(wanted[differs]), typical)
+    relative = float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
+    return _Error(relative, column.precision, bool((finite.real >= 0).all() or (finite.real <= 0).all()))
+
+
+def _operations_per_result(call: Invocation, results: int) -> float:
+    """Estimate the longest chain of operations behind one result, from a profile of two blocks.
+
+    Threads add side by side and then combine their sums in a tree or with atomics, so a chain is one
+    thread's work and one result's share of the atomics. It cannot exceed one result's share of all the work.
+    """
+    config = call.config
+    try:
+        totals = profile(call, None if config.cooperative else 2, _PROFILE_SECONDS).totals
+    except CudabenchError:  # without a count there is no ground for blaming rounding
+        return 0
+    warps = config.blocks * math.ceil(config.threads / 32)
+    per_thread = totals["flops"] / max(totals["active_lanes"], 1) * totals["instructions"] / warps
+    return min(per_thread, totals["flops"] / results) + totals["atomics"] / results
+
+
+def _bound(call: Invocation, error: _Error, length: float) -> float:
+    """Return the relative error that a chain of this length can plausibly reach."""
+    epsilon = _EPSILON[error.precision]
+    if error.precision in ("float16", "bfloat16") and not _16_BIT_SUMS.search(call.module.ptx):
+        return epsilon + _bound(call, error._replace(precision="float32"), length)
+    # Rounding errors mostly cancel, but those of like terms added to a growing sum do not.
+    random_walk = 4 * math.sqrt(length)
+    return epsilon * (max(random_walk, length / 8) if error.one_sign else random_walk)
+
+
+def _rounded_up(number: float) -> float:
+    """Round up to one significant figure."""
+    unit = 10.0 ** math.floor(math.log10(number))
+    return math.ceil(number / unit) * unit

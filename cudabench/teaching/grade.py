@@ -1,0 +1,27 @@
+"""What `Exercise.grade` and `Exercise.attempt` return."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cudabench.display.view import Block, Code, Result, Text, Title
+
+
+@dataclass(frozen=True, repr=False)
+class Grade(Result):
+    """True if the answer `passed`. Otherwise `message` explains the first failure."""
+
+    name: str
+    passed: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """The grade as JSON-ready data."""
+        return dict(vars(self))
+
+    def _view(self) -> list[Block]:
+        if self.passed:
+            return [Title("Passed:", "good", self.name), Text(self.message, "dim")]
+        return [Title("Not passed yet:", "warn", self.name), Code(self.message, "warn", wrap=True)]

@@ -1,0 +1,66 @@
+"""Checking a few blocks of a variant on the CPU, since a race can give the right values by luck."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from cudabench.analysis.observing import observe
+from cudabench.devices.invocation import Invocation
+from cudabench.emulator.observations import Checked, Found
+from cudabench.errors import CudabenchError, KernelError
+
+_SECONDS = 5  # for each run on the CPU
+# Any blocks may be the first to run on a GPU, so these are bugs however few ran. A deadlock is not.
+_BUGS = ("race", "barrier", "out-of-bounds", "misaligned", "uninitialized")
+
+
+class RaceCheck(NamedTuple):
+    bug: str | None = None
+    note: str | None = None  # why the check is incomplete
+
+
+def prepared(call: Invocation) -> Invocation:
+    """Return a copy of the launch to check, which another thread may then use.
+
+    Its out() arrays count as initialised, because a few blocks do not fill them.
+    """
+    return replace(call, buffers=[replace(each, copied_in=True) for each in call.buffers])
+
+
+def check(call: Invocation) -> RaceCheck:
+    """Check the first two blocks and the last. If those take too long or wait for others, check the first."""
+    config = call.config
+    if config.cooperative:
+        samples: list[tuple[int, ...]] = [()]  # it needs all its blocks
+    else:
+        few = tuple(sorted({0, min(1, config.blocks - 1), config.blocks - 1}))
+        samples = list(dict.fromkeys([few, (0,)]))
+    for blocks in samples:
+        try:
+            checked = _observe(call, blocks)
+        except CudabenchError as error:
+            if not (isinstance(error, KernelError) and error.kind == "timeout"):
+                summary = error.summary if isinstance(error, KernelError) else error
+                return RaceCheck(note=f"Not checked for races. {summary}")
+            why = f"It takes over {_SECONDS} s on the CPU."
+            continue
+        if bug := next((each for each in checked.findings if each.kind in _BUGS), None):
+            return RaceCheck(bug=_describe(bug))
+        if not checked.findings:
+            return RaceCheck(
+                note=f"Not fully checked for races. {checked.notes[0]}" if checked.notes else None
+            )
+        why = f"A few of its blocks do not run alone on the CPU ({checked.findings[0].kind})."
+    return RaceCheck(note=f"Not checked for races. {why}")
+
+
+def _observe(call: Invocation, blocks: tuple[int, ...]) -> Checked:
+    checked: Checked = observe(call, "check", _SECONDS, blocks)[0].observations
+    if checked.needs_taint:
+        checked = observe(call, "taint", _SECONDS, blocks)[0].observations
+    return checked
+
+
+def _describe(bug: Found) -> str:
+    lines = sorted({line for _, line in bug.places if line})
+    place = f", {'lines' if len(lines) > 1 else 'line'} {' and '.join(map(str, lines))}" if lines else ""
+    return f"The values are right, but check found a bug ({bug.kind}{place}): {bug.what}."
