@@ -1,15 +1,15 @@
 """Grading a kernel against a NumPy reference."""
 
+import contextlib
 import functools
 import hashlib
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from cudabench.analysis.compare import difference
-from cudabench.analysis.compare.confirmation import Verdict
 from cudabench.analysis.profile.counts import COUNTERS
 from cudabench.analysis.profile.run import profile
 from cudabench.api import internals
@@ -85,7 +85,9 @@ class Exercise:
         """
         __tracebackhide__ = True  # for pytest
         if not (found := self.attempt(answer)):
-            failure = AssertionError(f"Not passed: {self._name}. {found.message}")
+            failure = AssertionError(
+                "\n".join([f"Not passed: {self._name}. {found.message}", *found.notices])
+            )
             lines = f"\x1b[31mAssertionError\x1b[0m: {failure}".splitlines()
             vars(failure)["_render_traceback_"] = functools.partial(list, lines)
             raise failure
@@ -93,25 +95,44 @@ class Exercise:
 
     def attempt(self, answer: Answer) -> Grade:
         """Like `grade`, but a failure is shown and not raised, so that the rest of a notebook still runs."""
+        notices: list[str] = []
         try:
-            return Grade(self._name, True, self._examine(answer))
+            message = self._examine(answer, notices)
+            passed = True
         except MistakeError as mistake:
-            return Grade(self._name, False, str(mistake))
+            message = str(mistake)
+            passed = False
+        return Grade(self._name, passed, message, tuple(dict.fromkeys(notices)))
 
-    def _examine(self, answer: Answer) -> str:
-        """Try every size, and then every size again on other inputs. Return the message for a pass."""
+    def _examine(self, answer: Answer, notices: list[str]) -> str:
+        """Try every size, and then every size again on other inputs. Return the message for a pass.
+
+        The notices about old code are added to `notices`, also if the answer fails.
+        """
         verdicts = []
         # The last inputs are drawn from the answer itself. So they cannot be built into it, and yet one
         # answer always gets one grade.
         fingerprint = hashlib.sha256(repr(self._seed).encode())
         for size in self._sizes:
-            call, verdict = self._try(answer, size, self._case(self._seed, size), unseen=False)
-            verdicts.append(verdict)
+            inputs = self._case(self._seed, size)
+            launch = self._launch_for(answer, size)
+            notices += internals.check_is_current(launch.kernel.program)
+            where = f"At size {size}"
+            if self._launch and not isinstance(answer, Kernel):
+                where += f", with the exercise's own launch {launch!r}"
+            with _as_mistake(where):
+                call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
+                verdicts.append(case.judge(inputs, call, self._tolerance, self._timeout, unseen=False))
+                self._check_limits(call, size)
             variables = [each.data.tobytes() for each in call.buffers if each.is_variable]
             fingerprint.update(b"".join([call.module.ptx.encode(), *variables]))
         unseen_seed = int(fingerprint.hexdigest(), 16)
-        for size in self._sizes:
-            verdicts.append(self._try(answer, size, self._case(unseen_seed, size), unseen=True)[1])
+        for size in self._sizes:  # without the limits, which may have been set for the teacher's own inputs
+            inputs = self._case(unseen_seed, size)
+            launch = self._launch_for(answer, size)
+            with _as_mistake(f"At size {size}, on inputs that you have not been shown"):
+                call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
+                verdicts.append(case.judge(inputs, call, self._tolerance, self._timeout, unseen=True))
         # One size may show nothing, as when a single element is to be sorted. That is fine if another does.
         if all(each.status == "unchecked" for each in verdicts):
             raise MistakeError(
@@ -124,28 +145,6 @@ class Exercise:
     def _case(self, seed: int, size: Any) -> Case:
         return case.prepare(self._inputs(np.random.default_rng(seed), size), self._reference)
 
-    def _try(self, answer: Answer, size: Any, inputs: Case, unseen: bool) -> tuple[Invocation, Verdict]:
-        """Raise MistakeError, which names the size, unless the answer is right on these inputs."""
-        where = f"At size {size}, on inputs that you have not been shown" if unseen else f"At size {size}"
-        try:
-            launch = self._launch_for(answer, size)
-        except MistakeError as mistake:
-            raise MistakeError(f"{where}: {mistake}") from None
-        if self._launch and not isinstance(answer, Kernel):
-            where += f", with the exercise's own launch {launch!r}"
-        try:
-            call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
-            verdict = case.judge(inputs, call, self._tolerance, self._timeout, unseen)
-            if self._limits and not unseen:  # a limit may have been set for the teacher's own inputs
-                self._check_limits(call, size)
-        except (MistakeError, ArgumentError, LaunchError) as mistake:
-            raise MistakeError(f"{where}: {mistake}") from None
-        except KernelError as error:
-            if error.kind == "unsupported":
-                raise  # it could not be graded, which is not to say that it is wrong
-            raise MistakeError(f"{where}: {amended(error, aftermath='')}") from None
-        return call, verdict
-
     def _launch_for(self, answer: Answer, size: Any) -> Launch:
         """Return the answer's launch at one size. If the exercise has a launch, it replaces the answer's."""
         found: object = answer
@@ -153,7 +152,7 @@ class Exercise:
             try:
                 found = answer(size)
             except LaunchError as error:
-                raise MistakeError(error) from None
+                raise MistakeError(f"At size {size}: {error}") from None
         if not isinstance(found, Kernel | Launch):
             raise ArgumentError(
                 f"grade got {found!r}. Give a kernel, or a function that gives kernel[grid, block]."
@@ -168,6 +167,8 @@ class Exercise:
         return found
 
     def _check_limits(self, call: Invocation, size: Any) -> None:
+        if not self._limits:
+            return
         counted = profile(call, None, self._timeout)
         for counter, limit in self._limits.items():
             total = counted.totals[counter]
@@ -180,3 +181,16 @@ class Exercise:
                 summary += f" Line {worst} has the most."
             advice = [Text(each[0].upper() + each[1:]) for each in counted.advice[:2]]
             raise MistakeError(to_text([Text(summary), *advice]))
+
+
+@contextlib.contextmanager
+def _as_mistake(where: str) -> Iterator[None]:
+    """Turn whatever goes wrong with a launch into a MistakeError that starts with `where`."""
+    try:
+        yield
+    except (MistakeError, ArgumentError, LaunchError) as error:
+        raise MistakeError(f"{where}: {error}") from None
+    except KernelError as error:
+        if error.kind == "unsupported":
+            raise  # it could not be graded, which is not to say that it is wrong
+        raise MistakeError(f"{where}: {amended(error, aftermath='')}") from None

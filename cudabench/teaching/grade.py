@@ -13,15 +13,17 @@ class Grade(Result):
     name: str
     passed: bool
     message: str
+    notices: tuple[str, ...]  # why the answer is old code, if it is
 
     def __bool__(self) -> bool:
         return self.passed
 
     def to_dict(self) -> dict[str, Any]:
         """The grade as JSON-ready data."""
-        return dict(vars(self))
+        return vars(self) | {"notices": list(self.notices)}
 
     def _view(self) -> list[Block]:
+        notices = [Text(notice, "warn") for notice in self.notices]
         if self.passed:
-            return [Title("Passed:", "good", self.name), Text(self.message, "dim")]
-        return [Title("Not passed yet:", "warn", self.name), Code(self.message, "warn", wrap=True)]
+            return [Title("Passed:", "good", self.name), *notices, Text(self.message, "dim")]
+        return [Title("Not passed yet:", "warn", self.name), *notices, Code(self.message, "warn", wrap=True)]

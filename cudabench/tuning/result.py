@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cudabench.api.launch import Launch
 from cudabench.api.recipe import Recipe
 from cudabench.devices import selection
-from cudabench.display.view import Block, Result
+from cudabench.display.view import Block, Result, Text
 from cudabench.errors import LaunchError
 from cudabench.tuning import view
 from cudabench.tuning.trials import arch_of
@@ -23,6 +23,7 @@ class Tuning(Result):
 
     results: list[Variant]
     interrupted: bool
+    notices: tuple[str, ...]  # why the kernel is old code, if it is
     _kernel: str
     _recipe: Recipe
 
@@ -76,12 +77,14 @@ class Tuning(Result):
         return {
             "kernel": self._kernel,
             "interrupted": self.interrupted,
+            "notices": list(self.notices),
             "best": best,
             "results": list(map(plain, self.results)),
         }
 
     def _view(self) -> list[Block]:
-        return view.blocks(self._kernel, self.results, self.ranked, self.interrupted)
+        title, *rest = view.blocks(self._kernel, self.results, self.ranked, self.interrupted)
+        return [title, *(Text(notice, "warn") for notice in self.notices), *rest]
 
 
 def _json(value: Any) -> Any:

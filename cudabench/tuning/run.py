@@ -61,6 +61,7 @@ def tune(
     A few blocks of each variant are also checked for races on the CPU, unless `check` is false.
     """
     program, name = _subject(kernel, bool(template))
+    notices = internals.check_is_current(program)
     defines = _axes(defines, "defines")
     template = _axes(template, "template")
     if (grid is None) == (size is None):
@@ -98,10 +99,14 @@ def tune(
         check=check,
         measure={"bytes": amount("bytes", bytes), "flops": amount("flops", flops), "cold": cold},
     )
-    return _sweep(job, candidates, executor, names.last(name))
+    results, interrupted = _sweep(job, candidates, executor, names.last(name))
+    return Tuning(results, interrupted, notices, names.last(name), job.recipe)
 
 
-def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, name: str) -> Tuning:
+def _sweep(
+    job: Job, candidates: list[Candidate], executor: Executor | None, name: str
+) -> tuple[list[Variant], bool]:
+    """Return every variant's result, and whether the sweep was interrupted."""
     results = [Variant(each.parameters, "not run", "The sweep was interrupted.") for each in candidates]
     status = Status()
     interrupted = False
@@ -119,7 +124,7 @@ def _sweep(job: Job, candidates: list[Candidate], executor: Executor | None, nam
     finally:
         coming.close()
         status.show("")
-    return Tuning(results, interrupted, name, job.recipe)
+    return results, interrupted
 
 
 def _spread(
@@ -152,7 +157,6 @@ def _subject(kernel: Any, templated: bool) -> tuple[Program, str]:
         raise ArgumentError(
             f"tune got {kernel!r}. Give a kernel, without brackets, or a program with just one."
         )
-    internals.check_is_current(program)
     if isinstance(kernel, Kernel):
         keys = (key for key, each in program.kernels.items() if each is kernel)
         return program, names.base(kernel.name) if templated else next(keys, kernel.name)

@@ -74,7 +74,8 @@ class _Explorer(Live):
         requests = [each for each in counts.trace.requests(*warp) if each.place == place]
         self._request.max = max(len(requests), 1)
         self._request.disabled = len(requests) < 2
-        blocks: list[Block] = [Code(diagnostics.quote(counts.sources, *place))]
+        blocks: list[Block] = [Text(notice, "warn") for notice in counts.notices]
+        blocks.append(Code(diagnostics.quote(counts.sources, *place)))
         self._panels = []
         if requests:
             self._panels.append(plot.request_panel(counts, requests[self._request.value - 1]))

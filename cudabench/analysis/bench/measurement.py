@@ -20,6 +20,7 @@ class Measurement:
     flops: float | None
     ceiling_gbps: float | None
     ceiling_gflops: float | None
+    notices: tuple[str, ...]  # why the kernel is old code, if it is
 
     @property
     def median_us(self) -> float:

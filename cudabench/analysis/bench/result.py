@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cudabench.analysis.bench import view
 from cudabench.analysis.bench.measurement import Measurement
-from cudabench.display.view import Block, Picture, Result
+from cudabench.display.view import Block, Picture, Result, Text
 from cudabench.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class Timing(Measurement, Result):
         """The timing as JSON-ready data."""
         measured = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         derived = {name: getattr(self, name) for name in ("median_us", "spread_us", "gbps", "gflops")}
-        return measured | derived
+        return measured | derived | {"notices": list(self.notices)}
 
     def _view(self) -> list[Block]:
-        return view.one(self, self._bytes_assumed)
+        return [*view.one(self, self._bytes_assumed), *(Text(notice, "warn") for notice in self.notices)]
 
 
 @dataclass(frozen=True, repr=False)

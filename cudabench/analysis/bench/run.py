@@ -50,5 +50,6 @@ def bench(
         flops=flops,
         ceiling_gbps=gbps,
         ceiling_gflops=gflops,
+        notices=call.notices,
         _bytes_assumed=moved is None,
     )

@@ -48,7 +48,10 @@ def several(timings: Mapping[str, Measurement]) -> list[Block]:
     else:
         devices = " and ".join(baselines)
         note = Text(f"On {devices}. A speed-up is against the first row of the same device.", "dim")
-    return [Table(["", *header], rows), note]
+    notices = [
+        Text(f"{label}: {notice}", "warn") for label, each in timings.items() for notice in each.notices
+    ]
+    return [Table(["", *header], rows), note, *notices]
 
 
 def _rates(timing: Measurement) -> dict[str, str]:

@@ -20,6 +20,7 @@ class Comparison(Result):
 
     results: dict[str, PathResult]
     notes: tuple[str, ...]
+    notices: tuple[str, ...]  # why the kernel is old code, if it is
     _kernel: str
     _required: bool  # whether every path was asked for by name, and so must run
 
@@ -41,11 +42,17 @@ class Comparison(Result):
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON-ready data, without the output arrays."""
         results = {path: each.to_dict() for path, each in self.results.items()}
-        return {"kernel": self._kernel, "ok": self.ok, "notes": list(self.notes), "results": results}
+        return {
+            "kernel": self._kernel,
+            "ok": self.ok,
+            "notes": list(self.notes),
+            "notices": list(self.notices),
+            "results": results,
+        }
 
     def _view(self) -> list[Block]:
         blocks: list[Block] = [view.title(self._kernel, self.results, self.ok)]
-        blocks += [Text(note, "warn") for note in self.notes]
+        blocks += [Text(note, "warn") for note in (*self.notices, *self.notes)]
         blocks += view.details(self.results)
         if mismatches(self.results):
             blocks.append(Picture(self.plot, "Where the outputs differ"))

@@ -65,7 +65,13 @@ def compare(
     notes = [note for result in ran for note in result._notes]
     if only_rounding := rounding.explain(call, compared):
         notes.append(only_rounding)
-    return Comparison(results, tuple(dict.fromkeys(notes)), call.function.name, _required=paths is not None)
+    return Comparison(
+        results=results,
+        notes=tuple(dict.fromkeys(notes)),
+        notices=call.notices,
+        _kernel=call.function.name,
+        _required=paths is not None,
+    )
 
 
 def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str, Reference]:

@@ -39,6 +39,7 @@ class Counts:
     files: dict[str, dict[int, Counters]]
     blocks_run: int
     trace: Trace
+    notices: tuple[str, ...]  # why the kernel is old code, if it is
 
     @property
     def main_file(self) -> str:

@@ -45,6 +45,11 @@ class Profile(Result):
         """Whether only some blocks ran, so that the counts are estimates."""
         return self._counts.sampled
 
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """Why the kernel is old code, if it is."""
+        return self._counts.notices
+
     @cached_property
     def advice(self) -> list[str]:
         """What is wasteful, in plain words, with the worst first."""
@@ -82,6 +87,7 @@ class Profile(Result):
             "blocks": self.blocks,
             "blocks_run": self.blocks_run,
             "sampled": self.sampled,
+            "notices": list(self.notices),
         }
 
     def _view(self) -> list[Block]:

@@ -28,11 +28,16 @@ def profile(call: Invocation, sample: int | None, timeout: float | None) -> Prof
                 raise amended(error, hint) from None
             raise
         seen = outcome.observations
-    return result(call.function.name, call.config, seen, call.module.sources, len(chosen))
+    return result(call.function.name, call.config, seen, call.module.sources, len(chosen), call.notices)
 
 
 def result(
-    kernel: str, config: LaunchConfig, seen: Profiled, sources: Mapping[str, str], sampled: int
+    kernel: str,
+    config: LaunchConfig,
+    seen: Profiled,
+    sources: Mapping[str, str],
+    sampled: int,
+    notices: tuple[str, ...] = (),
 ) -> Profile:
     """Make a profile of what the profiler saw. `sampled` is the number of blocks that ran, or 0 for all."""
     scale = config.blocks / sampled if sampled else 1
@@ -51,6 +56,7 @@ def result(
         files=files,
         blocks_run=sampled or config.blocks,
         trace=Trace(seen),
+        notices=notices,
     )
     return Profile(counts)
 

@@ -12,10 +12,11 @@ _TRAFFIC = [(shared, access) for shared in (False, True) for access in ("load", 
 
 
 def blocks(counts: Counts, advice: list[str]) -> list[Block]:
+    notices = [Text(notice, "warn") for notice in counts.notices]
     if not counts.config.blocks:
-        return [Title("Nothing ran:", "warn", f"the grid of {counts.kernel} has no blocks.")]
+        return [Title("Nothing ran:", "warn", f"the grid of {counts.kernel} has no blocks."), *notices]
     scope = f"{counts.kernel}: {count(counts.config.blocks, 'block')}, on the CPU."
-    shown: list[Block] = [Title("Profiled", "", scope)]
+    shown: list[Block] = [Title("Profiled", "", scope), *notices]
     if counts.sampled:
         sample = count(counts.blocks_run, "block")
         shown.append(Text(f"These are estimates from a sample of {sample}.", "warn"))
