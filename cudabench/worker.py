@@ -205,6 +205,7 @@ class Worker:
             self._channel.ring()
         except OSError:
             return False
+        self._replies_due += 1
         self.receive()
         return True
 
@@ -219,9 +220,9 @@ class Worker:
                     tick()
         except EOFError:
             raise self._death() from None
+        self._replies_due -= 1
         if reply is _RING:
             return None
-        self._replies_due -= 1
         result, error = reply
         if error:
             raise error

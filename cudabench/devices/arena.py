@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from cudabench.devices import guard_zones
+from cudabench.devices.guard_zones import Zone
 from cudabench.devices.invocation import Array, Buffer, raw
 from cudabench.errors import ArgumentError
 
-# As cudaMalloc aligns. A gap at least this wide follows each array.
-_ALIGNMENT = 256
+_ALIGNMENT = 256  # as cudaMalloc's
 
 
 class Layout(NamedTuple):
@@ -22,33 +23,68 @@ class Layout(NamedTuple):
     size: int
     inputs_end: int
     outputs_start: int
+    zones: tuple[Zone, ...]
 
 
-def place(buffers: list[Buffer]) -> Layout:
-    """Give each buffer its offset. Arrays that overlap on the host overlap in the same way in the arena."""
-    inputs, both, outputs = [], [], []
+def place(buffers: list[Buffer], guarded: bool = False) -> Layout:
+    """Give each buffer its offset. Arrays that overlap on the host overlap in the same way in the arena.
+
+    If `guarded`, a guard zone lies on each side of every array that the kernel may write.
+    """
+    inputs, variables, both, outputs = [], [], [], []
     for group in _alias_groups(buffers):
         first = group[0]
-        if len(group) > 1 or (first.copied_in and first.copied_out):
-            both.append(group)
-        elif first.copied_in:
+        if not (first.copied_out or (len(group) > 1 and any(each.copied_out for each in group))):
             inputs.append(group)
+        elif first.is_variable:
+            variables.append(group)
+        elif first.copied_in or len(group) > 1:
+            both.append(group)
         else:
             outputs.append(group)
-    outputs_start = _place_groups(inputs, 0)
-    inputs_end = _place_groups(both, outputs_start)
-    return Layout(_place_groups(outputs, inputs_end), inputs_end, outputs_start)
+    end = 0
+    for group in inputs:
+        end = _aligned(_place_group(group, end) + 1)
+    outputs_start = end
+    for group in variables:
+        end = _aligned(_place_group(group, end) + 1)
+    inputs_end = end
+    zones = []
+    gap = guard_zones.SIZE if guarded else 1
+    before = None
+    for group in (*both, *outputs):
+        start = end
+        end = _place_group(group, _aligned(end + gap))
+        lowest, highest = _ends(group)
+        zones.append(Zone(start, lowest.offset - start, before, lowest.name))
+        before = highest.name
+        if group[0].copied_in or len(group) > 1:
+            inputs_end = end
+    if before:
+        zones.append(Zone(end, _aligned(end + gap) - end, before, None))
+        end = _aligned(end + gap)
+    return Layout(end, inputs_end, outputs_start, tuple(zones) if guarded else ())
 
 
-def _place_groups(groups: list[list[Buffer]], end: int) -> int:
-    for group in groups:
-        if len(group) == 1:
-            group[0].offset = end
-            end += group[0].data.nbytes
-        else:
-            end = _place_aliases(group, end)
-        end += _ALIGNMENT + -end % _ALIGNMENT
-    return end
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT
+
+
+def _ends(group: list[Buffer]) -> tuple[Buffer, Buffer]:
+    """The buffer that starts first, and the one that ends last."""
+    if len(group) == 1:
+        return group[0], group[0]
+    return min(group, key=lambda each: each.offset), max(
+        group, key=lambda each: each.offset + each.data.nbytes
+    )
+
+
+def _place_group(group: list[Buffer], start: int) -> int:
+    """Gives where it ends."""
+    if len(group) > 1:
+        return _place_aliases(group, start)
+    group[0].offset = start
+    return start + group[0].data.nbytes
 
 
 def _place_aliases(group: list[Buffer], start: int) -> int:

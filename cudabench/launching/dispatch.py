@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from cudabench.devices import selection
+from cudabench.devices.guard_zones import OverrunError
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process.proxy import Outcome, Proxy
-from cudabench.errors import ArgumentError, KernelError, LaunchError
+from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
 from cudabench.launching import capture, copies, in_process, streams
 from cudabench.launching.in_process import Launched
 from cudabench.launching.options import Placement
@@ -96,7 +97,13 @@ def _in_this_process(
             "Leave out timeout=, or pass NumPy arrays and no stream."
         )
     device = selection.in_this_process(proxy.path, proxy.info.index)
-    launched = in_process.launch(device, proxy.path, call, stream, variables)
+    try:
+        launched = in_process.launch(device, proxy.path, call, stream, variables)
+    except OverrunError as overrun:
+        error = amended(
+            overrun, aftermath="Your NumPy arrays are unchanged, but device arrays may have been written."
+        )
+        raise proxy.locate(error, self_contained(call, stream, variables)) from None
     _show(launched.stdout)
     done = Dispatched(proxy, "queued", launched.resident.handle.description, launched.stdout, launched)
     if launched.finished:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cudabench.compiler.build import Module
-from cudabench.devices import arena
+from cudabench.devices import arena, guard_zones
 from cudabench.devices.device import Device
 from cudabench.devices.invocation import Array, Buffer, Invocation, View, image_of, kernel_info
 from cudabench.devices.process.shared_memory import flush_c_output
@@ -88,7 +88,7 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
             device.synchronize(launched.queued.stream)
             launched.finished = True
             launched.stdout = printed()
-            staged.download(launched.queued.stream)
+            staged.download(launched.queued.stream, call.function.name)
     return launched
 
 
@@ -99,8 +99,9 @@ class _StagedArrays:
         self._device = device
         self._buffers = buffers
         self.views: list[View] = []
+        self._layout = arena.place(buffers, guarded=True)
         if buffers:
-            view = interop.resolve(memory.allocate(device, arena.place(buffers).size, np.uint8))
+            view = interop.resolve(memory.allocate(device, self._layout.size or 1, np.uint8))
             assert isinstance(view, View)
             self.views.append(view)
         self.pointers = [(each.position, self._address(each)) for each in buffers]
@@ -109,17 +110,21 @@ class _StagedArrays:
         return self.views[0].address + buffer.offset
 
     def upload(self, queue: int) -> None:
+        if self._buffers:
+            guard_zones.fill(self._device, self.views[0].address, self._layout.zones, queue)
         for each in self._buffers:
             if each.copied_in and each.data.nbytes:
                 self._device.copy(self._address(each), each.data.ctypes.data, each.data.nbytes, queue)
 
-    def download(self, queue: int) -> None:
+    def download(self, queue: int, kernel: str) -> None:
         def fetch(buffer: Buffer, into: Array) -> Array:
             if into.nbytes:
                 self._device.copy(into.ctypes.data, self._address(buffer), into.nbytes, queue)
                 self._device.synchronize(queue)
             return into
 
+        if self._buffers:
+            guard_zones.check(self._device, self.views[0].address, self._layout.zones, kernel, queue)
         written, read_only = arena.outputs(self._buffers)
         for each in read_only:
             arena.check_unchanged(each, fetch(each, np.empty(each.data.nbytes, np.uint8)), written)

@@ -100,7 +100,13 @@ class Mailbox:
         if isinstance(failure, KernelError):
             parameters = bytearray(len(self._call.parameters))
             self._pack(parameters, 0, *values)
-            failure = self._proxy.locate(failure, replace(self._call, parameters=bytes(parameters)))
+            buffers = [
+                replace(each, array=array, data=array)
+                for each, array in zip(self._call.buffers, arrays, strict=True)
+            ]
+            failure = self._proxy.locate(
+                failure, replace(self._call, parameters=bytes(parameters), buffers=buffers)
+            )
         raise failure
 
     def _write_back(self, arrays: Sequence[Array]) -> None:

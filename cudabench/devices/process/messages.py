@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.device import Emulation
+from cudabench.devices.guard_zones import Zone
 
 # The shared memory starts with the arrays' staging area.
 STAGING_BYTES = 128 * 2**20
@@ -37,6 +38,7 @@ class Order(NamedTuple):
     variables: tuple[tuple[str, int, int, bool], ...]  # symbol, offset, size, whether a kernel can change it
     # For a small arena, which travels with the order: where its inputs end, its outputs start, and it ends.
     staged: tuple[int, int, int] | None
+    zones: tuple[Zone, ...]
     prints: bool
     timed: bool
     emulation: Emulation | None

@@ -17,6 +17,7 @@ from cudabench.compiler import build, request
 from cudabench.devices import arena
 from cudabench.devices.device import DeviceInfo, Emulation, sm_number
 from cudabench.devices.emulated import CPU
+from cudabench.devices.guard_zones import OverrunError
 from cudabench.devices.invocation import Buffer, Invocation, raw
 from cudabench.devices.process import faults, messages, progress, staging
 from cudabench.devices.process.client import Client
@@ -85,14 +86,14 @@ class Proxy:
 
         A `trial` is timed, and runs in a fresh module. `options` are for the emulator.
         """
-        layout = arena.place(call.buffers)
+        layout = self._place(call)
         small = layout.size <= SMALL_BYTES
         with self.client.lock:
             try:
                 self.client.ready()
                 loaded = self.client.load(call.module, call.function, self.path, fresh=trial)
                 outcome.image = loaded.description
-                order = self._order(call, loaded.key, layout if small else None, trial, options)
+                order = self._order(call, loaded.key, layout, staged=small, timed=trial, options=options)
                 self.client.memory[PARAMETERS : PARAMETERS + len(call.parameters)] = call.parameters
                 if small:
                     self._run_small(call, order, timeout, outcome)
@@ -105,8 +106,18 @@ class Proxy:
             if small and not (trial or timeout or self.info is CPU or call.module.prints):
                 outcome.repeatable = Repeatable(order, self.client.worker, self.client.memory)
 
+    def _place(self, call: Invocation) -> arena.Layout:
+        return arena.place(call.buffers, guarded=self.info is not CPU)  # the emulator checks every access
+
     def _order(
-        self, call: Invocation, module: int, staged: arena.Layout | None, timed: bool, options: Options | None
+        self,
+        call: Invocation,
+        module: int,
+        layout: arena.Layout,
+        *,
+        staged: bool = False,
+        timed: bool = False,
+        options: Options | None = None,
     ) -> bytes:
         arrays = call.arrays
         emulation = None
@@ -126,7 +137,8 @@ class Proxy:
             variables=tuple(
                 [(each.name, each.offset, each.data.nbytes, each.copied_out) for each in variables]
             ),
-            staged=staged and (staged.inputs_end, staged.outputs_start, staged.size),
+            staged=(layout.inputs_end, layout.outputs_start, layout.size) if staged else None,
+            zones=layout.zones,
             prints=call.module.prints,
             timed=timed,
             emulation=emulation,
@@ -201,7 +213,7 @@ class Proxy:
         """Time many launches in a fresh module. Nothing is written back."""
         capability = sm_number(self.info)
         helpers = _stopwatch_module(capability) if capability else None
-        size = arena.place(call.buffers).size or 1
+        layout = self._place(call)
         changing = [each for each in call.arrays if each.copied_in and each.copied_out and each.data.size]
         restored = tuple({(each.offset, each.data.nbytes) for each in changing})
         client, outcome = self.client, Outcome()
@@ -212,8 +224,8 @@ class Proxy:
                 outcome.image = loaded.description
                 plan = Benchmark(cold, seconds, restored, self._load_stopwatch(helpers) if helpers else None)
                 client.memory[PARAMETERS : PARAMETERS + len(call.parameters)] = call.parameters
-                self._upload(call.buffers, size)
-                client.worker.send("bench", self._order(call, loaded.key, None, False, None), plan)
+                self._upload(call.buffers, layout.size or 1)
+                client.worker.send("bench", self._order(call, loaded.key, layout), plan)
                 with progress.watch(call, timeout, None) as tick:
                     times = client.worker.receive(tick)
                 client.worker.take_output()
@@ -233,7 +245,8 @@ class Proxy:
         client = self.client
         harmless = isinstance(error, LaunchError | UnavailableError | ArgumentError)
         if isinstance(error, KernelError):
-            harmless = self.info is CPU and error.kind != "timeout"  # the emulator stops by itself
+            # The emulator stops by itself at a fault, and an overrun is found after the kernel has ended.
+            harmless = isinstance(error, OverrunError) or (self.info is CPU and error.kind != "timeout")
             outcome.launched = error.kind != "unsupported"
             error, outcome.stdout = faults.explain(error, call, client.worker.take_output(), self.info)
         elif isinstance(error, WorkerDiedError):

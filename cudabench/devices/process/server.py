@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cudabench import settings
+from cudabench.devices import guard_zones
 from cudabench.devices.cuda import errors
 from cudabench.devices.cuda.errors import CudaError
 from cudabench.devices.device import Device, DeviceInfo, Image, KernelInfo, LoadedModule
@@ -64,6 +65,9 @@ class Server:
         self._pinned = 0  # bytes of the staging area
         self._arena = self._arena_size = 0
         self._arena_held = False
+        # The last order, if it left its guard zones whole in the small arena, and their bytes.
+        self._guarded: Order | None = None
+        self._patterns: list[tuple[slice, bytes]] = []
         self._mailbox_failure: CudabenchError | None = None
         self._modules: dict[int, _Module] = {}
         self._attached: dict[int, mmap.mmap] = {}
@@ -97,6 +101,7 @@ class Server:
 
     def reserve(self, size: int, staged: int) -> None:
         """Hold an arena of `size` bytes until `finish`, and pin the first `staged` bytes of shared memory."""
+        self._guarded = None  # the staging area is about to be overwritten
         self._pin(staged)
         if size > self._arena_size:
             self._free_arena()
@@ -171,7 +176,7 @@ class Server:
 
     def _worded(self, error: CudaError, order: Order, launched: bool) -> CudabenchError:
         shared_memory.flush_c_output()  # a failed assert is printed
-        return errors.while_running(error, self._modules[order.module].names[order.symbol], launched)
+        return errors.while_running(error, self._name(order), launched)
 
     def _copy_variables(self, order: Order, arena: int, to_module: bool) -> None:
         for symbol, offset, size, changes in order.variables:
@@ -191,6 +196,9 @@ class Server:
             _store_pointer(self._memory, PARAMETERS + position, arena + offset)
         launched = False
         try:
+            if order is not self._guarded:
+                self._fill_zones(order, arena)
+            self._guarded = None
             if inputs_end:
                 device.copy(arena, self._staging, inputs_end)
             if order.variables:
@@ -208,9 +216,34 @@ class Server:
             device.synchronize()
             if order.prints:
                 shared_memory.flush_c_output()
+            self._check_zones(order, arena)
             return device.elapsed_us(*self._events) if order.timed else None, observations
         except CudaError as error:
             raise self._worded(error, order, launched) from None
+
+    def _fill_zones(self, order: Order, arena: int) -> None:
+        if not order.staged:
+            guard_zones.fill(self._device, arena, order.zones)
+            return
+        self._patterns = []
+        for index, zone in enumerate(order.zones):
+            place = slice(zone.offset, zone.offset + zone.size)
+            self._memory[place] = pattern = guard_zones.pattern(index, zone)
+            self._patterns.append((place, pattern))
+            if place.stop > order.staged[0]:  # any other travels with the inputs
+                self._device.copy(arena + zone.offset, self._staging + zone.offset, zone.size)
+
+    def _check_zones(self, order: Order, arena: int) -> None:
+        if not order.staged:
+            guard_zones.check(self._device, arena, order.zones, self._name(order))
+            return
+        for index, (place, pattern) in enumerate(self._patterns):
+            if self._memory[place] != pattern:
+                raise guard_zones.overrun(index, order.zones[index], self._memory[place], self._name(order))
+        self._guarded = order
+
+    def _name(self, order: Order) -> str:
+        return self._modules[order.module].names[order.symbol]
 
     @functools.cached_property
     def _events(self) -> tuple[Any, Any]:
@@ -266,7 +299,10 @@ class Server:
         try:
             for original, copy, size in saved:
                 device.copy(copy, original, size)
-            return self._stopwatch(plan.helpers).measure(launch, restore, plan, scratch=spare + saved_bytes)
+            self._fill_zones(order, arena)
+            times = self._stopwatch(plan.helpers).measure(launch, restore, plan, scratch=spare + saved_bytes)
+            self._check_zones(order, arena)
+            return times
         except CudaError as error:
             raise self._worded(error, order, launched=False) from None
         finally:

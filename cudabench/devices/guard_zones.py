@@ -1,0 +1,70 @@
+"""Guard zones: known bytes around the arrays that a kernel may write, which show an overrun on a GPU."""
+
+import ctypes
+import functools
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudabench.devices.device import DEFAULT_STREAM, Device
+from cudabench.errors import KernelError
+
+SIZE = 4096  # at least; a zone also fills the space up to the next array's alignment
+_TABLE_SIZE = 2**16
+
+
+class Zone(NamedTuple):
+    offset: int  # in the arena
+    size: int
+    before: str | None  # the array that ends where it starts
+    after: str | None  # the array that starts where it ends
+
+
+class OverrunError(KernelError):
+    """A kernel wrote to a guard zone. The device itself is unharmed."""
+
+
+@functools.cache
+def _table() -> bytes:
+    # In every type these bytes are a negative number, and as a float a tiny one. So adding to it, scaling it
+    # and clamping it at zero all change it, and a kernel that merely reads it gets no NaN.
+    return (
+        random.Random(0).randbytes(_TABLE_SIZE + 2 * SIZE).translate(bytes(0x84 + n % 28 for n in range(256)))
+    )
+
+
+def pattern(index: int, zone: Zone) -> bytes:
+    """Each zone has its own, or a kernel that copies one array to another could copy it unseen."""
+    start = index * 4099 % _TABLE_SIZE
+    return _table()[start : start + zone.size]
+
+
+def fill(device: Device, arena: int, zones: Sequence[Zone], stream: int = DEFAULT_STREAM) -> None:
+    for index, zone in enumerate(zones):
+        # A copy from pageable memory has read it by the time that it returns.
+        data = ctypes.create_string_buffer(pattern(index, zone))
+        device.copy(arena + zone.offset, ctypes.addressof(data), zone.size, stream)
+
+
+def check(
+    device: Device, arena: int, zones: Sequence[Zone], kernel: str, stream: int = DEFAULT_STREAM
+) -> None:
+    """Fetch the zones after a launch, and raise OverrunError if one has changed."""
+    for index, zone in enumerate(zones):
+        data = ctypes.create_string_buffer(zone.size)
+        device.copy(ctypes.addressof(data), arena + zone.offset, zone.size, stream)
+        device.synchronize(stream)
+        if data.raw != pattern(index, zone):
+            raise overrun(index, zone, data.raw, kernel)
+
+
+def overrun(index: int, zone: Zone, found: bytes, kernel: str) -> OverrunError:
+    """Blame whichever neighbour the changed bytes are nearer to."""
+    changed = [
+        at for at, (old, new) in enumerate(zip(pattern(index, zone), found, strict=True)) if old != new
+    ]
+    if zone.before and (not zone.after or changed[0] < zone.size - changed[-1]):
+        what = f"past the end of {zone.before}. Guard the access, as in if (i < n)"
+    else:
+        what = f"before the start of {zone.after}. Look for a negative index"
+    return OverrunError(f"{kernel} wrote {what}.", "out-of-bounds")
