@@ -169,3 +169,21 @@ print(y[0], add.check(y, None, y, 1).findings[0].line)
         CUDABENCH_PATH=gpu_path,
     )
     assert printed.splitlines() == ["out-of-bounds True True"] * 3 + ["2.0 3"]
+
+
+@pytest.mark.parametrize("launches_before", [0, 4], ids=["checked", "fast launcher"])
+def test_their_memory_is_not_reused_under_a_launch_on_their_side_stream(library, launches_before):
+    slow, add, side = kernel(SLOW_ADD)[1, 1], kernel(VECTOR_ADD)[3, 128], library.stream()
+    source, result = library.array(X), library.array(0 * X)
+    junk = [library.array(X) * 0 for _ in range(8)]
+    slow(result, 0)
+    cudabench.synchronize()
+    with library.using(side):
+        for _ in range(launches_before):
+            add(result, result, result, 0)
+        slow(result, 200)
+        add(source, source, result, 257)
+    del source
+    junk += [each * 0 for each in junk]
+    cudabench.synchronize()
+    assert (library.host(result) == 2 * X).all()

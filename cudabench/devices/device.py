@@ -105,6 +105,12 @@ class Device(Protocol):
     def copy(self, destination: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
         """Either end may be the device's memory or the host's."""
 
+    def copy_now(self, destination: int, source: int, size: int) -> None:
+        """Copy and wait, in no stream's order and outside any capture."""
+
+    def when_done(self, stream: int, action: Callable[[], object]) -> None:
+        """Call `action` once the stream's work so far is done. This never waits."""
+
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         """Call `action`, which frees `size` bytes, once the work queued so far is done. This never waits."""
 
@@ -131,7 +137,8 @@ class Device(Protocol):
         `parameters` is the address of the parameter block, which is read anew at each launch.
         """
 
-    def create_stream(self) -> int: ...
+    def create_stream(self, blocking: bool = True) -> int:
+        """A blocking stream is ordered with the default stream."""
 
     def destroy_stream(self, stream: int) -> None: ...
 

@@ -115,6 +115,12 @@ class EmulatedDevice:
         else:
             ctypes.memmove(destination, source, size)
 
+    def copy_now(self, destination: int, source: int, size: int) -> None:
+        ctypes.memmove(destination, source, size)
+
+    def when_done(self, stream: int, action: Callable[[], object]) -> None:
+        action()
+
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         action()
 
@@ -153,7 +159,7 @@ class EmulatedDevice:
 
         return Launcher(launch)
 
-    def create_stream(self) -> int:
+    def create_stream(self, blocking: bool = True) -> int:
         return next(self._streams)
 
     def destroy_stream(self, stream: int) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from cudabench.devices.device import Device
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
+from cudabench.launching import libraries
 from cudabench.worker import after_fork
 
 
@@ -28,9 +29,9 @@ def current() -> Capture | None:
     return by_thread.get(threading.get_ident())
 
 
-def refuse(what: str) -> None:
-    """Raise if this thread is capturing."""
-    if current():
+def refuse(what: str, device: Device | None = None) -> None:
+    """Raise if this thread is capturing a Graph, or on the `device` a graph of CuPy's or PyTorch's."""
+    if current() or (device and libraries.capturing_stream(device) is not None):
         raise LaunchError(
             f"{what} waits for the device, which a Graph cannot capture. Do it outside the with block."
         )

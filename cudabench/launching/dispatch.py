@@ -83,6 +83,7 @@ def _in_child(
         raise proxy.locate(error, call) from None
     finally:
         _show(outcome.stdout)
+    variables.after_launch(None)
     if copy_back:
         copy_back()
     return Dispatched(proxy, "finished", outcome.image, outcome.stdout, outcome)

@@ -8,6 +8,7 @@ its time. Whenever a guard fails, it hands the call to the checked path.
 import ctypes
 import functools
 import struct
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from typing import Any
 
 from cudabench import settings
 from cudabench.devices import selection
+from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import mailbox
 from cudabench.devices.process.proxy import Outcome
-from cudabench.launching import capture, lifetimes, ordering
+from cudabench.launching import capture, libraries, lifetimes, ordering
 from cudabench.launching.dispatch import Dispatched
 from cudabench.launching.guards import Guards
 from cudabench.launching.in_process import Launched
@@ -129,14 +131,28 @@ def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str
         guards.require("variables.holder is resident", variables=repeat.variables)
     if len(selection.inventory().devices) > 1:
         guards.require("is_current()", is_current=launcher.is_current)
-    if stream and not isinstance(repeat.stream, Stream):
-        guards.require(f"not is_capturing({stream})", is_capturing=device.is_capturing)
+    _guard_captures(guards, device, DEFAULT_STREAM if isinstance(repeat.stream, Stream) else stream)
     held = [
         guards.arrays[each.position]
         for each in call.device_buffers
         if ordering.needs_holding(each.view, stream)
     ]
-    guards.scope["hold"] = functools.partial(lifetimes.hold, device)
+    guards.scope["hold"] = functools.partial(lifetimes.hold, device, stream)
     return _STRAIGHT_TO_CUDA.format(
         values=", ".join(guards.values), hold=f"hold([{', '.join(held)}])" if held else "pass"
     )
+
+
+def _guard_captures(guards: Guards, device: Device, stream: int) -> None:
+    """Require that no other library is capturing the launch's stream, or its own current one."""
+    streams = {stream}
+    for library in libraries.NAMES:
+        if read := libraries.current_stream_reader(library):
+            guards.scope[f"{library}_stream"] = read
+            guards.require_unchanged(f"{library}_stream({device.info.index})")
+            streams.add(read(device.info.index))
+        else:
+            test = f"not ({library!r} in modules and reader({library!r}))"
+            guards.require(test, modules=sys.modules, reader=libraries.current_stream_reader)
+    for each in streams - {DEFAULT_STREAM}:  # which cannot be captured
+        guards.require(f"not is_capturing({each})", is_capturing=device.is_capturing)

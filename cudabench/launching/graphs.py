@@ -7,9 +7,8 @@ from typing import Any
 
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import capture, interop, lifetimes, ordering
+from cudabench.launching import capture, interop, lifetimes, ordering, streams
 from cudabench.launching.capture import Capture
-from cudabench.launching.streams import Stream
 
 
 class Graph:
@@ -19,7 +18,7 @@ class Graph:
     """
 
     def __init__(self, device: int | None = None) -> None:
-        self.stream = Stream(device)  # other libraries' work on it is captured too
+        self.stream = streams.capture_stream(device)  # other libraries' work on it is captured too
         self._device = self.stream._device
         self._capture: Capture | None = None
         self._used = False

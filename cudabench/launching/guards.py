@@ -6,7 +6,6 @@ array's library has, and compares them with those of the argument that passed.
 
 import functools
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from cudabench.compiler.ctype import CType
 from cudabench.devices.invocation import Invocation, View
-from cudabench.launching import arrays, values
+from cudabench.launching import arrays, libraries, values
 from cudabench.launching.arrays import Out
 
 
@@ -52,7 +51,7 @@ _LIBRARIES = {
             "aligned": _ALIGNED,
             "writable": None,
         },
-        placement=("{array}.data.device_id", "cupy_stream({device}).ptr"),
+        placement=("{array}.data.device_id", "cupy_stream({device})"),
         address="{array}.data.ptr",
     ),
     "torch": _Library(
@@ -131,7 +130,7 @@ class Guards:
     def _guard_array(self, name: str, library: str, pointee: CType, view: View | None) -> str:
         """Gives an expression for its address."""
         facts, placement, address = _LIBRARIES[library]
-        self.scope |= _current_stream(library)
+        self.scope[f"{library}_stream"] = libraries.current_stream_reader(library)
         address = address.format(array=name)
         words = {
             "array": name,
@@ -152,13 +151,3 @@ class Guards:
         for offset, code in zip(offsets, self._codes, strict=True):
             layout += f"{offset - struct.calcsize(layout)}x{code}"
         return struct.Struct(layout).pack_into
-
-
-def _current_stream(library: str) -> dict[str, Any]:
-    module = sys.modules.get(library)
-    if module and library == "cupy":
-        return {"cupy_stream": module.cuda.get_current_stream}
-    if module and library == "torch":
-        quick = getattr(module._C, "_cuda_getCurrentRawStream", None)
-        return {"torch_stream": quick or (lambda index: module.cuda.current_stream(index).cuda_stream)}
-    return {}

@@ -19,6 +19,7 @@ from cudabench.devices import arena, guard_zones
 from cudabench.devices.device import Device
 from cudabench.devices.invocation import Array, Buffer, Invocation, View, image_of, kernel_info
 from cudabench.devices.process.shared_memory import flush_c_output
+from cudabench.errors import LaunchError
 from cudabench.launching import capture, interop, lifetimes, memory, ordering
 from cudabench.launching.ordering import Queued
 from cudabench.launching.variables import Resident, Variables
@@ -65,6 +66,12 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
     function = device.function(resident.handle, kernel_info(call.function))
     if graph := capture.current():
         graph.before_launch.append(partial(variables.hand_to, resident, call.module))
+    elif ordering.is_foreign_capture(device, stream):
+        if call.buffers:
+            raise LaunchError(
+                f"A graph cannot capture {call.function.name} on NumPy arrays. Pass device arrays."
+            )
+        variables.anchor(resident, call.module)
     else:
         variables.hand_to(resident, call.module)
     staged = _StagedArrays(device, call.buffers)
@@ -89,6 +96,8 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
             launched.finished = True
             launched.stdout = printed()
             staged.download(launched.queued.stream, call.function.name)
+    if not launched.queued.captured:
+        variables.after_launch(resident)
     return launched
 
 

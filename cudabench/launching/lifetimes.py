@@ -12,6 +12,6 @@ def release_when_dropped(owner: object, device: Device, release: Callable[[], ob
     weakref.finalize(owner, device.when_idle, release, size).atexit = False
 
 
-def hold(device: Device, kept: object) -> None:
-    """Keep something alive until the work queued so far has finished."""
-    device.when_idle(partial(id, kept))
+def hold(device: Device, stream: int, kept: object) -> None:
+    """Keep something alive until the stream's work so far has finished."""
+    device.when_done(stream, partial(id, kept))

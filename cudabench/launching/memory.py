@@ -222,7 +222,7 @@ def upload(target: View, source: Array, stream: Any = None) -> None:
 
 def _copy(device: Device, target: View | Array, source: View | Array, stream: Any, pageable: bool) -> None:
     """Between arrays of one size. A copy to or from the host waits, unless it has a stream and is pinned."""
-    if pageable and capture.current():
+    if pageable and (capture.current() or ordering.is_foreign_capture(device, stream)):
         raise LaunchError("A Graph can copy only device arrays and pinned ones. Use cudabench.pinned(...).")
     views = [each for each in (target, source) if isinstance(each, View)]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import capture, lifetimes, streams
+from cudabench.launching import capture, libraries, lifetimes, streams
 
 # Nothing tells us when another library destroys a graph, so what it captured of ours stays for good.
 _in_foreign_graphs: list[object] = []
@@ -34,10 +34,10 @@ def enqueue(
     chosen = streams.handle_on(device, stream)
     handle = max(producers, default=DEFAULT_STREAM) if chosen is None else chosen
     ours = [each.owner for each in views if each.library == "cudabench"]
-    if device.is_capturing(handle):
-        work(handle)
+    if (foreign := handle if device.is_capturing(handle) else libraries.capturing_stream(device)) is not None:
+        work(foreign)
         _in_foreign_graphs.append((kept, ours))
-        return Queued(handle, captured=True)
+        return Queued(foreign, captured=True)
     others = [each for each in producers if not _ordered_by_cuda(device, each, handle)]
     for each in others:
         streams.order(device, each, device, handle)
@@ -47,7 +47,7 @@ def enqueue(
         if chosen is None or (each == DEFAULT_STREAM and ours):
             streams.order(device, handle, device, each)
     if held := [each.owner for each in views if needs_holding(each, handle)]:
-        lifetimes.hold(device, held)
+        lifetimes.hold(device, handle, held)
     return Queued(handle, used_events=bool(others))
 
 
@@ -56,5 +56,17 @@ def _ordered_by_cuda(device: Device, one: int, other: int) -> bool:
 
 
 def needs_holding(view: View, stream: int) -> bool:
-    """Whether its library could reuse the array's memory while work on this stream still needs it."""
-    return view.library != "cudabench" and not (view.library and view.stream == stream)
+    """Whether its library could reuse the array's memory while work on this stream still needs it.
+
+    CuPy and PyTorch reuse memory in the order of the stream that allocated it, and do not say which that was.
+    """
+    on_default_stream = view.library and view.stream == stream == DEFAULT_STREAM
+    return view.library != "cudabench" and not on_default_stream
+
+
+def is_foreign_capture(device: Device, stream: Any) -> bool:
+    """Whether work for this stream would go into a graph of another library's."""
+    if capture.current():
+        return False
+    named = streams.handle_on(device, stream) or DEFAULT_STREAM
+    return device.is_capturing(named) or libraries.capturing_stream(device) is not None

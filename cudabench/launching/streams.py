@@ -27,8 +27,11 @@ class Stream:
     """
 
     def __init__(self, device: int | None = None) -> None:
-        self._device = open_device(device)
-        self._handle = self._device.create_stream()
+        self._create(open_device(device), blocking=True)
+
+    def _create(self, device: Device, blocking: bool) -> None:
+        self._device = device
+        self._handle = device.create_stream(blocking)
         lifetimes.release_when_dropped(self, self._device, partial(self._device.destroy_stream, self._handle))
 
     def __repr__(self) -> str:
@@ -51,7 +54,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait for all its work."""
-        capture.refuse("synchronize()")
+        capture.refuse("synchronize()", self._device)
         self._device.synchronize(self._handle)
 
     def record(self) -> "Event":
@@ -102,7 +105,7 @@ class Event:
 
     def synchronize(self) -> None:
         """Wait for it."""
-        capture.refuse("synchronize()")
+        capture.refuse("synchronize()", self._device)
         if not self._recorded:
             raise LaunchError(
                 "This event has not been recorded. Call .record(stream) first, outside any Graph."
@@ -118,10 +121,18 @@ class Event:
         return self._device.elapsed_us(self._handle, end._handle)
 
 
+def capture_stream(index: object) -> Stream:
+    """A stream that is not ordered with the default one, which other threads may use during a capture."""
+    stream = Stream.__new__(Stream)
+    stream._create(open_device(index), blocking=False)
+    return stream
+
+
 def synchronize(device: int | None = None) -> None:
     """Wait for all the work that this process has queued on a GPU."""
-    capture.refuse("synchronize()")
-    open_device(device).synchronize_all()
+    opened = open_device(device)
+    capture.refuse("synchronize()", opened)
+    opened.synchronize_all()
 
 
 def canonical(handle: int) -> int:

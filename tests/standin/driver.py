@@ -304,6 +304,13 @@ def cuEventElapsedTime(milliseconds: out_float, start, end):
 # Graphs
 
 
+def cuThreadExchangeStreamCaptureMode(address):
+    mode = ctypes.c_uint32.from_address(address)
+    previous = streams.thread_modes.get(contexts.caller.id, streams.GLOBAL)
+    streams.thread_modes[contexts.caller.id] = mode.value
+    mode.value = previous
+
+
 def cuStreamBeginCapture(stream, mode: u32):
     streams.find(stream).begin_capture(mode)
 

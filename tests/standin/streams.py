@@ -10,6 +10,7 @@ from standin.contexts import lock
 from standin.errors import CudaError, complain, require
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)  # CUstreamCaptureMode
+thread_modes = {}
 captures = []  # those that have begun and not ended
 
 
@@ -172,6 +173,6 @@ def all_work(context):
 
 def refuse_unsafe_call():
     """Allocating, freeing and pinning spoil this thread's strict capture, and any thread's global one."""
-    for each in captures:
+    for each in captures if thread_modes.get(contexts.caller.id) != RELAXED else ():
         if each.mode == GLOBAL or (each.mode == THREAD_LOCAL and each.thread == contexts.caller.id):
             each.refuse("STREAM_CAPTURE_UNSUPPORTED")

@@ -15,7 +15,7 @@ from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import driver, errors, images
 from cudabench.devices.cuda.api import Api
-from cudabench.devices.cuda.deferred_release import Releases
+from cudabench.devices.cuda.deferred_release import Releases, relaxed
 from cudabench.devices.cuda.errors import CudaError
 from cudabench.devices.cuda.runtime import RuntimeApi
 from cudabench.devices.device import (
@@ -30,6 +30,8 @@ from cudabench.devices.device import (
 from cudabench.errors import LaunchError
 
 _APIS: dict[str, Callable[[], Api]] = {"driver": driver.DriverApi, "runtime": RuntimeApi}
+_EMPTY_MODULE = b".version 6.3\n.target sm_50\n.address_size 64\n.visible .entry idle() { ret; }\n\0"
+_NON_BLOCKING = cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value
 _PORTABLE = 1  # pinned for every GPU
 _UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
 # Once this much is waiting to be freed, an allocation waits for it.
@@ -74,6 +76,8 @@ class Gpu:
         self._shared = releases is not None
         self._releases = releases or Releases()
         self._lock = threading.RLock()
+        # Synchronizing the context would spoil a capture, so one of our own holds this lock too.
+        self._not_capturing = threading.RLock()
         self._apis: dict[str, Api] = {}
         try:
             driver.call(cu.cuInit, 0)
@@ -83,7 +87,7 @@ class Gpu:
         except CudaError as error:
             raise errors.while_starting(error) from None
         if releases:
-            releases.watch(functools.partial(self._call, cu.cuCtxSynchronize))
+            releases.watch(self._wait_until_idle)
 
     def _is_current(self) -> bool:
         return int(cu.cuCtxGetCurrent()[1]) == int(self._context)
@@ -125,6 +129,13 @@ class Gpu:
             if (waited := time.perf_counter() - start) > 0.005:
                 time.sleep(min(waited / 200, 0.005))
 
+    def _wait_until_idle(self) -> None:
+        """Unloading a module is the one wait for every stream that spoils no capture and blocks no launch."""
+        with self._current():
+            module = driver.call(cu.cuModuleLoadData, _EMPTY_MODULE)
+            cu.cuModuleGetFunction(module, b"idle")  # a lazy loader would otherwise have nothing to unload
+            driver.call(cu.cuModuleUnload, module)
+
     # Memory
 
     def allocate(self, size: int) -> int:
@@ -137,7 +148,7 @@ class Gpu:
         return address
 
     def _try_to_allocate(self, size: int) -> int | None:
-        with self._current():
+        with self._current(), relaxed():
             try:
                 return int(driver.call(cu.cuMemAlloc, size)) if size <= self.info.memory else None
             except CudaError as error:
@@ -166,6 +177,26 @@ class Gpu:
         elif status := cu.cuMemcpyAsync(_pointer(destination), _pointer(source), size, _stream(stream))[0]:
             raise driver.error("cuMemcpyAsync", status)
 
+    def copy_now(self, destination: int, source: int, size: int) -> None:
+        with relaxed():
+            stream = self.create_stream(blocking=False)
+            try:
+                self.copy(destination, source, size, stream)
+                self.synchronize(stream)
+            finally:
+                self.destroy_stream(stream)
+
+    def when_done(self, stream: int, action: Callable[[], object]) -> None:
+        event = self.create_event(timed=False)
+        self.record(event, stream)
+
+        def release() -> None:
+            self.synchronize_event(event)
+            self.destroy_event(event)
+            action()
+
+        self._releases.add(release, needs_idle=False)
+
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         self._releases.add(action, size)
 
@@ -173,7 +204,7 @@ class Gpu:
 
     def load(self, image: Image, path: str, symbol: str) -> _Module:
         form = images.choose(image, self.info)
-        with self._lock, self._current():
+        with self._lock, self._current(), relaxed():
             if path not in self._apis:
                 self._apis[path] = _APIS[path]()
             api = self._apis[path]
@@ -254,8 +285,8 @@ class Gpu:
 
     # Streams
 
-    def create_stream(self) -> int:
-        return int(self._call(cu.cuStreamCreate, 0))
+    def create_stream(self, blocking: bool = True) -> int:
+        return int(self._call(cu.cuStreamCreate, 0 if blocking else _NON_BLOCKING))
 
     def destroy_stream(self, stream: int) -> None:
         self._call(cu.cuStreamDestroy, stream)
@@ -277,10 +308,10 @@ class Gpu:
             raise driver.error("cuStreamSynchronize", status)
 
     def synchronize_all(self) -> None:
-        with self._releases.waiting:
+        with self._not_capturing:
             self.synchronize()
             self._call(cu.cuCtxSynchronize)
-            self._releases.collect()
+        self._releases.collect()
 
     # Events
 
@@ -308,11 +339,11 @@ class Gpu:
     # Graphs
 
     def begin_capture(self, stream: int) -> None:
-        self._releases.pause()
+        self._not_capturing.acquire()
         try:
             self._call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         except BaseException:
-            self._releases.resume()
+            self._not_capturing.release()
             raise
 
     def is_capturing(self, stream: int) -> bool:
@@ -327,7 +358,7 @@ class Gpu:
         try:
             graph = self._call(cu.cuStreamEndCapture, stream)
         finally:
-            self._releases.resume()
+            self._not_capturing.release()
         try:
             return self._call(cu.cuGraphInstantiate, graph, 0)
         finally:
