@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import VECTOR_ADD, kernel, python
+from support import SLOW_ADD, VECTOR_ADD, kernel, python
 
 import cudabench
 from cudabench import ArgumentError, KernelError, LaunchError, to_device
@@ -98,3 +98,39 @@ def test_a_fault_on_the_second_device_is_survived():
 def test_cuda_visible_devices_hides_one(devices):
     code = "import cudabench; print(*[(each.index, each.pci_id) for each in cudabench.probe().devices])"
     assert python(code, CUDA_VISIBLE_DEVICES="1") == str((0, devices[1].pci_id))
+
+
+def test_a_copy_between_devices_waits_for_its_source():
+    source, target = to_device(X), to_device(0 * X, device=1)
+    kernel(SLOW_ADD)[1, 1](source, 200)
+    target.set(source)
+    source.set(0 * X)
+    np.testing.assert_array_equal(target.numpy(), X + (X == 0))
+
+
+@pytest.mark.parametrize("waits_for", ["stream", "handle", "event"])
+def test_a_stream_waits_for_one_of_another_device(waits_for):
+    first, second, x = cudabench.Stream(0), cudabench.Stream(1), to_device(X, device=1)
+    kernel(SLOW_ADD)[1, 1, 0, second.handle](x, 300)
+    first.wait(
+        {"stream": second, "handle": second.handle, "event": cudabench.Event().record(second)}[waits_for]
+    )
+    first.synchronize()
+    assert second.done
+    with pytest.raises(LaunchError, match="stream is of device 1"):
+        cudabench.Event(0).record(second.handle)
+
+
+def test_the_second_device_does_not_become_current_where_none_was(gpu_path):
+    printed = python(
+        f"""
+import numpy as np, cudabench
+from cuda.bindings import driver
+add, x = cudabench.compile({VECTOR_ADD!r})["vector_add"][1, 1], cudabench.to_device(np.ones(1, "f4"), device=1)
+for _ in range(4):
+    add(x, x, x, 1)
+print(x.numpy()[0], int(driver.cuCtxGetCurrent()[1]))
+""",
+        CUDABENCH_PATH=gpu_path,
+    )
+    assert printed == "16.0 0"

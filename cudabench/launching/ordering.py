@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from cudabench.devices import selection
 from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
@@ -30,7 +31,9 @@ def enqueue(
         graph.kept.append(kept)
         graph.count += 1
         return Queued(graph.stream, captured=True)
-    producers = {each.stream for each in views if each.stream is not None}
+    producers = {
+        each.stream for each in views if each.stream is not None and each.device == device.info.index
+    }
     chosen = streams.handle_on(device, stream)
     handle = max(producers, default=DEFAULT_STREAM) if chosen is None else chosen
     ours = [each.owner for each in views if each.library == "cudabench"]
@@ -41,7 +44,17 @@ def enqueue(
     others = [each for each in producers if not _ordered_by_cuda(device, each, handle)]
     for each in others:
         streams.order(device, each, device, handle)
+    # Only a copy reads another GPU's memory, and CUDA orders nothing between two GPUs by itself.
+    peers = [
+        (selection.in_this_process("driver", each.device), each.stream or DEFAULT_STREAM)
+        for each in views
+        if each.device != device.info.index and each.nbytes
+    ]
+    for peer, its_stream in peers:
+        streams.order(peer, its_stream, device, handle)
     work(handle)
+    for peer, its_stream in peers:
+        streams.order(device, handle, peer, its_stream)
     # Whoever names a stream orders it with their own. But our arrays are always safe to use next.
     for each in others:
         if chosen is None or (each == DEFAULT_STREAM and ours):

@@ -69,22 +69,23 @@ class Stream:
         if capture.current():  # a graph runs its steps in order
             return
         if handle is not None:
-            source = other._device if isinstance(other, Stream) else self._device
-            order(source, handle, self._device, self._handle)
+            order(_device_of(other, self._device), handle, self._device, self._handle)
         elif other._recorded:
             _wait_for(other._device, other._handle, self._device, self._handle)
 
 
 class Event:
-    """A point in a stream, to wait for or to time."""
+    """A point in a stream, to wait for or to time. With no `device`, it goes to the GPU of its stream."""
 
     def __init__(self, device: int | None = None) -> None:
         self._create(open_device(device))
+        self._follows_streams = device is None
 
     def _create(self, device: Device) -> None:
         self._device = device
         self._handle = device.create_event()
         self._recorded = False
+        self._follows_streams = False
         lifetimes.release_when_dropped(self, device, partial(device.destroy_event, self._handle))
 
     def __repr__(self) -> str:
@@ -92,6 +93,9 @@ class Event:
 
     def record(self, stream: Any = None) -> "Event":
         """Put it after the work that the stream, or the default one, has so far. Gives itself."""
+        if self._follows_streams and gpu_of(stream) not in (None, self._device.info.index):
+            self._create(_device_of(stream, self._device))  # CUDA records an event on its own GPU only
+            self._follows_streams = True
         handle = handle_on(self._device, stream) or DEFAULT_STREAM
         self._recorded = not capture.current()
         if self._recorded:
@@ -159,9 +163,22 @@ def cuda_handle(stream: Any) -> int | None:
 
 
 def gpu_of(stream: Any) -> int | None:
-    """The index of the GPU that one of our streams is on. Of any other stream it is not known."""
-    known = isinstance(stream, Stream) and cuda_handle(stream) is not None
-    return stream._device.info.index if known else None
+    """The index of a stream's GPU. None for a default stream, which every GPU has, or where it cannot matter."""
+    if (handle := cuda_handle(stream)) is None:
+        return None
+    if isinstance(stream, Stream):
+        return stream._device.info.index
+    if handle <= _PER_THREAD_STREAM or len(selection.inventory().devices) < 2:
+        return None
+    from cudabench.devices.cuda.driver import device_of_stream
+
+    return device_of_stream(handle)
+
+
+def _device_of(stream: Any, default: Device) -> Device:
+    if isinstance(stream, Stream):
+        return stream._device
+    return default if (index := gpu_of(stream)) is None else selection.in_this_process("driver", index)
 
 
 def handle_on(device: Device, stream: Any) -> int | None:

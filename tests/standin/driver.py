@@ -245,6 +245,10 @@ def cuStreamGetFlags(stream, flags: out32):
     flags(0 if streams.find(stream).blocking else 1)
 
 
+def cuStreamGetDevice(stream, device: out32):
+    device(streams.find(stream).context.ordinal)
+
+
 def cuStreamQuery(stream):
     require(not streams.find(stream).pending(), "NOT_READY")
 

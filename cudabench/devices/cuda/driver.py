@@ -39,7 +39,7 @@ def describe(index: int) -> DeviceInfo:
         name=call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(errors="replace"),
         capability=f"{attribute('COMPUTE_CAPABILITY_MAJOR')}.{attribute('COMPUTE_CAPABILITY_MINOR')}",
         memory=int(call(cu.cuDeviceTotalMem, device)),
-        pci_id=call(cu.cuDeviceGetPCIBusId, 32, device).partition(b"\0")[0].decode(),
+        pci_id=pci_id(index) or "",
         multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
         threads_per_block=attribute("MAX_THREADS_PER_BLOCK"),
         threads_per_multiprocessor=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
@@ -56,6 +56,25 @@ def device_of(address: int) -> int | None:
     ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     status, index = cu.cuPointerGetAttribute(ordinal, address)
     return None if status else int(index)
+
+
+def device_of_stream(stream: int) -> int | None:
+    """The index of a stream's GPU, or None if the driver is too old to say."""
+    try:
+        return int(call(cu.cuStreamGetDevice, stream))
+    except (CudaError, RuntimeError):  # the bindings raise the latter for a function that the driver lacks
+        return None
+
+
+def is_exclusive(index: int) -> bool:
+    """Whether a GPU admits only one process at a time."""
+    _, mode = cu.cuDeviceGetAttribute(cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, index)
+    return bool(mode == cu.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS.value)
+
+
+def pci_id(index: int) -> str | None:
+    status, name = cu.cuDeviceGetPCIBusId(32, index)
+    return None if status else str(name.partition(b"\0")[0].decode())
 
 
 class DriverApi:
