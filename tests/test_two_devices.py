@@ -126,7 +126,8 @@ def test_the_second_device_does_not_become_current_where_none_was(gpu_path):
         f"""
 import numpy as np, cudabench
 from cuda.bindings import driver
-add, x = cudabench.compile({VECTOR_ADD!r})["vector_add"][1, 1], cudabench.to_device(np.ones(1, "f4"), device=1)
+add = cudabench.compile({VECTOR_ADD!r})["vector_add"][1, 1]
+x = cudabench.to_device(np.ones(1, "f4"), device=1)
 for _ in range(4):
     add(x, x, x, 1)
 print(x.numpy()[0], int(driver.cuCtxGetCurrent()[1]))
@@ -134,3 +135,59 @@ print(x.numpy()[0], int(driver.cuCtxGetCurrent()[1]))
         CUDABENCH_PATH=gpu_path,
     )
     assert printed == "16.0 0"
+
+
+VISIBLE = """
+import os, sys, numpy as np, cudabench
+sys.stderr = sys.stdout
+launch = cudabench.compile("__global__ void k(int* x) { *x += 1; }")["k"][1, 1]
+def cards():
+    return cudabench.probe().devices[0].pci_id, launch(np.zeros(1, "i4")).device
+"""
+
+
+def test_a_change_of_visible_devices_is_followed_until_cuda_has_started(devices):
+    first, second = ((each.pci_id, each.name) for each in devices[:2])
+    printed = python(f"""{VISIBLE}
+print(*cards())
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+print(launch(np.zeros(1, "i4")).device, launch(cudabench.to_device(np.zeros(1, "i4"))).device)
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+print(*cards())
+""").splitlines()
+    assert printed[:2] == [" ".join(first), f"{second[1]} {second[1]}"]
+    assert "keeps its GPUs" in printed[2] and printed[3:] == [" ".join(second)]
+
+
+def test_a_change_after_another_library_has_started_cuda_is_explained():
+    printed = python(f"""
+import os
+from cuda.bindings import driver
+driver.cuInit(0)
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+{VISIBLE}
+try:
+    cudabench.empty(1)
+except cudabench.UnavailableError as error:
+    print(error)
+""")
+    assert "started CUDA before CUDA_VISIBLE_DEVICES" in printed
+
+
+def test_exclusive_process_mode_is_explained(request):
+    if not request.config.getoption("--stand-in"):
+        pytest.skip("only an administrator can put a real GPU in that mode")
+    printed = python(
+        f"""{VISIBLE}
+launch(x := np.zeros(1, "i4"))
+launch(y := cudabench.to_device(x))
+try:
+    launch(x)
+except cudabench.UnavailableError as error:
+    print(y.numpy()[0], error)
+""",
+        STANDIN_EXCLUSIVE_PROCESS="1",
+    )
+    assert (
+        printed.startswith("2 ") and "exclusive-process mode" in printed and "device arrays only" in printed
+    )

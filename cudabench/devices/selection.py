@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cudabench import settings
 from cudabench.devices.cuda import inventory as survey
 from cudabench.devices.cuda.deferred_release import Releases
+from cudabench.devices.cuda.errors import ExclusiveError
 from cudabench.devices.cuda.inventory import Inventory
 from cudabench.devices.device import Device, DeviceInfo, sm_number
 from cudabench.devices.emulated import CPU, EmulatedDevice
@@ -23,6 +24,10 @@ PATHS = ("runtime", "driver", "cpu")
 _NOTICE = (
     "Note: there is no GPU here, so kernels run on the CPU, and far more slowly. "
     "%cuda_probe, or the command `cudabench probe`, says why."
+)
+_TOO_LATE = (
+    "Note: CUDA_VISIBLE_DEVICES or CUDA_DEVICE_ORDER has changed, but this process has started CUDA already "
+    "and keeps its GPUs. Restart the notebook's kernel to change them."
 )
 
 
@@ -41,7 +46,8 @@ class _Devices:
     def _start(self) -> None:
         self.lock = threading.Lock()
         self.inventory: Inventory | None = None
-        self.clients = {CPU.index: Client(CPU)}  # both paths of a GPU share one child
+        self.numbering = self.asked_for = survey.numbering()  # the one in force, and the last one seen
+        self.clients = {CPU.index: Client(CPU, self.numbering)}  # both paths of a GPU share one child
         self.emulator = Proxy(self.clients[CPU.index], "cpu")
         self.releases = Releases()
         self.gpus: dict[int, Device] = {}  # those that are open in this process
@@ -52,11 +58,19 @@ after_fork(_devices.disown)
 
 
 def inventory(refresh: bool = False) -> Inventory:
-    """The driver and its GPUs, as found when first asked or last refreshed."""
-    if _devices.inventory is None or refresh:
+    """The driver and its GPUs. They follow CUDA_VISIBLE_DEVICES until this process has started CUDA."""
+    wanted = survey.numbering()
+    if _devices.inventory is None or refresh or wanted != _devices.asked_for:
         with _devices.lock:
+            changed = wanted != _devices.asked_for
+            _devices.asked_for = wanted
+            if changed and _devices.gpus:
+                print(_TOO_LATE, file=sys.stderr)
+            elif changed:
+                _devices.numbering = wanted
+                refresh = True
             if _devices.inventory is None or refresh:
-                _devices.inventory = survey.take()
+                _devices.inventory = survey.take(_devices.numbering)
                 for index, client in list(_devices.clients.items()):
                     if client.info not in (CPU, *_devices.inventory.devices):
                         _devices.clients.pop(index).close()
@@ -88,21 +102,23 @@ def choose(path: str | None, index: int | None) -> Proxy:
         path = settings.default_path()
         if path != "auto" and path not in PATHS:
             raise LaunchError(f"CUDABENCH_PATH is {path!r}. Set it to auto, runtime, driver or cpu.")
+    found = None
     if path == "auto":
-        path = "driver" if inventory().devices or index else "cpu"
+        found = inventory()
+        path = "driver" if found.devices or index else "cpu"
         if path == "cpu" and not _devices.told_of_cpu:
             _devices.told_of_cpu = True
             print(_NOTICE, file=sys.stderr)
     if check_path(path) == "cpu":
         return _devices.emulator
     index = index or 0
+    info = _gpu(path, index, found or inventory())
     if index not in _devices.clients:
-        _devices.clients.setdefault(index, Client(_gpu(path, index)))
+        _devices.clients.setdefault(index, Client(info, _devices.numbering))
     return Proxy(_devices.clients[index], path, rerun_on=_devices.emulator)
 
 
-def _gpu(path: str, index: int) -> DeviceInfo:
-    found = inventory()
+def _gpu(path: str, index: int, found: Inventory) -> DeviceInfo:
     if not found.devices:
         raise UnavailableError(f"The {path} path needs a GPU. {found.problem}")
     if index >= len(found.devices):
@@ -117,12 +133,22 @@ def in_this_process(path: str | None, index: int | None) -> Device:
     if info is CPU:
         return _devices.emulated
     if info.index not in _devices.gpus:
-        from cudabench.devices.cuda.gpu import Gpu  # the bindings are slow to import
-
         with _devices.lock:
             if info.index not in _devices.gpus:
-                _devices.gpus[info.index] = Gpu(info, _devices.releases)
+                _devices.gpus[info.index] = _open(info)
     return _devices.gpus[info.index]
+
+
+def _open(info: DeviceInfo) -> Device:
+    from cudabench.devices.cuda.gpu import Gpu  # the bindings are slow to import
+
+    try:
+        return Gpu(info, _devices.releases)
+    except ExclusiveError:
+        client = _devices.clients[info.index]
+        with client.lock:  # the one process that the GPU admits may be our own child
+            client.close(wait=True)
+        return Gpu(info, _devices.releases)
 
 
 @contextlib.contextmanager

@@ -163,7 +163,7 @@ def cuda_handle(stream: Any) -> int | None:
 
 
 def gpu_of(stream: Any) -> int | None:
-    """The index of a stream's GPU. None for a default stream, which every GPU has, or where it cannot matter."""
+    """The index of a stream's GPU. None for a default stream, and where there is only one GPU."""
     if (handle := cuda_handle(stream)) is None:
         return None
     if isinstance(stream, Stream):

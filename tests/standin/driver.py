@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import time
 from importlib.metadata import version
 
@@ -20,6 +21,7 @@ _ATTRIBUTES = {
     "MAX_REGISTERS_PER_BLOCK": 65536,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": kernels.SHARED_PER_BLOCK,
     "COOPERATIVE_LAUNCH": 1,
+    "COMPUTE_MODE": 3 if os.environ.get("STANDIN_EXCLUSIVE_PROCESS") else 0,
     "L2_CACHE_SIZE": 2**16,
 }
 
@@ -87,7 +89,10 @@ def cuDeviceGetAttribute(value: out32, attribute: u32, device: u32):
 
 
 def cuDevicePrimaryCtxRetain(context: out64, device: u32):
-    context(contexts.of_device(device).handle)
+    found = contexts.of_device(device)
+    if _ATTRIBUTES["COMPUTE_MODE"]:
+        memory.claim(found)
+    context(found.handle)
 
 
 def cuCtxGetCurrent(handle: out64):

@@ -40,6 +40,16 @@ def free_bytes(context):
     return TOTAL - sum(each.stat().st_size for each in accounts if Path("/proc", each.suffix[1:]).exists())
 
 
+def claim(context):
+    """In exclusive-process mode, a card admits only one live process."""
+    others = (each.suffix[1:] for each in _ACCOUNTS.glob(f"exclusive{context.card}.*"))
+    require(
+        not any(each != str(os.getpid()) and Path("/proc", each).exists() for each in others),
+        "DEVICE_UNAVAILABLE",
+    )
+    (_ACCOUNTS / f"exclusive{context.card}.{os.getpid()}").touch()
+
+
 def _account(context):
     with (_ACCOUNTS / f"{context.card}.{os.getpid()}").open("a") as file:
         file.truncate(sum(each.region.size for each in blocks.values() if each.context is context))

@@ -44,6 +44,31 @@ class CudaError(Exception):
         self.code = code
 
 
+class ExclusiveError(UnavailableError):
+    """The GPU admits one process, and has one."""
+
+
+def exclusive(error: CudaError, gpu: str, in_child: bool) -> ExclusiveError:
+    holder = "another process has it. nvidia-smi shows which."
+    if in_child:
+        holder = (
+            "NumPy arrays, isolated launches and the tools need a process of their own. This notebook "
+            "has the GPU once it uses device arrays, CuPy or PyTorch: launch on device arrays only, or "
+            "else restart it."
+        )
+    return ExclusiveError(
+        f"{gpu} is in exclusive-process mode and is taken ({error}): {holder} "
+        "An administrator can lift the mode with: nvidia-smi -c DEFAULT"
+    )
+
+
+def renumbered(gpu: str) -> UnavailableError:
+    return UnavailableError(
+        f"This process started CUDA before CUDA_VISIBLE_DEVICES or CUDA_DEVICE_ORDER changed, so {gpu} "
+        "is not the GPU that it knows by that number. Restart the notebook's kernel, and set them first."
+    )
+
+
 def code_of(error: LaunchError | KernelError) -> int:
     """The code with which CUDA reports this failure of a launch."""
     if isinstance(error, KernelError):

@@ -81,10 +81,14 @@ class Gpu:
         self._apis: dict[str, Api] = {}
         try:
             driver.call(cu.cuInit, 0)
+            if driver.pci_id(info.index) != info.pci_id:
+                raise errors.renumbered(f"device {info.index} ({info.name}, PCI {info.pci_id})")
             self._context = driver.call(cu.cuDevicePrimaryCtxRetain, driver.call(cu.cuDeviceGet, info.index))
             if not self._shared:
                 driver.call(cu.cuCtxSetCurrent, self._context)
         except CudaError as error:
+            if driver.is_exclusive(info.index):
+                raise errors.exclusive(error, info.name, in_child=not self._shared) from None
             raise errors.while_starting(error) from None
         if releases:
             releases.watch(self._wait_until_idle)

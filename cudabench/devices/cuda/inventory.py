@@ -1,5 +1,6 @@
 """Asking the driver and the runtime library what there is. A child asks, to keep CUDA out of the caller."""
 
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from cudabench.errors import CudabenchError, UnavailableError
 from cudabench.worker import Worker, WorkerDiedError
 
 _SECONDS = 60
+# CUDA reads these once in each process, and they decide which GPU an index means.
+_NUMBERING = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+Numbering = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,22 @@ class Inventory:
     problem: str = ""
 
 
-def take() -> Inventory:
+def numbering() -> Numbering:
+    return tuple(map(os.environ.get, _NUMBERING))
+
+
+def adopt(chosen: Numbering) -> None:
+    """Make a child that has not yet started CUDA number the GPUs in this way."""
+    for name, value in zip(_NUMBERING, chosen, strict=True):
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def take(chosen: Numbering) -> Inventory:
     try:
-        found: Inventory = _ask("inventory")
+        found: Inventory = _ask("inventory", chosen)
     except (WorkerDiedError, CudabenchError) as error:
         return Inventory(problem=f"Asking the NVIDIA driver for its GPUs failed ({error}). Check nvidia-smi.")
     return found
@@ -35,7 +52,7 @@ def runtime_library() -> tuple[str | None, str]:
     return version, file
 
 
-def _ask(method: str) -> Any:
+def _ask(method: str, *args: object) -> Any:
     worker = Worker(f"{__name__}:Surveyor")
     end = time.monotonic() + _SECONDS
 
@@ -44,7 +61,7 @@ def _ask(method: str) -> Any:
             raise UnavailableError(f"no answer in {_SECONDS} s")
 
     try:
-        worker.send(method)
+        worker.send(method, *args)
         return worker.receive(give_up_in_time)
     finally:
         worker.close()
@@ -57,7 +74,8 @@ def _version(number: int) -> str:
 class Surveyor:
     """What the child does."""
 
-    def inventory(self) -> Inventory:
+    def inventory(self, chosen: Numbering) -> Inventory:
+        adopt(chosen)
         try:
             from cuda.bindings import driver as cu
 

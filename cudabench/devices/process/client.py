@@ -6,6 +6,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from cudabench.compiler.build import Function, Module
+from cudabench.devices.cuda.inventory import Numbering
 from cudabench.devices.device import DeviceInfo
 from cudabench.devices.emulated import CPU
 from cudabench.devices.invocation import image_of, kernel_info
@@ -28,8 +29,9 @@ class Loaded:
 class Client:
     """Whoever uses the child holds `lock`. `worker`, `memory` and `pipeline` exist while it is `running`."""
 
-    def __init__(self, info: DeviceInfo) -> None:
+    def __init__(self, info: DeviceInfo, numbering: Numbering) -> None:
         self.info = info
+        self._numbering = numbering
         self.lock = threading.Lock()
         self.running = False
         self.ceilings: tuple[float, float] | None = None  # GB/s and GFLOP/s, once a bench has measured them
@@ -54,13 +56,13 @@ class Client:
         self._loaded: weakref.WeakKeyDictionary[Module, dict[str, Loaded]] = weakref.WeakKeyDictionary()
         self._dropped: list[int] = []
         self.running = True
-        self.worker.call("open", self.info, handle)
+        self.worker.call("open", self.info, handle, self._numbering)
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
         if self.running:
             self.running = False
             self.pipeline.close()  # first, because its threads write to the child's pipe
-            self.worker.close()
+            self.worker.close(wait)
 
     def disown(self) -> None:
         """In a forked copy of this process, leave the child and its memory to the original."""

@@ -15,8 +15,9 @@ from typing import Any
 
 from cudabench import settings
 from cudabench.devices import guard_zones
-from cudabench.devices.cuda import errors
+from cudabench.devices.cuda import errors, inventory
 from cudabench.devices.cuda.errors import CudaError
+from cudabench.devices.cuda.inventory import Numbering
 from cudabench.devices.device import Device, DeviceInfo, Image, KernelInfo, LoadedModule
 from cudabench.devices.emulated import CPU, EmulatedDevice
 from cudabench.devices.process import shared_memory
@@ -58,7 +59,8 @@ def _pinned_parts(staged: int, size: int) -> list[tuple[int, int]]:
 
 
 class Server:
-    def open(self, info: DeviceInfo, handle: shared_memory.Handle) -> None:
+    def open(self, info: DeviceInfo, handle: shared_memory.Handle, numbering: Numbering) -> None:
+        inventory.adopt(numbering)
         self._info = info
         self._memory = shared_memory.attach(handle, SHARED_BYTES)
         self._staging = shared_memory.address(self._memory)
