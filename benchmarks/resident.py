@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy
@@ -64,6 +65,31 @@ def launches() -> list[bool]:
     ]
 
 
+def isolated() -> list[bool]:
+    launch = cudabench.compile(ADD)["vector_add"][2, 256]
+    data = np.ones(257, np.float32)
+    makers = {
+        "DeviceArray": cudabench.to_device,
+        "CuPy": cupy.asarray,
+        "PyTorch": lambda x: torch.tensor(x).cuda(),
+    }
+    arrays = {name: [make(data) for _ in range(3)] for name, make in makers.items()}
+    contenders = {name: partial(launch, *each, 257, isolated=True) for name, each in arrays.items()}
+    times = medians(
+        contenders | {"NumPy": partial(launch.kernel[2, 256], data, data, data.copy(), 257)}, 10, 100
+    )
+    assert all((cudabench.to_device(each[2]).numpy() == 2).all() for each in arrays.values())
+    return [
+        report(
+            f"an isolated launch on {name}",
+            f"{times[name] * 1e6:.0f} µs, {times[name] / times['NumPy']:.2f}× one on NumPy arrays",
+            times[name] < 2e-4,
+            "under 0.2 ms",
+        )
+        for name in arrays
+    ]
+
+
 def pinned() -> list[bool]:
     count, add = 2**26, cudabench.compile(ADD)["vector_add"]
     left, right, output = (cudabench.pinned(np.full(count, each, np.float32)) for each in (1, 2, 0))
@@ -101,4 +127,4 @@ def pinned() -> list[bool]:
 
 if __name__ == "__main__":
     print(cudabench.probe().devices[0].name)
-    sys.exit(0 if all([*launches(), *pinned()]) else 1)
+    sys.exit(0 if all([*launches(), *isolated(), *pinned()]) else 1)

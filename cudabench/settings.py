@@ -11,6 +11,7 @@ import platformdirs
 
 from cudabench.errors import CudabenchError
 
+_ISOLATED_KEY = os.environ.encodekey("CUDABENCH_ISOLATED")
 _PATH_KEY = os.environ.encodekey("CUDABENCH_PATH")
 
 
@@ -59,12 +60,20 @@ def default_path() -> str:
     return (_PATH_KEY in os.environ._data and os.environ["CUDABENCH_PATH"]) or "auto"  # type: ignore[attr-defined]
 
 
-def path_setting() -> tuple[Callable[[Any], object], object]:
-    """Return a function and its argument, whose result is another object once CUDABENCH_PATH changes.
+def isolated() -> bool:
+    """Return whether launches on device memory run in a child process unless a call says otherwise."""
+    text = os.environ["CUDABENCH_ISOLATED"].strip() if _ISOLATED_KEY in os.environ._data else ""  # type: ignore[attr-defined]
+    if text not in ("", "0", "1"):
+        raise CudabenchError(f"CUDABENCH_ISOLATED is {text!r}. Set it to 1 or 0.")
+    return text == "1"
 
-    A generated launcher compares that result by identity, which is quicker than reading os.environ.
+
+def raw_environment(name: str) -> tuple[Callable[[Any], object], object]:
+    """Return a function and its argument, whose result changes when the variable does.
+
+    A fast launcher calls it, which is far quicker than reading os.environ.
     """
-    return os.environ._data.get, _PATH_KEY  # type: ignore[attr-defined]
+    return os.environ._data.get, os.environ.encodekey(name)  # type: ignore[attr-defined]
 
 
 def cpu_threads() -> int:

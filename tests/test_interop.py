@@ -10,7 +10,7 @@ import pytest
 from support import SLOW_ADD, VECTOR_ADD, kernel, later, python
 
 import cudabench
-from cudabench import ArgumentError, LaunchError, to_device
+from cudabench import ArgumentError, to_device
 
 pytestmark = pytest.mark.gpu
 X = np.arange(257, dtype=np.float32)
@@ -44,8 +44,9 @@ def test_arrays_are_used_in_place_and_checked(library, gpu_path):
         wide(x[4:], path=gpu_path)
     with pytest.raises(ArgumentError, match="multiple of 16 bytes"):
         wide(x[1:], path=gpu_path)
-    with pytest.raises(LaunchError, match="Leave out timeout="):
-        add(x, x, y, 257, path=gpu_path, timeout=1)
+    assert (
+        add(x, x, y, 257, path=gpu_path, timeout=5).status == "finished" and (library.host(y) == 2 * X).all()
+    )
 
 
 def test_device_arrays_are_shared_with_them(library):
@@ -162,13 +163,13 @@ for action in (x.numpy, lambda: cudabench.empty(1), lambda: add(x, x, x, 1)):
     try:
         action()
     except cudabench.KernelError as error:
-        print(error.kind, "restart" in str(error), "launch.check" in str(error))
+        print(error.kind, *(each in str(error) for each in ("restart", "launch.check", "isolated=True")))
 add(y := np.ones(1, "f4"), y, y, 1)
 print(y[0], add.check(y, None, y, 1).findings[0].line)
 """,
         CUDABENCH_PATH=gpu_path,
     )
-    assert printed.splitlines() == ["out-of-bounds True True"] * 3 + ["2.0 3"]
+    assert printed.splitlines() == ["out-of-bounds True True True"] * 3 + ["2.0 3"]
 
 
 @pytest.mark.parametrize("launches_before", [0, 4], ids=["checked", "fast launcher"])

@@ -104,14 +104,16 @@ class Launch:
         device: int | None = None,
         timeout: float | None = None,
         cooperative: bool = False,
+        isolated: bool | None = None,
         **unknown: object,
     ) -> Run:
         """Run the kernel. It waits, and writes NumPy arrays back only if it succeeds.
 
-        A launch on device arrays alone is only queued.
+        A launch on device arrays alone is only queued, unless it is `isolated`: then it runs in a child
+        process and waits, so that a fault or an interrupt leaves this one's GPU state alive.
         """
         program = self.kernel.program
-        where = options.placement(path, device, timeout)
+        where = options.placement(path, device, timeout, isolated)
         call = self._bind(args, cooperative, unknown, launching=True)
         done = dispatch.launch(call, where, self._stream, program._variables)
         if (graph := capture.current()) and program._watch.check not in graph.before_launch:
@@ -129,7 +131,13 @@ class Launch:
             repeat = fast.Repeat(
                 call=call,
                 args=args,
-                options={"path": path, "device": device, "timeout": timeout, "cooperative": cooperative},
+                options={
+                    "path": path,
+                    "device": device,
+                    "timeout": timeout,
+                    "cooperative": cooperative,
+                    "isolated": isolated,
+                },
                 stream=self._stream,
                 variables=program._variables,
                 result=run,

@@ -63,6 +63,14 @@ class Emulation(NamedTuple):
     options: Options = Options()
 
 
+class SharedMemory(NamedTuple):
+    """An allocation that another process can map."""
+
+    handle: bytes
+    number: int  # never used again for another allocation, as a handle or an address may be
+    size: int
+
+
 class LoadedModule(Protocol):
     @property
     def description(self) -> str:
@@ -104,6 +112,14 @@ class Device(Protocol):
 
     def copy(self, destination: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
         """Either end may be the device's memory or the host's."""
+
+    def share(self, address: int, size: int) -> tuple[SharedMemory, int] | None:
+        """The allocation that holds some memory, and the offset in it, if another process can map it."""
+
+    def open_shared(self, memory: SharedMemory) -> int:
+        """Map what another process has shared, and give its address."""
+
+    def close_shared(self, address: int) -> None: ...
 
     def copy_now(self, destination: int, source: int, size: int) -> None:
         """Copy and wait, in no stream's order and outside any capture."""

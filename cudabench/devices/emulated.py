@@ -20,7 +20,9 @@ from cudabench.devices.device import (
     Image,
     KernelInfo,
     Launcher,
+    SharedMemory,
 )
+from cudabench.errors import LaunchError
 
 if TYPE_CHECKING:
     from cudabench.emulator import executor
@@ -114,6 +116,15 @@ class EmulatedDevice:
             self._captures[stream].append(functools.partial(ctypes.memmove, destination, source, size))
         else:
             ctypes.memmove(destination, source, size)
+
+    def share(self, address: int, size: int) -> None:
+        """Host memory reaches a child as a copy."""
+
+    def open_shared(self, memory: SharedMemory) -> int:
+        raise LaunchError("The CPU cannot map a GPU's memory.")
+
+    def close_shared(self, address: int) -> None:
+        """It has mapped none."""
 
     def copy_now(self, destination: int, source: int, size: int) -> None:
         ctypes.memmove(destination, source, size)

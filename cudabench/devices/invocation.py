@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cudabench.compiler.build import Function, Module
 from cudabench.compiler.ctype import CType
 from cudabench.devices.config import LaunchConfig
-from cudabench.devices.device import Image, KernelInfo
+from cudabench.devices.device import Image, KernelInfo, SharedMemory
 
 Array = np.ndarray[Any, np.dtype[Any]]
 NOT_A_PARAMETER = -1
@@ -65,6 +65,13 @@ class DeviceBuffer:
     position: int
 
 
+class SharedPointer(NamedTuple):
+    """A pointer into the parent's device memory. The parameter block has its offset in that memory."""
+
+    position: int
+    memory: SharedMemory
+
+
 @dataclass(slots=True)
 class Invocation:
     module: Module
@@ -73,6 +80,7 @@ class Invocation:
     parameters: bytes  # the parameter block, in which the pointers to buffers are still null
     buffers: list[Buffer]  # the arrays, then any global variables
     device_buffers: list[DeviceBuffer]
+    shared: tuple[SharedPointer, ...] = ()  # what an isolated launch has in place of device buffers
     notices: tuple[str, ...] = ()  # why this is old code, in sentences for a result to show
 
     @property

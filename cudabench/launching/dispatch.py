@@ -4,12 +4,15 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from cudabench import settings
 from cudabench.devices import selection
+from cudabench.devices.device import Device
 from cudabench.devices.guard_zones import OverrunError
 from cudabench.devices.invocation import Invocation
+from cudabench.devices.process import faults
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
-from cudabench.launching import capture, copies, in_process, streams
+from cudabench.launching import capture, copies, in_process, isolation, ordering, streams
 from cudabench.launching.in_process import Launched
 from cudabench.launching.options import Placement
 from cudabench.launching.variables import Variables
@@ -37,7 +40,10 @@ def launch(call: Invocation, where: Placement, stream: Any, variables: Variables
     if not call.config.blocks:
         return Dispatched(proxy, "empty")
     if proxy.info.index == home:
-        return _in_this_process(proxy, call, where, stream, variables)
+        device = selection.in_this_process(proxy.path, home)
+        if _is_isolated(device, where, stream):
+            return _isolated(device, proxy, call, where, stream, variables)
+        return _in_this_process(device, proxy, call, stream, variables)
     if graph:
         graph.device.capture_host_call(graph.stream, lambda: _in_child(proxy, call, where, stream, variables))
         graph.count += 1
@@ -72,39 +78,70 @@ def self_contained(call: Invocation, stream: Any, variables: Variables) -> Invoc
 def _in_child(
     proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
 ) -> Dispatched:
-    copy_back = None
-    if call.device_buffers:
-        call, copy_back = copies.on_host(call, stream)
-    call = self_contained(call, stream, variables)
+    on_host, copy_back = copies.on_host(call, stream) if call.device_buffers else (call, None)
+    try:
+        done = _run(proxy, self_contained(on_host, stream, variables), where, variables)
+    except KernelError as error:
+        raise proxy.locate(error, self_contained(on_host, stream, variables)) from None
+    if copy_back:
+        copy_back()
+    return done
+
+
+def _run(proxy: Proxy, call: Invocation, where: Placement, variables: Variables) -> Dispatched:
     outcome = Outcome()
     try:
         proxy.run(call, outcome, timeout=where.timeout)
-    except KernelError as error:
-        raise proxy.locate(error, call) from None
     finally:
         _show(outcome.stdout)
     variables.after_launch(None)
-    if copy_back:
-        copy_back()
     return Dispatched(proxy, "finished", outcome.image, outcome.stdout, outcome)
 
 
-def _in_this_process(
-    proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
+def _is_isolated(device: Device, where: Placement, stream: Any) -> bool:
+    if where.timeout and where.isolated is False:
+        raise LaunchError("Only an isolated launch can be stopped. Leave out timeout= or isolated=False.")
+    asked = bool(where.timeout or where.isolated)
+    if not (asked or (where.isolated is None and settings.isolated())):
+        return False
+    captured = capture.current() or ordering.is_foreign_capture(device, stream)
+    if captured and asked:
+        raise LaunchError("A graph cannot capture an isolated launch. Leave out isolated= and timeout=.")
+    return not captured
+
+
+def _isolated(
+    device: Device, proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
 ) -> Dispatched:
-    if where.timeout is not None:
-        raise LaunchError(
-            "A launch on device memory or a stream runs in this process, where nothing can stop it. "
-            "Leave out timeout=, or pass NumPy arrays and no stream."
-        )
-    device = selection.in_this_process(proxy.path, proxy.info.index)
+    for_child, copy_back = isolation.for_child(device, call, stream)
+    try:
+        done = _run(proxy, self_contained(for_child, stream, variables), where, variables)
+    except KernelError as error:
+        raise _located(error, proxy, call, stream, variables) from None
+    copy_back()
+    done.route = None  # each launch must wait for its streams and look up its memory again
+    return done
+
+
+def _located(
+    error: KernelError, proxy: Proxy, call: Invocation, stream: Any, variables: Variables
+) -> KernelError:
+    """A failure on device memory with its line. The rerun sees the arrays as the failed kernel left them."""
+    if not faults.is_worth_a_rerun(error, call):
+        return error
+    return proxy.locate(error, self_contained(call, stream, variables))
+
+
+def _in_this_process(
+    device: Device, proxy: Proxy, call: Invocation, stream: Any, variables: Variables
+) -> Dispatched:
     try:
         launched = in_process.launch(device, proxy.path, call, stream, variables)
     except OverrunError as overrun:
         error = amended(
             overrun, aftermath="Your NumPy arrays are unchanged, but device arrays may have been written."
         )
-        raise proxy.locate(error, self_contained(call, stream, variables)) from None
+        raise _located(error, proxy, call, stream, variables) from None
     _show(launched.stdout)
     done = Dispatched(proxy, "queued", launched.resident.handle.description, launched.stdout, launched)
     if launched.finished:

@@ -97,13 +97,14 @@ def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
     given = _without_defaults(options)
     guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
     guards.require("not captures", captures=capture.by_thread)
-    if given.get("path", "auto") == "auto":
-        setting, key = settings.path_setting()
-        guards.require("setting(key) is path", setting=setting, key=key, path=setting(key))
+    for name in ("CUDABENCH_PATH", "CUDABENCH_ISOLATED"):
+        environment, key = settings.raw_environment(name)
+        guards.scope |= {"environment": environment, name: key}
+        guards.require_unchanged(f"environment({name})")
 
 
 def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    defaults = {"path": None, "device": None, "timeout": None, "cooperative": False}
+    defaults = {"path": None, "device": None, "timeout": None, "cooperative": False, "isolated": None}
     return {
         name: value for name, value in options.items() if name not in defaults or value is not defaults[name]
     }

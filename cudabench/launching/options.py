@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cudabench.devices.config import LaunchConfig
 from cudabench.errors import LaunchError, OptionError
 from cudabench.ptx.indices import Dim3
@@ -15,10 +17,15 @@ class Placement(NamedTuple):
     path: str | None = None
     device: int | None = None
     timeout: float | None = None
+    isolated: bool | None = None
 
 
-def placement(path: str | None, device: object, timeout: object) -> Placement:
-    return Placement(path, device_index(device), time_limit(timeout))
+def placement(path: str | None, device: object, timeout: object, isolated: object = None) -> Placement:
+    if isolated is not None and not isinstance(isolated, bool | np.bool_):
+        raise OptionError(f"isolated is {isolated!r}. Give True or False, or None for the default.")
+    return Placement(
+        path, device_index(device), time_limit(timeout), None if isolated is None else bool(isolated)
+    )
 
 
 def device_index(device: object) -> int | None:

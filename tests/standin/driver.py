@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import platform
 import time
 from importlib.metadata import version
 
@@ -140,13 +141,31 @@ def cuMemGetAddressRange(start: out64, size: out64, address):
     size(block.region.size)
 
 
-def cuPointerGetAttribute(value: out32, attribute: u32, address):
-    assert attribute == CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUpointer_attribute(
-        attribute
-    )
+def cuPointerGetAttribute(value, attribute: u32, address):
     block = memory.block_at(address)
     require(block)
-    value(block.context.ordinal)
+    if attribute == CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        out64(value)(block.region.start)  # the emulator does not soon use an address again
+    else:
+        assert attribute == CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, attribute
+        out32(value)(block.context.ordinal)
+
+
+def cuIpcGetMemHandle(handle, address):
+    contexts.current()
+    require(address in memory.blocks)
+    require(platform.machine() == "x86_64", "NOT_SUPPORTED")
+    ctypes.memmove(handle, memory.export(memory.blocks[address]).ljust(64, b"\0"), 64)
+
+
+def cuIpcOpenMemHandle(address: out64, flags, _c, _d, _e, _f, process, start, size):
+    """On x86-64 the handle is passed by value on the stack, and so follows the six registers."""
+    address(memory.open_exported(contexts.current(), process, start, size))
+
+
+def cuIpcCloseMemHandle(address):
+    contexts.current()
+    memory.emulator().space.remove(memory.blocks.pop(address).region)
 
 
 def cuMemHostRegister(address, size, flags: u32):

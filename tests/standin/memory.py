@@ -2,13 +2,16 @@
 
 import ctypes
 import functools
+import mmap
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from standin import contexts, streams
 from standin.errors import require
 
+_MAP_FIXED = 0x10
 TOTAL = 4 * 2**30
 _ACCOUNTS = Path(os.environ["STANDIN_FOLDER"], "memory")  # a file for each card and process
 _progress = ctypes.c_uint64()
@@ -21,7 +24,7 @@ pinned = {}  # the size at each host address
 class Block:
     context: contexts.Context
     region: object  # the emulator's
-    allocated: bool  # or else it is a module's variable
+    allocated: bool  # or else it is a module's variable, or another process's memory
 
 
 @functools.cache
@@ -55,10 +58,41 @@ def _account(context):
         file.truncate(sum(each.region.size for each in blocks.values() if each.context is context))
 
 
+def _region(size, mapping):
+    host = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    region = emulator().space.add(size, [("memory from cuMemAlloc", 0, size, 0)], host)
+    region.owner = mapping
+    return region
+
+
+def export(block):
+    """Move a block into a file, at the same address, and give the handle by which others can map that."""
+    require(block.allocated and not os.environ.get("STANDIN_NO_IPC"), "NOT_SUPPORTED")
+    region = block.region
+    file = _ACCOUNTS / f"shared-{os.getpid()}-{region.start}"
+    if not file.exists():
+        streams.wait(streams.all_work(block.context))
+        with file.open("w+b") as stream:
+            stream.write(region.owner)
+            stream.flush()
+            protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+            where, size = ctypes.c_void_p(region.host), ctypes.c_size_t(len(region.owner))
+            ctypes.CDLL(None).mmap(where, size, protection, flags, stream.fileno(), ctypes.c_long(0))
+    return struct.pack("<3Q", os.getpid(), region.start, region.size)
+
+
+def open_exported(context, process, start, size):
+    require(process != os.getpid(), "INVALID_CONTEXT")
+    with (_ACCOUNTS / f"shared-{process}-{start}").open("r+b") as stream:
+        region = _region(size, mmap.mmap(stream.fileno(), 0))
+    blocks[region.start] = Block(context, region, allocated=False)
+    return region.start
+
+
 def allocate(context, size):
     require(size)
     require(size <= free_bytes(context), "OUT_OF_MEMORY")
-    region = emulator().space.add(size, [("memory from cuMemAlloc", 0, size, 0)])
+    region = _region(size, mmap.mmap(-1, size + 64, mmap.MAP_PRIVATE))
     ctypes.memset(region.host, 0xCD, min(size, 2**20))  # nothing may count on zeros
     blocks[region.start] = Block(context, region, allocated=True)
     _account(context)
@@ -70,6 +104,7 @@ def free(address):
     context = blocks[address].context
     streams.wait(streams.all_work(context))
     emulator().space.remove(blocks.pop(address).region)
+    (_ACCOUNTS / f"shared-{os.getpid()}-{address}").unlink(missing_ok=True)
     _account(context)
 
 

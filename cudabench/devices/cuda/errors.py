@@ -110,7 +110,8 @@ def in_shared_context(error: CudaError) -> CudabenchError:
             details=[f"{error}."],
             aftermath="This process cannot use the GPU's memory or streams again, nor can CuPy or PyTorch in "
             "it: restart the notebook's kernel. Launches on NumPy arrays still work, and launch.check(...) "
-            "on them finds the line.",
+            "on them finds the line. Next time, launch with isolated=True, or set CUDABENCH_ISOLATED=1, "
+            "and a fault will cost no restart.",
         )
     if error.code in _CAPTURE_ERRORS:
         return LaunchError(

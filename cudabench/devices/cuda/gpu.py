@@ -26,12 +26,16 @@ from cudabench.devices.device import (
     Image,
     KernelInfo,
     Launcher,
+    SharedMemory,
 )
 from cudabench.errors import LaunchError
 
 _APIS: dict[str, Callable[[], Api]] = {"driver": driver.DriverApi, "runtime": RuntimeApi}
 _EMPTY_MODULE = b".version 6.3\n.target sm_50\n.address_size 64\n.visible .entry idle() { ret; }\n\0"
 _NON_BLOCKING = cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+_BUFFER_ID = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+_HANDLE_BYTES = 64  # of a CUipcMemHandle
+_LAZY_PEER_ACCESS = 1
 _PORTABLE = 1  # pinned for every GPU
 _UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
 # Once this much is waiting to be freed, an allocation waits for it.
@@ -180,6 +184,28 @@ class Gpu:
         # A small launch in a child is made of copies and a wait, and would feel every call in between.
         elif status := cu.cuMemcpyAsync(_pointer(destination), _pointer(source), size, _stream(stream))[0]:
             raise driver.error("cuMemcpyAsync", status)
+
+    def share(self, address: int, size: int) -> tuple[SharedMemory, int] | None:
+        with self._current():
+            status, base, length = cu.cuMemGetAddressRange(address)
+            if status or address + size > int(base) + length:
+                return None
+            # Managed memory, memory pools and mapped virtual memory have no such handle.
+            status, handle = cu.cuIpcGetMemHandle(base)
+            if status:
+                return None
+            number = int(driver.call(cu.cuPointerGetAttribute, _BUFFER_ID, base))
+            return SharedMemory(
+                ctypes.string_at(handle.getPtr(), _HANDLE_BYTES), number, length
+            ), address - int(base)
+
+    def open_shared(self, memory: SharedMemory) -> int:
+        handle = cu.CUipcMemHandle()
+        ctypes.memmove(handle.getPtr(), memory.handle, _HANDLE_BYTES)
+        return int(self._call(cu.cuIpcOpenMemHandle, handle, _LAZY_PEER_ACCESS))
+
+    def close_shared(self, address: int) -> None:
+        self._call(cu.cuIpcCloseMemHandle, address)
 
     def copy_now(self, destination: int, source: int, size: int) -> None:
         with relaxed():

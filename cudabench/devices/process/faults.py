@@ -33,6 +33,10 @@ def explain(
     aftermath = "Your arrays are unchanged, and the next launch will work."
     if error.kind == "unsupported":
         aftermath = ""
+    elif call.shared:
+        aftermath = (
+            "Its device arrays may be partly written. Nothing else is harmed, and the next launch will work."
+        )
     elif device is CPU:
         aftermath = f"This ran on the CPU. {aftermath}"
     return amended(error, *details, aftermath=aftermath), printed
@@ -55,6 +59,12 @@ def _failed_assertion(call: Invocation, printed: str) -> tuple[KernelError, str]
 
 def _dim3(text: str) -> Any:
     return tuple(map(int, text.split(",")))
+
+
+def is_worth_a_rerun(error: KernelError, call: Invocation) -> bool:
+    """Whether to copy a launch's device arrays to the host in order to find the line."""
+    small = sum(each.view.nbytes for each in call.device_buffers) <= _RERUN_BYTES
+    return small and error.kind in LOCATABLE and not error.line
 
 
 def can_rerun(call: Invocation) -> bool:

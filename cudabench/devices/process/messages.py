@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
-from cudabench.devices.device import Emulation
+from cudabench.devices.device import Emulation, SharedMemory
 from cudabench.devices.guard_zones import Zone
 
 # The shared memory starts with the arrays' staging area.
@@ -35,6 +35,7 @@ class Order(NamedTuple):
     symbol: str
     config: LaunchConfig
     pointers: tuple[tuple[int, int], ...]  # each one's position in the parameter block, and its offset
+    shared: tuple[tuple[int, SharedMemory], ...]  # the positions of pointers into the parent's memory
     variables: tuple[tuple[str, int, int, bool], ...]  # symbol, offset, size, whether a kernel can change it
     # For a small arena, which travels with the order: where its inputs end, its outputs start, and it ends.
     staged: tuple[int, int, int] | None

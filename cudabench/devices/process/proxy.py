@@ -103,7 +103,7 @@ class Proxy:
             except BaseException as error:
                 raise self.recover(error, call, outcome) from None
             # A mailbox launch is waited for blindly, which suits neither a timeout nor the emulator.
-            if small and not (trial or timeout or self.info is CPU or call.module.prints):
+            if small and not (trial or timeout or self.info is CPU or call.module.prints or call.shared):
                 outcome.repeatable = Repeatable(order, self.client.worker, self.client.memory)
 
     def _place(self, call: Invocation) -> arena.Layout:
@@ -134,6 +134,7 @@ class Proxy:
             symbol=call.function.symbol,
             config=call.config,
             pointers=tuple([(each.position, each.offset) for each in arrays]),
+            shared=call.shared,
             variables=tuple(
                 [(each.name, each.offset, each.data.nbytes, each.copied_out) for each in variables]
             ),
@@ -259,7 +260,7 @@ class Proxy:
                 return error
             except BaseException as worse:
                 error = worse if isinstance(worse, KeyboardInterrupt) else error
-        client.close()
+        client.close(wait=bool(call.shared))  # or its kernel could still be writing to the caller's memory
         return error
 
     def locate(self, error: KernelError, call: Invocation) -> KernelError:

@@ -21,6 +21,7 @@ from cudabench.devices.cuda.inventory import Numbering
 from cudabench.devices.device import Device, DeviceInfo, Image, KernelInfo, LoadedModule
 from cudabench.devices.emulated import CPU, EmulatedDevice
 from cudabench.devices.process import shared_memory
+from cudabench.devices.process.mappings import Mappings
 from cudabench.devices.process.messages import (
     ANSWERED,
     ASKED,
@@ -72,6 +73,7 @@ class Server:
         self._patterns: list[tuple[slice, bytes]] = []
         self._mailbox_failure: CudabenchError | None = None
         self._modules: dict[int, _Module] = {}
+        self._mappings = Mappings()
         self._attached: dict[int, mmap.mmap] = {}
         self._prepare = functools.lru_cache(64)(self._decode)
 
@@ -118,6 +120,8 @@ class Server:
         """Leave the device's memory to others between bursts of launches."""
         if not self._arena_held:
             self._free_arena()
+        if self._mappings:
+            self._mappings.close_all(self._device)
 
     def _free_arena(self) -> None:
         if self._arena:
@@ -198,6 +202,8 @@ class Server:
             _store_pointer(self._memory, PARAMETERS + position, arena + offset)
         launched = False
         try:
+            if order.shared:
+                self._point_at_shared(order)
             if order is not self._guarded:
                 self._fill_zones(order, arena)
             self._guarded = None
@@ -222,6 +228,13 @@ class Server:
             return device.elapsed_us(*self._events) if order.timed else None, observations
         except CudaError as error:
             raise self._worded(error, order, launched) from None
+
+    def _point_at_shared(self, order: Order) -> None:
+        needed = [memory for _, memory in order.shared]
+        for position, memory in order.shared:
+            (offset,) = struct.unpack_from("<Q", self._memory, PARAMETERS + position)
+            address = self._mappings.address(self._device, memory, needed)
+            _store_pointer(self._memory, PARAMETERS + position, address + offset)
 
     def _fill_zones(self, order: Order, arena: int) -> None:
         if not order.staged:
