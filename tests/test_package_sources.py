@@ -1,5 +1,6 @@
 """A package holds the code that its sources have now, and leaves the rest of its folder alone."""
 
+import importlib
 import json
 import os
 import runpy
@@ -79,6 +80,21 @@ def test_a_cell_that_a_notebook_runs_is_built(shell, start):
     assert written(shell.user_ns["fill"]) == 2
     build(notebook(start + fill(2), name="LESSON.IPYNB"))
     assert results() == {"fill": 2}
+
+
+def test_a_header_that_a_notebook_writes_is_taken_from_its_cells():
+    Path("v.h").write_text("#define V 1\n#define W 1")
+    cells = ["%%writefile v.h\n#define V 2", "%%writefile -a ./v.h\n#define W 3"]
+    build(notebook(*cells, f'%%cuda_kernel\n#include "v.h"\n{fill("V * W")}'))
+    assert results() == {"fill": 6}
+
+
+def test_building_a_package_that_is_imported_says_so(monkeypatch, capsys):
+    cudabench.compile(fill(1)).export("imported_ops")
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert written(importlib.import_module("imported_ops").fill) == 1 and not capsys.readouterr().err
+    cudabench.compile(fill(2)).export("imported_ops")
+    assert "imported_ops that is imported is now old code" in capsys.readouterr().err
 
 
 def test_a_magic_that_python_calls_is_built_or_warned_of():

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,11 @@ from cudabench.errors import CompileError, warn
 
 # IPython's magics that run the rest of their cell as a cell.
 _WRAPPER = re.compile(r"\s*%%(?:capture|time|timeit|prun)(?!\S).*\n")
+_WRITEFILE = re.compile(
+    r"""\s*%%writefile[ \t]+(?P<append>(?:-a|--append)[ \t]+)?["']?(?P<name>[\w./\\ -]*\w)["']?[ \t\r]*\n"""
+    r"(?P<body>.*)",
+    re.S,
+)
 _CALL = re.compile(r"""run_cell_magic\(\s*["']cuda_(?:kernel|header)["']""")
 
 
@@ -35,13 +41,17 @@ class KernelSource:
 
 
 def sources_in(file: Path) -> list[KernelSource]:
-    """Read a file's sources. A notebook's come in order, each with the header cells above it."""
+    """Read a file's sources. A notebook's come in order, each with the headers of the cells above it."""
     if file.suffix.lower() != ".ipynb":
         return [KernelSource(file, file.name)]
     found: list[KernelSource] = []
     headers: dict[str, str] = {}
+    written: dict[str, str] = {}  # by %%writefile. The files on disk may be missing, or older than the cells
     for number, cell_text in enumerate(_code_cells(file), 1):
         place = f"{file}, in code cell {number}"
+        if match := _WRITEFILE.match(cell_text):
+            name = posixpath.normpath(match["name"].replace("\\", "/"))
+            written[name] = (written.get(name, "") if match["append"] else "") + match["body"] + "\n"
         try:
             for magic, line, body in _magics_in(cell_text, place):
                 code = "\n" + body  # the magic's own line is line 1, as in a running notebook
@@ -49,7 +59,7 @@ def sources_in(file: Path) -> list[KernelSource]:
                     headers[cells.parse(cells.HEADER, line).name] = code
                 elif magic == "cuda_kernel":
                     default_name = f"{file.stem}_{len(found) + 1}.cu"
-                    found.append(_kernel_cell(file, code, line, default_name, dict(headers)))
+                    found.append(_kernel_cell(file, code, line, default_name, written | headers))
         except UsageError as error:
             raise CompileError(f"{place}: {error}") from None
     if not found:

@@ -1,6 +1,7 @@
 """Building a package, again only where something has changed."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,4 +83,12 @@ def write(
     hashes = {each: folders.digest(data) for each, data in files.items()}
     manifest = folders.as_json({"format": folders.FORMAT, "files": hashes, "units": units})
     folders.replace(folder, files | {folders.MANIFEST: manifest}, old)
+    if _is_imported(folder):
+        print(f"Note: the {name} that is imported is now old code, until Python restarts.", file=sys.stderr)
     return Package(folder, stale, written=True)
+
+
+def _is_imported(folder: Path) -> bool:
+    folder = folder.resolve()
+    file = getattr(sys.modules.get(folder.name), "__file__", None)
+    return file is not None and Path(file).resolve().parent == folder
