@@ -221,10 +221,10 @@ def test_a_magic_in_a_string_is_left_alone(shell):
 
 
 def test_the_whole_log_of_a_failed_cell_can_be_read(shell):
-    assert "No compile has failed" in ok(shell, "%cuda_log").stdout
     body = "".join(f"__global__ void k{n}() {{ nope{n} < 1; }}\n" for n in range(40))
     _, shown = run(shell, f"%%cuda_kernel\n{body}")
     (log,) = (each.data for each in shown.outputs)
+    ok(shell, "%reload_ext cudabench")
     assert "nope39" not in shown.stdout and "%cuda_log" in log["text/plain"]
     assert "nope39 < 1" in Page(log["text/html"]).text and "nope39" in ok(shell, "%cuda_log").stdout
 

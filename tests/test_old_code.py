@@ -170,13 +170,29 @@ def test_a_changed_source_file(tmp_path):
     assert notices(launch) == ()
 
 
+@pytest.mark.slow
 def test_a_panel_says_so(shell):
     ok(shell, cell())
     panel = cudabench.panel(shell.user_ns["fill"][1, 1], np.zeros(1, "i4"), show=[])
     assert "old code" not in text(panel)
     ok(shell, cell(value=2))
-    control(panel, "Run").click()
-    assert text(panel).count("old code") == 1
+    for action in ("Run", "Compare", "Check", "Profile"):
+        control(panel, action).click()
+        assert text(panel).count("old code") == 1
+
+
+def test_an_export_says_so(shell, tmp_path, capsys):
+    ok(shell, cell())
+    program = shell.user_ns["fill"].program
+    ok(shell, cell(value=2))
+    assert program.export(tmp_path / "ops").written and "old code" in capsys.readouterr().err
+
+
+def test_a_failed_cell_that_is_put_to_another_use_no_longer_asks_to_be_fixed(shell, ids):
+    ok(shell, cell(), cell_id="reused")
+    assert run(shell, cell(value="nope"), cell_id="reused")[0]
+    ok(shell, "pass", cell_id="reused")
+    assert "has changed" in notices(shell.user_ns["fill"][1, 1])[0]
 
 
 @pytest.mark.slow

@@ -159,6 +159,7 @@ class Program(Result):
     def export(self, folder: str | os.PathLike[str], archs: Iterable[str] = ()) -> "Package":
         """Write a package of its kernels and the template instances used so far, for these targets."""
         source = self._source("be exported")
+        self._watch.check()
         templates = dict.fromkeys([*self._module.lowered, *(each.name for each in self._instances.values())])
         unit = units.Unit(source, list(templates), request.strings(archs, "archs"))
         return units.write(folder, [unit], check=False)

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 @magics_class
 class CudaMagics(Magics):
-    def __init__(self, shell: Any, notebook: "Notebook | None") -> None:
+    def __init__(self, shell: Any, earlier: "CudaMagics | None") -> None:
+        """After %reload_ext, `earlier` has the headers and the cells to keep."""
         super().__init__(shell)
-        self._notebook = notebook
+        self._notebook: Notebook | None = earlier._notebook if earlier else None
         self._cell = RunningCell()
-        self._failure: CompileError | None = None  # the last that ended a cell
+        # The last compile error that ended a cell.
+        self._failure: CompileError | None = earlier._failure if earlier else None
 
     @line_magic
     @no_var_expand
@@ -128,12 +130,11 @@ _shield.has_side_effects = True  # type: ignore[attr-defined]
 
 def install(shell: Any) -> None:
     """Add the magics, and the hooks that they need, to an IPython shell."""
-    # %reload_ext keeps the headers and the cells.
     old = shell.magics_manager.registry.get(CudaMagics.__name__)
     if old:
         shell.events.unregister("pre_run_cell", old._cell_started)
         shell.events.unregister("post_run_cell", old._cell_ended)
-    magics = CudaMagics(shell, old._notebook if old else None)
+    magics = CudaMagics(shell, old)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics._cell_started)
     shell.events.register("post_run_cell", magics._cell_ended)

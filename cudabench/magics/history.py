@@ -50,8 +50,10 @@ class History:
         for each in self._compiled.values():
             if each.cell.id in cell.deleted:
                 each.notice = f"{OLD_CODE} The cell of {each.subject} has been deleted."
+                each.failed = False
             elif cell.is_edit_of(each.cell):
                 each.notice = _changed(each)
+                each.failed = False
         for name, home in self._header_cells.items():
             if home.id in cell.deleted or cell.is_edit_of(home):
                 self._lost_headers.add(name)

@@ -131,7 +131,9 @@ class _Panel(Live):
             launch = self._launch.kernel[grid, block, self._launch.shared_bytes]
             # Progress would land in the log, or under the cell.
             with contextlib.redirect_stderr(io.StringIO()):
-                self._blocks = self._actions[action](launch, args)
+                notices = [Text(each, "warn") for each in internals.check_is_current(launch.kernel.program)]
+                blocks = self._actions[action](launch, args)
+            self._blocks = [*notices, *(each for each in blocks if each not in notices)]
             self._result.value = to_html(self._blocks)
         except Exception as error:  # a callback's traceback would go where nobody looks
             kind = "" if isinstance(error, CudabenchError) else f"{type(error).__name__}: "
@@ -142,12 +144,11 @@ class _Panel(Live):
         from cudabench.widgets.arrays_plot import draw
 
         path = selection.choose(self._path.value, None).path
-        notices = internals.check_is_current(launch.kernel.program)
         result = launch.compare(*args.values(), paths=[path], **self._options).results[path]
         if not result.ran:
             raise LaunchError(result.reason)
         arrays = {name: (self._inputs | result.outputs)[name] for name in self._shown}
-        blocks: list[Block] = [Text(notice, "warn") for notice in notices]
+        blocks: list[Block] = []
         if arrays:
             blocks.append(Picture(lambda: draw(arrays), f"The values of {', '.join(arrays)}"))
         if result.stdout:
