@@ -30,4 +30,5 @@ def test_interrupting_a_kernel(path):
         interrupt_on_timeout=True,
         allow_errors=True,
     )
-    assert shown[3:] == ["KeyboardInterrupt", "[4.] [0]\n"]
+    visible = [each.rpartition("\r")[2] for each in shown]  # a line of progress may have come and gone
+    assert visible[3:] == ["KeyboardInterrupt", "[4.] [0]\n"]
