@@ -20,7 +20,7 @@ from cudabench.compiler.ctype import CType
 from cudabench.compiler.export import folder, units
 from cudabench.devices import selection
 from cudabench.errors import ArgumentError, UnknownNameError
-from cudabench.launching import arrays, interop
+from cudabench.launching import arrays, interop, memory
 from cudabench.launching.arrays import Out
 
 _Element = TypeVar("_Element", bound=np.generic)
@@ -120,6 +120,7 @@ class Address:
             return value
         if problem := arrays.problem(found, self._use):
             raise ArgumentError(f"got {arrays.describe(found)}. {problem}")
+        memory.mark_written(value)
         return ctypes.c_void_p(arrays.address_of(found))
 
 

@@ -253,7 +253,7 @@ class Launch:
         call = self._bind(args, cooperative, unknown)
         if call.device_buffers and where.device is None:
             where = where._replace(device=call.device_buffers[0].view.device)
-        return dispatch.self_contained(call, self._stream, self.kernel.program._variables), where
+        return dispatch.for_tool(call, self._stream, self.kernel.program._variables), where
 
     def _observed(self, args: Sequence[object], cooperative: bool, unknown: dict[str, object]) -> Invocation:
         """Prepare the launch for a tool that watches it run on the cpu path."""

@@ -27,7 +27,7 @@ class Buffer:
     copied_out: bool
     position: int = NOT_A_PARAMETER  # of its pointer in the parameter block
     offset: int = 0  # in the arena, once it has been placed
-    from_numpy: bool = True  # as opposed to a device array or a tensor that lies in host memory
+    owner: Any = None  # the device array or tensor that it stands for, if it is not plain NumPy
     written: Array | None = None  # for a check: whether each byte of `data` is initialised; None if all are
 
     @property

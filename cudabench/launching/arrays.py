@@ -119,8 +119,8 @@ def buffer(name: str, pointer: CType, value: object, position: int) -> Buffer | 
     data = array
     if not (array.dtype.isnative and array.flags.c_contiguous):
         data = array.astype(array.dtype.newbyteorder("="), order="C")
-    from_numpy = isinstance(given, np.ndarray)
-    return Buffer(name, pointee, array, data, not written_only, not pointee.const, position, 0, from_numpy)
+    owner = None if isinstance(given, np.ndarray) else given
+    return Buffer(name, pointee, array, data, not written_only, not pointee.const, position, 0, owner)
 
 
 def _array_advice(pointee: CType) -> str:

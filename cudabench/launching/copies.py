@@ -22,7 +22,18 @@ def on_host(call: Invocation, stream: Any = None) -> tuple[Invocation, Callable[
             data = np.ndarray(each.view.shape, each.view.dtype, block, each.view.address - start)
             memory.download(data, each.view, stream)
             written = not each.type.const
-            buffers.append(Buffer(each.name, each.type, data, data, each.copied_in, written, each.position))
+            buffers.append(
+                Buffer(
+                    each.name,
+                    each.type,
+                    data,
+                    data,
+                    each.copied_in,
+                    written,
+                    each.position,
+                    owner=each.view.owner,
+                )
+            )
             if written:
                 outputs.append((each.view, data))
 

@@ -12,7 +12,7 @@ from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import faults
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
-from cudabench.launching import capture, copies, in_process, isolation, ordering, streams
+from cudabench.launching import capture, copies, in_process, isolation, memory, ordering, streams, watchers
 from cudabench.launching.in_process import Launched
 from cudabench.launching.options import Placement
 from cudabench.launching.variables import Variables
@@ -32,8 +32,11 @@ class Dispatched:
 def launch(call: Invocation, where: Placement, stream: Any, variables: Variables) -> Dispatched:
     graph = capture.current()
     home = home_gpu(call, stream, where.device)
-    proxy = selection.choose(where.path, where.device if home is None else home)
-    if graph and any(each.from_numpy for each in call.buffers):
+    if watchers.open_now and not graph:
+        proxy = selection.emulator()
+    else:
+        proxy = selection.choose(where.path, where.device if home is None else home)
+    if graph and any(each.owner is None for each in call.buffers):
         raise LaunchError(
             f"A Graph cannot capture {call.function.name} on NumPy arrays. Use cudabench.to_device."
         )
@@ -41,6 +44,7 @@ def launch(call: Invocation, where: Placement, stream: Any, variables: Variables
         return Dispatched(proxy, "empty")
     if proxy.info.index == home:
         device = selection.in_this_process(proxy.path, home)
+        _mark_outputs(call)
         if _is_isolated(device, where, stream):
             return _isolated(device, proxy, call, where, stream, variables)
         return _in_this_process(device, proxy, call, stream, variables)
@@ -75,23 +79,52 @@ def self_contained(call: Invocation, stream: Any, variables: Variables) -> Invoc
     return call
 
 
+def for_tool(call: Invocation, stream: Any, variables: Variables) -> Invocation:
+    """The self-contained launch, with what is known of its arrays' uninitialised bytes."""
+    call = self_contained(call, stream, variables)
+    _attach_masks(call)
+    return call
+
+
 def _in_child(
     proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
 ) -> Dispatched:
     on_host, copy_back = copies.on_host(call, stream) if call.device_buffers else (call, None)
+    if watchers.open_now:
+        proxy = selection.emulator()
+        _attach_masks(on_host)
     try:
         done = _run(proxy, self_contained(on_host, stream, variables), where, variables)
     except KernelError as error:
         raise proxy.locate(error, self_contained(on_host, stream, variables)) from None
     if copy_back:
         copy_back()
+    _mark_outputs(on_host)
     return done
+
+
+def _attach_masks(call: Invocation) -> None:
+    for each in call.buffers:
+        each.written = memory.written_bytes(each.owner)
+
+
+def _mark_outputs(call: Invocation) -> None:
+    for each in call.buffers:
+        if each.owner is not None and each.copied_out:
+            memory.mark_written(each.owner, each.written)
+            each.written = None  # a graph may run the same launch again
+    for on_device in call.device_buffers:
+        if not on_device.type.const:
+            memory.mark_written(on_device.view.owner)
 
 
 def _run(proxy: Proxy, call: Invocation, where: Placement, variables: Variables) -> Dispatched:
     outcome = Outcome()
     try:
-        proxy.run(call, outcome, timeout=where.timeout)
+        if watchers.open_now:
+            watchers.open_now[-1].run(call, outcome, where.timeout)
+        else:
+            proxy.run(call, outcome, timeout=where.timeout)
     finally:
         _show(outcome.stdout)
     variables.after_launch(None)

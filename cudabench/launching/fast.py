@@ -20,7 +20,7 @@ from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import mailbox
 from cudabench.devices.process.proxy import Outcome
-from cudabench.launching import capture, libraries, lifetimes, ordering
+from cudabench.launching import capture, libraries, lifetimes, ordering, watchers
 from cudabench.launching.dispatch import Dispatched
 from cudabench.launching.guards import Guards
 from cudabench.launching.in_process import Launched
@@ -41,7 +41,7 @@ _THROUGH_MAILBOX = """if mailbox([{arrays}], [{values}]):
                 return result"""
 _STRAIGHT_TO_CUDA = """pack(block, 0, {values})
             if not bare()[0]:
-                {hold}
+                {afterwards}
                 return result"""
 _compiled = functools.lru_cache(256)(functools.partial(compile, filename="<cudabench launch>", mode="exec"))
 
@@ -96,7 +96,7 @@ def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
 def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
     given = _without_defaults(options)
     guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
-    guards.require("not captures", captures=capture.by_thread)
+    guards.require("not (captures or watchers)", captures=capture.by_thread, watchers=watchers.open_now)
     for name in ("CUDABENCH_PATH", "CUDABENCH_ISOLATED"):
         environment, key = settings.raw_environment(name)
         guards.scope |= {"environment": environment, name: key}
@@ -139,9 +139,13 @@ def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str
         if ordering.needs_holding(each.view, stream)
     ]
     guards.scope["hold"] = functools.partial(lifetimes.hold, device, stream)
-    return _STRAIGHT_TO_CUDA.format(
-        values=", ".join(guards.values), hold=f"hold([{', '.join(held)}])" if held else "pass"
-    )
+    afterwards = [
+        f"{guards.arrays[each.position]}._memory.initialised.mask = True"
+        for each in call.device_buffers
+        if each.view.library == "cudabench" and not each.type.const
+    ]
+    afterwards.append(f"hold([{', '.join(held)}])" if held else "pass")
+    return _STRAIGHT_TO_CUDA.format(values=", ".join(guards.values), afterwards="; ".join(afterwards))
 
 
 def _guard_captures(guards: Guards, device: Device, stream: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import capture, interop, lifetimes, ordering, streams
+from cudabench.launching import capture, interop, lifetimes, ordering, streams, watchers
 from cudabench.launching.capture import Capture
 
 
@@ -56,6 +56,11 @@ class Graph:
             raise LaunchError("This Graph has captured nothing. Put launches inside `with graph:` first.")
         if capture.current():
             raise LaunchError("A Graph cannot be launched inside another's capture. Capture its steps again.")
+        if self._device.cuda_stream(self._capture.stream) is not None:  # its launches never come back to us
+            for watcher in watchers.open_now:
+                watcher.miss(
+                    "A Graph ran on the GPU, unchecked. Capture it with CUDABENCH_PATH=cpu to check it."
+                )
         for step in self._capture.before_launch:
             step()
         # Their libraries may have another current stream by now.

@@ -16,7 +16,7 @@ from cudabench.devices.invocation import Array, View
 from cudabench.devices.process import pinned as blocks
 from cudabench.display.view import size as in_bytes
 from cudabench.errors import ArgumentError, LaunchError
-from cudabench.launching import arrays, capture, dlpack, interop, lifetimes, ordering, streams
+from cudabench.launching import arrays, capture, dlpack, initialised, interop, lifetimes, ordering, streams
 from cudabench.launching.arrays import Use, describe
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Allocation:
     def __init__(self, device: Device, size: int) -> None:
         self.device = device
         self.address = device.allocate(size) if size else 0
+        self.initialised = initialised.Bytes(size)
         if size:
             lifetimes.release_when_dropped(self, device, partial(device.free, self.address), size)
 
@@ -143,6 +144,8 @@ class DeviceArray:
         pageable = from_host and not blocks.block_of(found)  # type: ignore[arg-type]
         device = _gpu_of(found) if isinstance(found, View) and self._in_host_memory else self._device
         _copy(device, self._resolve(), found, stream, pageable)
+        # A graph copies later, when its source may be otherwise.
+        mark_written(self, None if capture.current() else written_bytes(source))
 
     def _check_like(self, other: View | Array, what: str) -> None:
         if (other.shape, other.dtype) != (self._shape, self._dtype):
@@ -173,6 +176,7 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._in_host_memory:
             raise AttributeError("This DeviceArray is on the CPU, so it has no __cuda_array_interface__.")
+        mark_written(self)
         data = self._address if self.size else 0, False
         described = {"shape": self._shape, "typestr": self._dtype.str, "descr": self._dtype.descr}
         return {**described, "data": data, "strides": None, "stream": 1, "version": 3}
@@ -181,6 +185,7 @@ class DeviceArray:
         return self._device.dlpack_device
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        mark_written(self)
         if isinstance(found := self._resolve(), np.ndarray):
             return found.__dlpack__(**options)
         if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
@@ -188,6 +193,19 @@ class DeviceArray:
         if stream is not None and stream not in (-1, 1) and not self._device.is_blocking(stream):
             streams.order(self._device, DEFAULT_STREAM, self._device, stream)
         return dlpack.write(self, self._address, self._shape, self._dtype, found.device)
+
+
+def written_bytes(array: object) -> Array | None:
+    """A bool for each byte of one of our arrays that is not known to be wholly initialised, and else None."""
+    if not isinstance(array, DeviceArray):
+        return None
+    return array._memory.initialised.get(array._address - array._memory.address, array.nbytes)
+
+
+def mark_written(array: object, mask: Array | None = None) -> None:
+    """Note that one of our arrays now has these bytes initialised, or with no mask all of them."""
+    if isinstance(array, DeviceArray):
+        array._memory.initialised.set(array._address - array._memory.address, array.nbytes, mask)
 
 
 def _source(value: Any, dtype: np.dtype[Any] | None = None) -> View | Array:
@@ -267,7 +285,7 @@ def to_device(array: Any, *, device: int | None = None, stream: Any = None) -> D
     """A copy of an array as a `DeviceArray`. From `pinned` memory, a stream only queues the copy."""
     found = _source(array)
     result = empty(found.shape, found.dtype, device=device)
-    result.set(array if isinstance(found, View) else found, stream=stream)
+    result.set(array if isinstance(found, View) or isinstance(array, DeviceArray) else found, stream=stream)
     return result
 
 

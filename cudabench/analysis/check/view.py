@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from cudabench.compiler import diagnostics
 from cudabench.display.view import Block, Code, Text, Title, count
 
-_SHOWN = 10
+SHOWN = 10
 
 
 def excerpt(sources: Mapping[str, str], places: Sequence[tuple[str, int]]) -> str:
@@ -46,7 +46,7 @@ def report(kernel: str, threads: int, findings: Sequence[list[Block]], notes: Se
         blocks = [Title("Not fully checked:", "warn", kernel)]
     else:
         blocks = [Title("No findings", "good", scope)]
-    blocks += [block for each in findings[:_SHOWN] for block in each]
-    if len(findings) > _SHOWN:
-        blocks.append(Text(f"... and {len(findings) - _SHOWN} more in .findings.", "dim"))
+    blocks += [block for each in findings[:SHOWN] for block in each]
+    if len(findings) > SHOWN:
+        blocks.append(Text(f"... and {len(findings) - SHOWN} more in .findings.", "dim"))
     return blocks + [Text(note, "warn") for note in notes]

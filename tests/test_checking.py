@@ -1,0 +1,115 @@
+"""`cudabench.checking()`, and uninitialised memory that is followed from launch to launch."""
+
+import json
+import threading
+
+import numpy as np
+import pytest
+from support import Page, kernel
+
+import cudabench
+from cudabench import checking, empty, to_device
+
+pytestmark = pytest.mark.usefixtures("default_path")
+SOURCE = """__global__ void fill(float* x) { x[threadIdx.x] = 1; }
+__global__ void copy(const float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
+__global__ void total(const float* x, float* sum) { atomicAdd(sum, x[threadIdx.x]); }
+__global__ void racy(float* x) { *x += threadIdx.x; }
+"""
+
+
+@pytest.fixture
+def kernels():
+    return cudabench.compile(SOURCE).kernels.values()
+
+
+def found(report):
+    return [(each.kernel, each.kind) for each in report.findings]
+
+
+def test_launches_run_on_the_cpu_and_change_their_arrays(kernels):
+    fill, copy, total, _ = kernels
+    x, y, on_host = empty(32), empty(32), np.zeros(2, "f4")
+    with checking() as report:
+        assert fill[1, 32](x).path == "cpu"
+        copy[1, 32](x, y)
+        total[1, 32](y, on_host[::-1])
+        assert not report
+    assert report and isinstance(report, cudabench.Report) and on_host.tolist() == [0, 32]
+    assert (y.numpy() == 1).all() and "No findings in 3 launches" in repr(report)
+    assert json.loads(json.dumps(report.to_dict()))["launches"] == 3
+
+
+def test_an_earlier_launchs_gap_is_found_where_it_is_used(kernels):
+    fill, _, total, _ = kernels
+    x, y = empty(32), empty(32)
+    with checking() as report:
+        fill[1, 31](x)
+        y.set(x)
+        total[1, 31](y, np.zeros(1, "f4"))
+        assert report.findings == []
+        total[1, 32](y, np.zeros(1, "f4"))
+    assert found(report) == [("total", "uninitialized")] and "x[31]" in report.findings[0].message
+    assert "in total" in repr(report) and "in total" in Page(report._repr_html_()).text
+
+
+def test_check_knows_what_empty_has_left_and_what_may_have_filled_it(kernels):
+    fill, _, total, _ = kernels
+
+    def is_clean(x):
+        return bool(total[1, 32].check(x, np.zeros(1, "f4")))
+
+    x = empty(32)
+    x[:16].set(np.ones(16, "f4"))
+    assert not is_clean(empty(32)) and not is_clean(x) and not is_clean(to_device(x))
+    x[16:].set(np.ones(16, "f4"))
+    assert is_clean(x)
+    for _ in range(4):  # the last ones are fast launches
+        fill[1, 32](x := empty(32))
+        assert is_clean(x)
+    (x := empty(32)).__dlpack__()
+    assert is_clean(x)
+
+
+def test_fast_launches_other_threads_and_inner_blocks_are_all_checked(kernels):
+    *_, racy = kernels
+    for x in (to_device(np.zeros(1, "f4")), np.zeros(1, "f4")):
+        for _ in range(3):
+            racy[1, 64](x)
+        with checking() as outer:
+            racy[1, 64](x)
+            with checking() as inner:
+                other = threading.Thread(target=racy[1, 64], args=[x])
+                other.start()
+                other.join()
+        assert found(outer) == found(inner) == [("racy", "race")]
+        assert outer.findings[0].count == 2 * inner.findings[0].count
+
+
+def test_what_was_not_checked_is_never_clean(kernels, path):
+    fill, *_, racy = kernels
+    with checking() as nothing:
+        pass
+    with pytest.raises(ZeroDivisionError), checking() as broken:
+        fill[1, 1](empty(1))
+        raise ZeroDivisionError
+    counter, x = kernel("__global__ void k(int* x) { static int n; *x = ++n; }")[1, 1], np.zeros(1, "i4")
+    with checking() as stateful:
+        counter(x)
+        counter(x)
+    on_device = to_device(np.zeros(1, "f4"))
+    with cudabench.Graph() as graph:
+        racy[1, 64](on_device)
+    with checking() as of_graph:
+        graph.launch()
+    assert not any([nothing, broken, stateful, of_graph]) and x[0] == 2
+    assert found(of_graph) == [("racy", "race")] if path == "cpu" else "Graph" in of_graph.notes[0]
+
+
+def test_variables_and_printed_text_carry_on(capsys):
+    launch = kernel('__device__ int n; __global__ void k() { printf("%d ", ++n); }')[1, 1]
+    with checking() as report:
+        launch()
+        launch()
+    assert report and report.stdout == capsys.readouterr().out == "1 2 "
+    assert launch.kernel.program.globals["n"] == 2
