@@ -7,7 +7,7 @@ from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.invocation import Buffer, DeviceBuffer, Invocation, kernel_info
 from cudabench.errors import ArgumentError
-from cudabench.launching import values
+from cudabench.launching import strides, values
 
 
 def signature(function: Function) -> str:
@@ -32,11 +32,13 @@ def bind(module: Module, function: Function, config: LaunchConfig, args: Sequenc
     except ArgumentError as error:
         raise ArgumentError(f"{function.name}: {error}") from None
     limits.check_shape(kernel_info(function), config)
+    buffers = [each for each in found if isinstance(each, Buffer)]
+    strides.warn_of_old_strides(function, args, buffers)
     return Invocation(
         module,
         function,
         config,
         bytes(block),
-        [each for each in found if isinstance(each, Buffer)],
+        buffers,
         [each for each in found if isinstance(each, DeviceBuffer)],
     )
