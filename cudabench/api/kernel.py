@@ -111,7 +111,7 @@ class Kernel(Result):
         """The occupancy on the program's target, for a block shape and bytes of dynamic shared memory."""
         config = options.launch_config(self.name, (1, block, shared))
         limits.check_shape(kernel_info(self._function), config)
-        return occupancy(self.resources, self._module.target, config)
+        return occupancy(kernel_info(self._function), self._module.target, config)
 
     def of(self, *arguments: object) -> "Kernel":
         """Another instance of the template that this kernel came from."""

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from cudabench.compiler.build import Resources
 from cudabench.compiler.targets import Target
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
+from cudabench.devices.device import KernelInfo
 from cudabench.display import view
 from cudabench.display.view import Block, Result, Title
 
@@ -32,11 +32,11 @@ class Occupancy(Result, float):
         return [Title(f"{self:.0%} occupancy", "", detail)]
 
 
-def occupancy(resources: Resources, target: Target, config: LaunchConfig) -> Occupancy:
+def occupancy(kernel: KernelInfo, target: Target, config: LaunchConfig) -> Occupancy:
     """Work out how many blocks of this launch fit on one multiprocessor, and what limits them."""
     hardware = limits.architecture(target)
     fits = hardware.blocks_that_fit(
-        config.threads, resources.registers, resources.shared_bytes + config.shared
+        config.threads, kernel.registers, kernel.static_shared + config.shared, kernel.barriers
     )
     limit = min(fits, key=fits.__getitem__)
     warps = fits[limit] * math.ceil(config.threads / limits.WARP_SIZE)

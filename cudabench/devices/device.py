@@ -54,6 +54,7 @@ class KernelInfo(NamedTuple):
     entry: Entry
     registers: int
     static_shared: int
+    barriers: int = 0
 
 
 class Emulation(NamedTuple):

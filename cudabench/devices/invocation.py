@@ -95,7 +95,9 @@ def image_of(module: Module) -> Image:
 
 def kernel_info(function: Function) -> KernelInfo:
     used = function.resources
-    return KernelInfo(function.name, function.symbol, function.entry, used.registers, used.shared_bytes)
+    return KernelInfo(
+        function.name, function.symbol, function.entry, used.registers, used.shared_bytes, function.barriers
+    )
 
 
 def raw(array: Array) -> Array:

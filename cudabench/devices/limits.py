@@ -40,6 +40,8 @@ _MULTIPROCESSOR = {
     110: (48, 24, 228),
     120: (48, 24, 100),
 }
+# From sm_90, blocks share a multiprocessor's barriers: one for each block that it can hold, or on these two.
+_TWO_BARRIERS_A_BLOCK = (90, 100)
 # The multiprocessors of a common card: A100, A10, L4, H100 and B200. Any other capability gets a T4's 40.
 _MULTIPROCESSORS = {80: 108, 86: 72, 89: 58, 90: 132, 100: 148}
 
@@ -54,8 +56,9 @@ class Architecture:
     shared_reserved: int  # for each block, by the system
     shared_per_block: int
     multiprocessors: int
+    barriers: int | None  # None where they never run out
 
-    def blocks_that_fit(self, threads: int, registers: int, shared: int) -> dict[str, int]:
+    def blocks_that_fit(self, threads: int, registers: int, shared: int, barriers: int = 0) -> dict[str, int]:
         """How many such blocks one multiprocessor holds, by each resource taken alone."""
         warps = _round_up(threads, WARP_SIZE) // WARP_SIZE
         fits = {"warps": self.warps // warps, "blocks": self.blocks}
@@ -65,6 +68,8 @@ class Architecture:
             fits["registers"] = 4 * warps_per_scheduler // warps
         if needed := shared + self.shared_reserved:
             fits["shared memory"] = self.shared // _round_up(needed, 128 if self.shared_reserved else 256)
+        if barriers and self.barriers:
+            fits["barriers"] = self.barriers // barriers
         return fits
 
 
@@ -83,6 +88,7 @@ def architecture(target: Target) -> Architecture:
         shared_reserved=reserved,
         shared_per_block=kib * 1024 - reserved if capability >= 70 else DEFAULT_SHARED,
         multiprocessors=_MULTIPROCESSORS.get(capability, 40),
+        barriers=None if capability < 90 else 2 * blocks if capability in _TWO_BARRIERS_A_BLOCK else blocks,
     )
 
 
@@ -121,7 +127,9 @@ def check_on_target(kernel: KernelInfo, config: LaunchConfig, target: Target) ->
     gpu = f"an {target.named('sm')} GPU"
     limits = architecture(target)
     check_shared(kernel, config, limits.shared_per_block, gpu)
-    fits = limits.blocks_that_fit(config.threads, kernel.registers, kernel.static_shared + config.shared)
+    fits = limits.blocks_that_fit(
+        config.threads, kernel.registers, kernel.static_shared + config.shared, kernel.barriers
+    )
     if not (each := min(fits.values())):
         raise too_many_registers(kernel, config, gpu)
     if config.cooperative:
