@@ -96,6 +96,8 @@ VERDICTS = {
     "bfloat16": (np.array([1], ml_dtypes.bfloat16), [1 + 2**-7], True, 2**-7),
     "tiny values still count": (np.float32([0, 0]), [2**-40, 2**-40], False, 2**-40),
     "large integers": (np.int64([2**62 + 1]), np.int64([2**62]), False, 1),
+    "large integers against floats": (np.int64([2**62 + 1, 1]), [2.0**62, 1.5], False, 1),
+    "an integer against nan": (np.int64([0]), [np.nan], False, np.inf),
     "unsigned": (np.uint8([0]), np.uint8([255]), False, 255),
     "bool": (np.array([True]), [False], False, 1),
     "complex": (np.complex64([1j]), [2j], False, 1),

@@ -18,6 +18,7 @@ __global__ void largest(const float* x, float* y, int n) { EACH(n) y[i] = fmaxf(
 __global__ void smallest(const float* x, float* y, int n) { EACH(n) y[i] = fminf(y[i], x[i]); }
 __global__ void int_max(const int* x, int* y, int n) { EACH(n) atomicMax(y, x[i]); }
 __global__ void uint_min(const unsigned* x, unsigned* y, int n) { EACH(n) atomicMin(y, x[i]); }
+__global__ void copy(float* x, float* y, int n) { EACH(n) y[i] = x[i]; }
 __global__ void clamp(float* y, int n) { EACH(n) if (y[i] < 0) y[i] = 0; }
 __global__ void histogram(const int* x, int* y, int n) { EACH(n) atomicAdd(y + x[i], 1); }
 __global__ void fill_bytes(void* y, int value, int n) { EACH(n) ((char*)y)[i] = value; }
@@ -35,6 +36,7 @@ __global__ void spoil(float* x, float* y, int n) { EACH(n) { y[i] = 2 * x[i]; x[
 __global__ void casts(const float* x, float* y, int n) { EACH(n) { y[i] = 2 * x[i]; ((float*)x)[i] = 0; } }
 __global__ void one_each(const float* x, float* y, int n) { int i = threadIdx.x; if (i < n) y[i] = 2 * x[i]; }
 __global__ void as_bfloat(const __nv_bfloat16* x, __nv_bfloat16* y, int n) { EACH(n) y[i] = x[i]; }
+__global__ void total(const float* x, float* y, int n) { EACH(n) atomicAdd(y, x[i]); }
 __device__ float answers[8];
 __global__ void recite(const float* x, float* y, int n) { EACH(n) y[i] = answers[i]; }
 """
@@ -169,6 +171,23 @@ def test_a_small_mistake_is_not_called_rounding(path):
     x = np.random.default_rng(0).random((8, 1024), np.float32)
     for comparison in (row_sums(path, x, skip=1), compare("twice", path, X, 0 * X, 8, wanted=2.00004 * X)):
         assert not comparison and comparison.notes == ()
+
+
+def test_terms_missing_from_a_very_long_sum_are_not_called_rounding(path):
+    x = np.random.default_rng(0).random(200_000, np.float32)
+    comparison = compare("total", path, x, np.zeros(1, "f4"), 199_900, wanted=x.sum(dtype=np.float64))
+    assert not comparison and comparison.notes == ()
+
+
+def test_a_result_that_rests_on_a_global_variable_says_so(path):
+    program().globals["answers"] = 2 * X
+    (note,) = compare("recite", path, X, out(0 * X), 8, wanted=2 * X).notes
+    assert "already put in answers" in note and compare("twice", path, X, 0 * X, 8, wanted=2 * X).notes == ()
+
+
+def test_poison_that_was_copied_is_not_called_unwritten(path):
+    result = compare("copy", path, out(0 * X), out(0 * X), 8, wanted=np.nan).results[path]
+    assert result.status == "failed" and "reads an out() array" in result.reason
 
 
 def tune(name, path, *args, wanted, **options):

@@ -48,14 +48,18 @@ def alter(array: Array, masks: list[Array] | None) -> None:
         np.bitwise_xor(bits, bits.dtype.type(flipped), out=bits, where=masks[index] if masks else True)
 
 
-def poison_differently(array: Array) -> None:
+def poison_differently(array: Array, number: int) -> None:
     """Fill an array with the opposite of the usual poison, which is NaN or 0xCD bytes.
 
     Between them, the two spoil a sum, a minimum or a maximum that starts from what the array held.
+    Each `number` gives other values, so that poison that was copied from another array can be told apart.
     """
     for each in scalars(array):
         bits = _bits(each)
-        bits[...] = 0 if each.dtype.kind in "bu" else int.from_bytes(b"\x7b" * each.itemsize, "little")
+        if each.dtype.kind in "bu":
+            bits[...] = 0 if each.dtype.kind == "b" else number % 8
+        else:
+            bits[...] = int.from_bytes(b"\x7b" * each.itemsize, "little") - number % 8
         if each.dtype.kind not in "biu":  # fminf and fmaxf ignore a NaN, so floats need both signs
             bits[1::2] |= bits.dtype.type(1 << 8 * each.itemsize - 1)
 

@@ -4,9 +4,10 @@ An output can match by being left alone: it was right before the launch, or its 
 expected. A GPU does not tell what a kernel wrote, so the launch is run again on outputs that start otherwise.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def confirm(match: Match) -> Verdict:
         return Verdict("unchecked", doubt)
     if not any(each.computed for each in evidence):
         return Verdict("unchecked", _already_right(" and ".join(each.name for each in _compared(match))))
-    return Verdict("passed", notes=tuple(each.note for each in evidence if each.note))
+    notes = [*(each.note for each in evidence), _depends_on_variables(match)]
+    return Verdict("passed", notes=tuple(filter(None, notes)))
 
 
 def confirm_agreement(match: Match) -> Verdict:
@@ -116,12 +118,33 @@ def _depends_on_poison(match: Match) -> Verdict | None:
     return None
 
 
+def _depends_on_variables(match: Match) -> str | None:
+    """Return a note if the outputs rest on global variables that an earlier launch may have filled."""
+    call = match.call
+    buffers = {each.name: each for each in call.buffers if each.is_variable and each.copied_out}
+    changed = {}
+    for name, variable in call.module.variables.items():
+        buffer = buffers.get(variable.symbol)
+        if buffer and buffer.data.tobytes().rstrip(b"\0") != (variable.storage.initial or b"").rstrip(b"\0"):
+            changed[name] = buffer
+    if not changed:
+        return None
+    # A trial loads the module afresh, so a variable that is not sent along has its initial value.
+    fresh = replace(call, buffers=[each for each in call.buffers if each not in changed.values()])
+    with contextlib.suppress(KernelError):
+        if _all_match(match, _run(match, copies.scratch(fresh))):
+            return None
+    return (
+        f"The outputs depend on what an earlier launch or assignment already put in {' or '.join(changed)}."
+    )
+
+
 def _with_other_poison(call: Invocation) -> Invocation:
     copy = copies.scratch(call)
     pairs = list(zip(call.buffers, copy.buffers, strict=True))
     poisoned = [each.data for original, each in pairs if not original.copied_in]
-    for array in poisoned:
-        bits.poison_differently(array)
+    for number, array in enumerate(poisoned):
+        bits.poison_differently(array, number)
     for original, each in pairs:
         if original.copied_in and any(np.may_share_memory(each.data, array) for array in poisoned):
             raw(each.data)[:] = raw(original.data)  # an input wins over its alias
@@ -151,7 +174,7 @@ def _examine(match: Match, output: Buffer) -> _Evidence:
         return _Evidence(computed=True)
     _, untouched = _run_altered(match, name, suspects)
     left = bits.elements(bits.both(suspects, untouched), before.shape)
-    return _Evidence(computed=True, note=_left_alone(name, left) if left.any() else None)
+    return _Evidence(computed=True, note=_left_alone(match, name, left) if left.any() else None)
 
 
 def _examine_all_right(match: Match, name: str, before: Array) -> _Evidence:
@@ -167,18 +190,18 @@ def _examine_all_right(match: Match, name: str, before: Array) -> _Evidence:
         return _Evidence(computed=True, note=f"{name} was already within the tolerance before the launch.")
     # Zeros are how an array is prepared, while other values are likely to be an earlier result.
     only_zeros = not (missed & bits.elements(bits.nonzero(before), before.shape)).any()
-    is_input = all(each.all() for each in untouched) and _others_changed(match, name, outputs)
+    is_read = outputs is None or not _all_match(match, outputs, apart_from=name)
+    is_input = is_read and all(each.all() for each in untouched)
     if only_zeros or is_input:
-        return _Evidence(computed=not missed.all(), note=_left_alone(name, missed))
+        return _Evidence(computed=not missed.all(), note=_left_alone(match, name, missed))
     return _Evidence(computed=False, doubt=_already_right(name, None if missed.all() else missed))
 
 
-def _others_changed(match: Match, name: str, outputs: Mapping[str, Array] | None) -> bool:
-    """Say whether altering one array spoilt the launch or another output, which shows that it is read."""
-    return outputs is None or not all(
-        difference.matches(outputs[other], reference, match.tolerance)
-        for other, reference in match.references.items()
-        if other != name
+def _all_match(match: Match, outputs: Mapping[str, Array], apart_from: str | None = None) -> bool:
+    return all(
+        difference.matches(outputs[name], reference, match.tolerance)
+        for name, reference in match.references.items()
+        if name != apart_from
     )
 
 
@@ -215,14 +238,17 @@ def _compared(match: Match) -> list[Buffer]:
 
 
 def _some(found: Difference, name: str) -> str:
+    if found._where.size == 1:
+        return f"The only element of {name} was"
     verb = "was" if found.count == 1 else "were"
     return f"{found.count:,} of the {count(found._where.size, 'element')} of {name} {verb}"
 
 
-def _left_alone(name: str, where: Array) -> str:
+def _left_alone(match: Match, name: str, where: Array) -> str:
     found = difference.never_written(where)
     first = difference.element_name(name, found)
-    return f"{_some(found, name)} already right, in whole or in part, and left so, starting at {first}."
+    part = " in some field" if match.outputs[name].dtype.names else ""
+    return f"{_some(found, name)} already right{part} and not changed by the kernel, starting at {first}."
 
 
 def _already_right(name: str, missed: Array | None = None) -> str:

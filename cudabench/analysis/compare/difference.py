@@ -63,7 +63,7 @@ def explain(name: str, found: Difference, *, values: bool = True) -> str:
 
 def element_name(name: str, found: Difference) -> str:
     """Name the first mismatch, such as "c[3, 4]"."""
-    return f"{name}[{', '.join(map(str, found.first_index or ()))}]"
+    return f"{name}[{', '.join(map(str, found.first_index or (0,)))}]"
 
 
 def shaped_like(output: Array, name: str, value: object) -> Array:
@@ -206,14 +206,13 @@ def _compare_in_pieces(
 def _mismatches(got: Array, wanted: Array, limits: tuple[float, float] | None) -> tuple[Array, float]:
     """Return the mismatches and the largest error. NaN equals NaN, but is infinitely far from a number."""
     with np.errstate(all="ignore"):
+        if got.dtype.kind in "iu" and got.itemsize == 8 and wanted.dtype.kind in "iuf":
+            return _mismatches_of_64_bits(got, wanted)
         same: Any = got == wanted
         if same.all():
             return ~same, 0.0
         if got.dtype.kind not in "biufc":
             return ~same, math.inf
-        if got.dtype.kind in "iu" and wanted.dtype.kind in "iu" and got.itemsize == 8:
-            # float64 cannot tell large neighbours apart.
-            return ~same, float(np.abs(got[~same].astype(object) - wanted[~same].astype(object)).max())
         wide = np.complex128 if "c" in (got.dtype.kind, wanted.dtype.kind) else np.float64
         got = got.astype(wide)
         wanted = wanted.astype(wide)
@@ -223,3 +222,13 @@ def _mismatches(got: Array, wanted: Array, limits: tuple[float, float] | None) -
             rtol, atol = limits
             same |= np.isfinite(error) & (error <= atol + rtol * np.abs(wanted))
     return ~same, float(error.max())
+
+
+def _mismatches_of_64_bits(got: Array, wanted: Array) -> tuple[Array, float]:
+    """Compare long integers exactly. As float64, large neighbours would be equal."""
+    wrong = got != wanted
+    if wanted.dtype.kind == "f":
+        wrong |= got != wanted.astype(got.dtype)
+    pairs = zip(got[wrong].tolist(), wanted[wrong].tolist(), strict=True)
+    errors = (abs(ours - (int(theirs) if theirs % 1 == 0 else theirs)) for ours, theirs in pairs)
+    return wrong, max((math.inf if math.isnan(each) else float(each) for each in errors), default=0.0)

@@ -31,7 +31,6 @@ class Compared(NamedTuple):
 class _Error(NamedTuple):
     relative: float  # the largest, as a share of its value or of a typical one, whichever is larger
     precision: str
-    one_sign: bool  # whether the values suggest sums without cancellation
 
 
 def explain_mismatch(
@@ -72,7 +71,7 @@ def explain(call: Invocation, compared: Sequence[Compared]) -> str | None:
 
 def _error(column: Column) -> _Error:
     if column.precision not in _EPSILON:
-        return _Error(math.inf, "", False)
+        return _Error(math.inf, "")
     assert column.precision
     with np.errstate(all="ignore"):
         wanted = column.wanted.astype(np.result_type(column.wanted, np.float64))
@@ -81,7 +80,7 @@ def _error(column: Column) -> _Error:
         typical = np.abs(finite).mean() if finite.size else 0
         errors = np.abs(column.got[differs] - wanted[differs]) / np.maximum(np.abs(wanted[differs]), typical)
     relative = float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
-    return _Error(relative, column.precision, bool((finite.real >= 0).all() or (finite.real <= 0).all()))
+    return _Error(relative, column.precision)
 
 
 def _operations_per_result(call: Invocation, results: int) -> float:
@@ -105,9 +104,19 @@ def _bound(call: Invocation, error: _Error, length: float) -> float:
     epsilon = _EPSILON[error.precision]
     if error.precision in ("float16", "bfloat16") and not _16_BIT_SUMS.search(call.module.ptx):
         return epsilon + _bound(call, error._replace(precision="float32"), length)
-    # Rounding errors mostly cancel, but those of like terms added to a growing sum do not.
-    random_walk = 4 * math.sqrt(length)
-    return epsilon * (max(random_walk, length / 8) if error.one_sign else random_walk)
+    terms = [_sample(each.data) for each in call.arrays if each.copied_in and each.data.dtype.kind == "f"]
+    terms = [each for each in terms if each.size >= _LONG_SUM and each.any()]
+    # Errors mostly cancel, like the steps of a random walk. Terms that cancel too leave a smaller result.
+    cancelling = not terms or any((each < 0).any() for each in terms)
+    bound = epsilon * math.sqrt(length) * (4 if cancelling else 1)
+    # They do not cancel where one value is added again and again, or where the sum has outgrown its terms.
+    if any(8 * np.unique(each).size < each.size for each in terms):
+        return max(bound, epsilon * length / 8)
+    return bound if cancelling else max(bound, (epsilon * length / 4) ** 3)
+
+
+def _sample(array: Array) -> Array:
+    return array.reshape(-1)[:: array.size // 1024 | 1]
 
 
 def _rounded_up(number: float) -> float:
