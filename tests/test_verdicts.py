@@ -216,11 +216,24 @@ RACES = """__global__ void k(const float* x, float* y, int* count) {
     ("block", "variable"), [((64, 2), "tile"), ((64, 1, 2), "count")], ids=["last block", "between blocks"]
 )
 def test_tune_does_not_rank_a_race(path, block, variable):
-    x = np.ones(64 * 9, np.float32)
+    x = np.ones(64 * 70, np.float32)
     sweep = functools.partial(cudabench.tune, cudabench.compile(RACES), x, out(0 * x), np.zeros(1, "i4"))
-    racy, right = sweep(expected={"y": 1}, grid=9, block=[block, 64], path=path).results
+    racy, right = sweep(expected={"y": 1}, grid=70, block=[block, 64], path=path).results
     assert (racy.status, racy.timing, right.status, right.notes) == ("wrong", None, "ok", ())
     assert path != "cpu" or ("race" in racy.reason and variable in racy.reason)
+
+
+def test_tune_checks_a_small_launch_whole_and_notes_a_changed_input():
+    source = """__global__ void k(int* x, int* y) {
+        y[blockIdx.x] = blockIdx.x == 2 ? 1 + threadIdx.x : 1;
+        x[blockIdx.x] = 0;
+    }"""
+    args = cudabench.compile(source), np.ones(5, "i4"), out(np.zeros(5, "i4"))
+    (alone,) = cudabench.tune(*args, expected={"y": 1}, grid=5, block=1, path="cpu").results
+    assert alone.status == "ok" and "also changes x" in alone.notes[0]
+    raced = args[0]["k"][5, 2].compare(*args[1:], paths=["cpu"]).results["cpu"].outputs
+    (racy,) = cudabench.tune(*args, expected=raced, grid=5, block=2, path="cpu").results
+    assert racy.status == "wrong" and "race" in racy.reason
 
 
 def test_the_race_check_can_be_left_out():
@@ -231,11 +244,12 @@ def test_the_race_check_can_be_left_out():
 
 def test_tune_says_what_it_could_not_check():
     waits = """__global__ void k(int* arrived, float* y) {
+        if (threadIdx.x) return;
         for (atomicAdd(arrived, 1); atomicAdd(arrived, 0) < gridDim.x;) {}
         y[blockIdx.x] = 1;
     }"""
-    args = cudabench.compile(waits), np.zeros(1, "i4"), out(np.zeros(4, "f4"))
-    tuning = cudabench.tune(*args, expected={"y": 1}, grid=4, block=1, path="cpu")
+    args = cudabench.compile(waits), np.zeros(1, "i4"), out(np.zeros(5, "f4"))
+    tuning = cudabench.tune(*args, expected={"y": 1}, grid=5, block=1024, path="cpu")
     assert tuning.ranked and "Not checked for races" in repr(tuning)
 
 

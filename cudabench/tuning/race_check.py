@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudabench.analysis.observing import observe
+from cudabench.devices.config import LaunchConfig
 from cudabench.devices.invocation import Invocation
 from cudabench.emulator.observations import Checked, Found
 from cudabench.errors import CudabenchError, KernelError
 
 _SECONDS = 5  # for each run on the CPU
+_SMALL_LAUNCH = 4096  # threads
 # Any blocks may be the first to run on a GPU, so these are bugs however few ran. A deadlock is not.
 _BUGS = ("race", "barrier", "out-of-bounds", "misaligned", "uninitialized")
 
@@ -27,14 +29,8 @@ def prepared(call: Invocation) -> Invocation:
 
 
 def check(call: Invocation) -> RaceCheck:
-    """Check the first two blocks and the last. If those take too long or wait for others, check the first."""
-    config = call.config
-    if config.cooperative:
-        samples: list[tuple[int, ...]] = [()]  # it needs all its blocks
-    else:
-        few = tuple(sorted({0, min(1, config.blocks - 1), config.blocks - 1}))
-        samples = list(dict.fromkeys([few, (0,)]))
-    for blocks in samples:
+    """Check the first sample of blocks that can run to its end in time."""
+    for blocks in _samples(call.config):
         try:
             checked = _observe(call, blocks)
         except CudabenchError as error:
@@ -49,8 +45,17 @@ def check(call: Invocation) -> RaceCheck:
             return RaceCheck(
                 note=f"Not fully checked for races. {checked.notes[0]}" if checked.notes else None
             )
-        why = f"A few of its blocks do not run alone on the CPU ({checked.findings[0].kind})."
+        why = f"The blocks that were tried on the CPU did not finish ({checked.findings[0].kind})."
     return RaceCheck(note=f"Not checked for races. {why}")
+
+
+def _samples(config: LaunchConfig) -> list[tuple[int, ...]]:
+    """List the sets of blocks to try, from the most thorough down. An empty one stands for all."""
+    if config.cooperative or config.blocks == 1:
+        return [()]
+    if config.blocks * config.threads <= _SMALL_LAUNCH or config.blocks <= 3:
+        return [(), (0,)]
+    return [(0, 1, config.blocks - 1), (0,)]  # two neighbours, and the block at the ragged edge
 
 
 def _observe(call: Invocation, blocks: tuple[int, ...]) -> Checked:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Container, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -192,7 +192,8 @@ class _Trials:
         if reason := rounding.explain_mismatch(call, compared):
             return Verdict("failed", reason)
         self._matched |= {(name, wanted[name].type): raw(outputs[name]) for name in compared}
-        return confirm(Match(self.proxy, call, outputs, wanted, job.tolerance, seconds))
+        verdict = confirm(Match(self.proxy, call, outputs, wanted, job.tolerance, seconds))
+        return replace(verdict, notes=(*verdict.notes, *_side_effects(call, copy, wanted)))
 
     def _start_check(self, call: Invocation) -> Future[RaceCheck] | None:
         if not self.job.check:
@@ -206,6 +207,19 @@ class _Trials:
         where = self.job.where
         patient = where._replace(timeout=where.timeout and 5 * where.timeout)
         return bench(call, patient, seconds=seconds, **self.job.measure)
+
+
+def _side_effects(before: Invocation, after: Invocation, expected: Container[str]) -> list[str]:
+    """Return a note for each array that the kernel changed unasked. It may be an input, or scratch space."""
+    outputs = [each.data for each in before.arrays if each.name in expected]
+    return [
+        f"The kernel also changes {old.name}, which is not in expected."
+        for old, new in zip(before.arrays, after.arrays, strict=True)
+        if old.copied_in
+        and old.copied_out
+        and not any(np.may_share_memory(old.data, each) for each in outputs)
+        and not np.array_equal(raw(old.data), raw(new.data))
+    ]
 
 
 def _failed(variant: Variant, error: CudabenchError) -> Variant:
