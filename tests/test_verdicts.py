@@ -242,6 +242,7 @@ def test_the_race_check_can_be_left_out():
     assert cudabench.tune(*args, expected={"y": 1}, grid=1, block=(64, 2), path="cpu", check=False).ranked
 
 
+@pytest.mark.slow
 def test_tune_says_what_it_could_not_check():
     waits = """__global__ void k(int* arrived, float* y) {
         if (threadIdx.x) return;
