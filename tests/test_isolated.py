@@ -114,3 +114,18 @@ def test_what_cannot_be_isolated(path):
             add(x, x, x, 0, isolated=False, timeout=1)
         with pytest.raises(LaunchError, match="cannot capture an isolated"), cudabench.Graph():
             add(x, x, x, 0, isolated=True)
+
+
+def test_a_repeated_one_skips_the_check_but_not_the_waiting_or_the_line(path):
+    add, slow, x = kernel(VECTOR_ADD)[3, 128], kernel(SLOW_ADD)[1, 1], to_device(0 * X)
+    first = python_calls(add, x, x, x, 257, isolated=True)
+    for _ in range(3):
+        slow(x, 30)
+        again = python_calls(add, x, x, y := to_device(X), 257, isolated=True)
+    assert y.numpy()[0] == 6 and ("bind" in str(first)) and (("bind" in str(again)) == (path == "cpu"))
+    far = kernel("__global__ void k(float* x, long long at) {\n x[at] = 1; }")[1, 1]
+    for _ in range(3):
+        far(x, 0, timeout=30)
+    with pytest.raises(KernelError) as caught:
+        far(x, 2**40, timeout=30)
+    assert caught.value.line == 2 and x.numpy()[0] == 1

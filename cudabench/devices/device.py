@@ -114,7 +114,7 @@ class Device(Protocol):
     def copy(self, destination: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
         """Either end may be the device's memory or the host's."""
 
-    def share(self, address: int, size: int) -> tuple[SharedMemory, int] | None:
+    def share(self, address: int) -> tuple[SharedMemory, int] | None:
         """The allocation that holds some memory, and the offset in it, if another process can map it."""
 
     def open_shared(self, memory: SharedMemory) -> int:

@@ -117,7 +117,7 @@ class EmulatedDevice:
         else:
             ctypes.memmove(destination, source, size)
 
-    def share(self, address: int, size: int) -> None:
+    def share(self, address: int) -> None:
         """Host memory reaches a child as a copy."""
 
     def open_shared(self, memory: SharedMemory) -> int:

@@ -10,10 +10,12 @@ from cudabench.devices.device import Device
 from cudabench.devices.guard_zones import OverrunError
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import faults
+from cudabench.devices.process.mappings import MappingError
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
 from cudabench.launching import capture, copies, in_process, isolation, memory, ordering, streams, watchers
 from cudabench.launching.in_process import Launched
+from cudabench.launching.isolation import Mapped
 from cudabench.launching.options import Placement
 from cudabench.launching.variables import Variables
 
@@ -26,7 +28,7 @@ class Dispatched:
     status: Literal["finished", "queued", "captured", "empty"]
     image: str | None = None
     stdout: str = ""
-    route: Launched | Outcome | None = None
+    route: Launched | Mapped | Outcome | None = None
 
 
 def launch(call: Invocation, where: Placement, stream: Any, variables: Variables) -> Dispatched:
@@ -146,14 +148,21 @@ def _is_isolated(device: Device, where: Placement, stream: Any) -> bool:
 def _isolated(
     device: Device, proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
 ) -> Dispatched:
-    for_child, copy_back = isolation.for_child(device, call, stream)
-    try:
+    def attempt(share: bool) -> Dispatched:
+        for_child, copy_back = isolation.for_child(device, call, stream, share)
         done = _run(proxy, self_contained(for_child, stream, variables), where, variables)
+        copy_back()
+        simple = not (for_child.buffers or call.module.variables or call.module.prints)
+        done.route = Mapped(device, proxy, where.timeout) if simple else None
+        return done
+
+    try:
+        try:
+            return attempt(share=True)
+        except MappingError:
+            return attempt(share=False)
     except KernelError as error:
         raise _located(error, proxy, call, stream, variables) from None
-    copy_back()
-    done.route = None  # each launch must wait for its streams and look up its memory again
-    return done
 
 
 def _located(

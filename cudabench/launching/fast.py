@@ -24,7 +24,8 @@ from cudabench.launching import capture, libraries, lifetimes, ordering, watcher
 from cudabench.launching.dispatch import Dispatched
 from cudabench.launching.guards import Guards
 from cudabench.launching.in_process import Launched
-from cudabench.launching.streams import Stream
+from cudabench.launching.isolation import Mapped, Repeater
+from cudabench.launching.streams import Stream, handle_on
 from cudabench.launching.variables import Variables
 
 # It is filled with our own words and numbers only.
@@ -37,7 +38,8 @@ def launch({parameters}*more, **options):
         pass
     return checked_path(*[each for each in [{names}] if each is not missing], *more, **options)
 """
-_THROUGH_MAILBOX = """if mailbox([{arrays}], [{values}]):
+_THROUGH_CHILD = """{before}
+            if repeat([{arrays}], [{values}]):
                 return result"""
 _STRAIGHT_TO_CUDA = """pack(block, 0, {values})
             if not bare()[0]:
@@ -65,14 +67,18 @@ def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
     route = done.route
     if isinstance(route, Outcome):
         simple = not repeat.call.module.variables and mailbox.suits(repeat.call, route)
+    elif isinstance(route, Launched):
+        simple = done.status == "queued" and not route.queued.used_events
     else:
-        simple = route is not None and done.status == "queued" and not route.queued.used_events
+        simple = route is not None
     guards = Guards()
     if not (simple and guards.add_arguments(repeat.call, repeat.args)):
         return None
     _guard_options(guards, repeat.options)
     if isinstance(route, Launched):
         body = _straight_to_cuda(guards, repeat, route)
+    elif isinstance(route, Mapped):
+        body = _isolated(guards, repeat, route)
     else:
         assert route
         body = _through_mailbox(guards, repeat, done, route)
@@ -112,8 +118,29 @@ def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 def _through_mailbox(guards: Guards, repeat: Repeat, done: Dispatched, outcome: Outcome) -> str:
     pack = guards.packer(repeat.call.function.entry.offsets)
-    guards.scope["mailbox"] = mailbox.Mailbox(done.proxy, repeat.call, outcome, pack).launch
-    return _THROUGH_MAILBOX.format(arrays=", ".join(guards.arrays.values()), values=", ".join(guards.values))
+    guards.scope["repeat"] = mailbox.Mailbox(done.proxy, repeat.call, outcome, pack).launch
+    return _THROUGH_CHILD.format(
+        before="pass", arrays=", ".join(guards.arrays.values()), values=", ".join(guards.values)
+    )
+
+
+def _isolated(guards: Guards, repeat: Repeat, mapped: Mapped) -> str:
+    pack = guards.packer(repeat.call.function.entry.offsets)
+    guards.scope["repeat"] = Repeater(mapped, repeat.call, repeat.stream, pack).launch
+    _guard_captures(guards, mapped.device, handle_on(mapped.device, repeat.stream) or DEFAULT_STREAM)
+    before = "; ".join([*_marks(guards, repeat.call), "pass"])
+    return _THROUGH_CHILD.format(
+        before=before, arrays=", ".join(guards.arrays.values()), values=", ".join(guards.values)
+    )
+
+
+def _marks(guards: Guards, call: Invocation) -> list[str]:
+    """Statements that mark our arrays as initialised, if the kernel may write to them."""
+    return [
+        f"{guards.arrays[each.position]}._memory.initialised.mask = True"
+        for each in call.device_buffers
+        if each.view.library == "cudabench" and not each.type.const
+    ]
 
 
 def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str:
@@ -139,11 +166,7 @@ def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str
         if ordering.needs_holding(each.view, stream)
     ]
     guards.scope["hold"] = functools.partial(lifetimes.hold, device, stream)
-    afterwards = [
-        f"{guards.arrays[each.position]}._memory.initialised.mask = True"
-        for each in call.device_buffers
-        if each.view.library == "cudabench" and not each.type.const
-    ]
+    afterwards = _marks(guards, call)
     afterwards.append(f"hold([{', '.join(held)}])" if held else "pass")
     return _STRAIGHT_TO_CUDA.format(values=", ".join(guards.values), afterwards="; ".join(afterwards))
 

@@ -185,10 +185,10 @@ class Gpu:
         elif status := cu.cuMemcpyAsync(_pointer(destination), _pointer(source), size, _stream(stream))[0]:
             raise driver.error("cuMemcpyAsync", status)
 
-    def share(self, address: int, size: int) -> tuple[SharedMemory, int] | None:
+    def share(self, address: int) -> tuple[SharedMemory, int] | None:
         with self._current():
             status, base, length = cu.cuMemGetAddressRange(address)
-            if status or address + size > int(base) + length:
+            if status:
                 return None
             # Managed memory, memory pools and mapped virtual memory have no such handle.
             status, handle = cu.cuIpcGetMemHandle(base)

@@ -230,10 +230,9 @@ class Server:
             raise self._worded(error, order, launched) from None
 
     def _point_at_shared(self, order: Order) -> None:
-        needed = [memory for _, memory in order.shared]
-        for position, memory in order.shared:
+        addresses = self._mappings.addresses(self._device, [memory for _, memory in order.shared])
+        for (position, _), address in zip(order.shared, addresses, strict=True):
             (offset,) = struct.unpack_from("<Q", self._memory, PARAMETERS + position)
-            address = self._mappings.address(self._device, memory, needed)
             _store_pointer(self._memory, PARAMETERS + position, address + offset)
 
     def _fill_zones(self, order: Order, arena: int) -> None:
