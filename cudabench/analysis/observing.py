@@ -12,13 +12,17 @@ from cudabench.launching import copies
 
 
 def observe(
-    original: Invocation, observer: ObserverName, timeout: float | None, blocks: tuple[int, ...] = ()
+    original: Invocation,
+    observer: ObserverName,
+    timeout: float | None,
+    blocks: tuple[int, ...] = (),
+    emulator: int = 0,
 ) -> tuple[Outcome, Invocation]:
     """The outcome, and the copy of the launch that holds its results. With `blocks`, only those run."""
     call = copies.scratch(original)
     outcome = Outcome()
     options = Options(observer=observer, observed=tuple(map(_observed, original.buffers)), blocks=blocks)
-    selection.emulator().run(call, outcome, timeout=timeout, trial=True, options=options)
+    selection.emulator(emulator).run(call, outcome, timeout=timeout, trial=True, options=options)
     return outcome, call
 
 

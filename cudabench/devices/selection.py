@@ -91,9 +91,11 @@ def check_path(path: object) -> str:
     return path
 
 
-def emulator() -> Proxy:
-    """The cpu path, which is the one that can observe a launch."""
-    return _devices.emulator
+def emulator(number: int = 0) -> Proxy:
+    """The cpu path, which can observe a launch. Each `number` is a child of its own, to run side by side."""
+    if not number:
+        return _devices.emulator
+    return Proxy(_devices.clients.setdefault(CPU.index - number, Client(CPU, _devices.numbering)), "cpu")
 
 
 def choose(path: str | None, index: int | None) -> Proxy:

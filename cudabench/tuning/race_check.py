@@ -28,11 +28,11 @@ def prepared(call: Invocation) -> Invocation:
     return replace(call, buffers=[replace(each, copied_in=True) for each in call.buffers])
 
 
-def check(call: Invocation) -> RaceCheck:
+def check(call: Invocation, emulator: int) -> RaceCheck:
     """Check the first sample of blocks that can run to its end in time."""
     for blocks in _samples(call.config):
         try:
-            checked = _observe(call, blocks)
+            checked = _observe(call, blocks, emulator)
         except CudabenchError as error:
             if not (isinstance(error, KernelError) and error.kind == "timeout"):
                 summary = error.summary if isinstance(error, KernelError) else error
@@ -58,10 +58,10 @@ def _samples(config: LaunchConfig) -> list[tuple[int, ...]]:
     return [(0, 1, config.blocks - 1), (0,)]  # two neighbours, and the block at the ragged edge
 
 
-def _observe(call: Invocation, blocks: tuple[int, ...]) -> Checked:
-    checked: Checked = observe(call, "check", _SECONDS, blocks)[0].observations
+def _observe(call: Invocation, blocks: tuple[int, ...], emulator: int) -> Checked:
+    checked: Checked = observe(call, "check", _SECONDS, blocks, emulator)[0].observations
     if checked.needs_taint:
-        checked = observe(call, "taint", _SECONDS, blocks)[0].observations
+        checked = observe(call, "taint", _SECONDS, blocks, emulator)[0].observations
     return checked
 
 

@@ -1,6 +1,7 @@
 """Compiling, checking and timing a kernel's variants on one device, here or in an executor's worker."""
 
 import contextlib
+import itertools
 import time
 from collections import deque
 from collections.abc import Container, Generator
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudabench import settings
 from cudabench.analysis.bench.result import Timing
 from cudabench.analysis.bench.run import bench
 from cudabench.analysis.compare import difference, rounding
@@ -128,7 +130,7 @@ def _try_all(trials: "_Trials", candidates: list[Candidate]) -> Generator[tuple[
                     yield unchecked.popleft()
             yield from unchecked
         finally:
-            for threads in (compilers, trials.checker):
+            for threads in (compilers, *trials.checkers):
                 threads.shutdown(wait=False, cancel_futures=True)
 
 
@@ -138,7 +140,9 @@ class _Trials:
     def __init__(self, job: Job, proxy: Proxy) -> None:
         self.job = job
         self.proxy = proxy
-        self.checker = ThreadPoolExecutor(1, "cudabench")
+        emulators = 1 if proxy.uses_host_cores else min(3, max(settings.cores() // 2, 1))
+        self.checkers = [ThreadPoolExecutor(1, "cudabench") for _ in range(emulators)]
+        self._turns = itertools.cycle(range(emulators))
         # Most variants give the very same bytes, which need not be compared with `expected` again.
         self._matched: dict[tuple[str, CType], Array] = {}
 
@@ -198,7 +202,8 @@ class _Trials:
     def _start_check(self, call: Invocation) -> Future[RaceCheck] | None:
         if not self.job.check:
             return None
-        checking = self.checker.submit(race_check.check, race_check.prepared(call))
+        turn = next(self._turns)
+        checking = self.checkers[turn].submit(race_check.check, race_check.prepared(call), turn)
         if self.proxy.uses_host_cores:  # it would take the cores that are being timed
             checking.result()
         return checking
