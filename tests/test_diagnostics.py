@@ -131,3 +131,19 @@ def test_idle_compiler_that_died_is_replaced():
         time.sleep(0.01)
     time.sleep(0.2)
     assert still_compiles()
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        ("__global__ void k(int* p) {\n    *p = 1;\n", 1),
+        ("__global__ void k(int* p) {\n    if (p) {\n        *p = 1;\n}\n", 2),
+        ("__global__ void k(int* p) {\n    if (p &&\n          *p) {\n    }\n    for (;;) {\n}\n", 5),
+        ("#define OPEN {\n__global__ void k() OPEN\n", 2),
+    ],
+    ids=["function", "inner block", "after a long condition", "from a macro"],
+)
+def test_a_missing_brace_is_cited_at_the_one_that_is_open(source, line):
+    with pytest.raises(cudabench.CompileError, match="at the end|never closed") as caught:
+        cudabench.compile(source)
+    assert [each.line for each in caught.value.diagnostics if '"}"' in each.message] == [line]

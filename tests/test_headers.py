@@ -174,3 +174,9 @@ def test_the_toolkit_may_be_in_a_folder_whose_name_is_not_ascii(tmp_path, monkey
     monkeypatch.setattr(toolkit, "header_folders", lambda *args: [*usual(*args), str(folder)])
     source = "#define HEADER <by_macro.h>\n#include HEADER\n__device__ int n = N;"
     assert cudabench.compile(source).globals["n"] == 1
+
+
+def test_headers_may_nest_deeper_than_pythons_calls():
+    headers = {f"h{depth}.h": f'#include "h{depth + 1}.h"' for depth in range(400)}
+    headers["h400.h"] = "__global__ void deepest() {}"
+    assert "deepest" in cudabench.compile('#include "h0.h"', headers=headers).ptx

@@ -1,6 +1,7 @@
 """Compiling a request into a module: its code, its kernels and its variables."""
 
 import base64
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -218,19 +219,22 @@ def _parameters(declared: list[tuple[str | None, dict[str, Any]]]) -> tuple[tupl
     return tuple(parameters)
 
 
-def _report(log: str, symbol: str) -> str:
-    return log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+@functools.lru_cache(1)
+def _reports(log: str) -> dict[str, str]:
+    """Return the part of `ptxas -v`'s report that is about each kernel, by its symbol."""
+    parts = (part.partition("'") for part in log.split("Compiling entry function '")[1:])
+    return {symbol: report for symbol, _, report in parts}
 
 
 def barriers_in(log: str, symbol: str) -> int:
     """Read from the report of `ptxas -v` how many barriers a kernel uses."""
-    match = re.search(r"used (\d+) barriers", _report(log, symbol))
+    match = re.search(r"used (\d+) barriers", _reports(log).get(symbol, ""))
     return int(match[1]) if match else 0
 
 
 def resources_in(log: str, symbol: str) -> Resources:
     """Read a kernel's resources from the report of `ptxas -v` in a log."""
-    report = _report(log, symbol)
+    report = _reports(log).get(symbol, "")
 
     def number(pattern: str) -> int:
         match = re.search(pattern, report)
@@ -249,11 +253,11 @@ def _variables(ptx: str, types: dict[str, Any]) -> dict[str, Variable]:
     if not types:
         return {}
     found = {}
+    mentions = Counter(re.findall(r"[\w$]+", ptx))
     for symbol, storage in outline.variables(ptx).items():
         if ctype := types.get(names.stable(symbol)):
             name = "::".join(names.scopes(symbol))
             if name in found:  # the instances of a variable template share a name
                 name = symbol
-            mentions = re.findall(rf"(?<![\w$]){re.escape(symbol)}(?![\w$])", ptx)
-            found[name] = Variable(symbol, CType.from_dict(ctype), storage, used=len(mentions) > 1)
+            found[name] = Variable(symbol, CType.from_dict(ctype), storage, used=mentions[symbol] > 1)
     return found

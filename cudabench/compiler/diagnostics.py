@@ -20,6 +20,8 @@ _OTHER = re.compile(
     r"(?P<severity>error|fatal|warning)(?: #[\w-]+)? *: (?P<message>.*)",
     re.I,
 )
+_AT_THE_END = "At end of source: "
+_OPENING_BRACE = re.compile(r'(?P<file>\S.*?)\((?P<line>\d+)\): note[^:]{0,20}: to match this "\{"')
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _HOST_CODE = re.compile(
     r"\bint\s+main\s*\(|<<<|\bcuda(?:Malloc|Memcpy|Free|DeviceSynchronize)\w*\s*\(|\bcout\s*<<"
@@ -49,6 +51,8 @@ def parse(log: str, own: Mapping[str, str], ptx: str = "") -> list[Diagnostic]:
             # A library's own warnings stay in the log.
             if diagnostic.severity == "error" or diagnostic.file in own:
                 found.append(diagnostic)
+        elif head.startswith(_AT_THE_END) and own and (match := _OTHER.fullmatch(head)):
+            found.append(_at_the_end(match, rest, files))
         elif (match := _OTHER.fullmatch(head)) and "aborted due to errors" not in head:
             severity = "warning" if match["severity"].lower() == "warning" else "error"
             place = outline.source_of(ptx, int(match["line"])) if match["line"] else None
@@ -128,8 +132,33 @@ def _from_front_end(match: re.Match[str], rest: list[str], files: _UserFiles) ->
 def _column(source: str, offset: int) -> int:
     """Return the index of the character at a caret. The log counts bytes, but in comments on Windows not."""
     if sys.platform == "win32":
-        source = re.sub(r"/\*.*?\*/", lambda comment: " " * len(comment[0]), source)
+        source = re.sub(r"/\*.*?(?:\*/|$)", lambda comment: " " * len(comment[0]), source)
     return len(source.encode()[:offset].decode(errors="ignore"))
+
+
+def _at_the_end(match: re.Match[str], rest: list[str], files: _UserFiles) -> Diagnostic:
+    """Give a line to a message about the end of the source: that of the unclosed {, or else the last."""
+    severity = "warning" if match["severity"].lower() == "warning" else "error"
+    message = match["message"]
+    noted = _OPENING_BRACE.match(rest[0]) if rest else None
+    if message == 'expected a "}"':
+        for file in [noted["file"]] if noted else files.texts:
+            place = text.unclosed_brace(files.texts.get(file, ""))
+            # Braces that come from a macro, or that stand under #if, can make the count wrong.
+            if noted and not (place and place[0] >= int(noted["line"])):
+                place = (int(noted["line"]), max(files.line(file, int(noted["line"])).find("{"), 0))
+            if place:
+                line, column = place
+                message += ' to match this "{", which is never closed'
+                return Diagnostic(severity, file, line, message, files.excerpt(file, line, column))
+    if sum(name.endswith(".cu") for name in files.texts) > 1:
+        return Diagnostic(severity, None, None, f"{message} at the end of a source")
+    file = next(iter(files.texts))
+    line = text.code_only(files.texts[file]).rstrip().count("\n") + 1
+    column = len(files.line(file, line, code_only=True).rstrip())
+    return Diagnostic(
+        severity, file, line, f"{message} at the end of the source", files.excerpt(file, line, column)
+    )
 
 
 def _notes(lines: list[str], carets: list[int]) -> list[str]:

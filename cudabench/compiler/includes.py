@@ -5,6 +5,7 @@ folder of this machine, and the directives that reach it are respelled to that n
 """
 
 import copy
+import functools
 import os
 import posixpath
 import re
@@ -15,7 +16,7 @@ from pathlib import Path, PureWindowsPath
 from cudabench.compiler import standins, text
 
 _INCLUDE = re.compile(
-    r'(#[ \t]*include[ \t]*|__has_include[ \t]*\([ \t]*)(?:"([^"\n\0]+)"|<([^>\n\0]+)>)',
+    r'(#[ \t]*include[ \t]*|__has_include[ \t]*\([ \t]*)(?:"([^"\n\0]+)"|<([^<>\n\0]+)>)',
 )
 
 Stamp = tuple[int, int]
@@ -67,6 +68,8 @@ class Sources:
     toolkit_headers: set[str] = field(default_factory=set)  # names left to the toolkit
     given_used: dict[str, str] = field(default_factory=dict)  # the part of `given` that is included
     files_used: dict[str, Stamp | None] = field(default_factory=dict)  # the headers read from disk
+    # The headers that have a name, and whose own includes are still to be followed, with their folders.
+    _unscanned: list[tuple[str, str, Path | None]] = field(default_factory=list)
     _names: dict[tuple[str, str], str] = field(default_factory=dict)  # by origin and key
 
     def copy(self) -> "Sources":
@@ -75,10 +78,12 @@ class Sources:
     def add_source(self, source: str) -> None:
         """Add the main source, and with it every header that it reaches."""
         self._add(self.name, source, own=True, folder=None)
+        self._scan()
 
     def add_prelude(self, declarations: str) -> None:
         """Add the header that is included before the main source."""
         self._add(standins.PRELUDE, text.clean(declarations, "the defines"), own=False, folder=None)
+        self._scan()
 
     def add_computed(self, spelled: str) -> bool:
         """Supply a header whose name came out of a macro. Return False if there is none to supply."""
@@ -89,15 +94,22 @@ class Sources:
 
     def include(self, spelled: str) -> str | None:
         """Add a header as if the main source had included it. Return its name, or None if it is not found."""
-        return self._resolve(spelled.replace("\\", "/"), True, self.name, None)
+        name = self._resolve(spelled.replace("\\", "/"), True, self.name, None)
+        self._scan()
+        return name
 
     def _add(self, name: str, content: str, own: bool, folder: Path | None) -> None:
         self.texts[name] = ""  # headers may include each other
         if own:
             self.own[name] = content
-        self.texts[name] = respell_includes(
-            content, lambda spelled, quoted: self._resolve(spelled, quoted, name, folder)
-        )
+        self._unscanned.append((name, content, folder))
+
+    def _scan(self) -> None:
+        """Follow the includes of all that was added. A loop, since headers may nest deeper than Python."""
+        for name, content, folder in self._unscanned:  # which grows meanwhile
+            resolve = functools.partial(self._resolve, includer=name, folder=folder)
+            self.texts[name] = respell_includes(content, resolve)
+        self._unscanned.clear()
 
     def _resolve(self, spelled: str, quoted: bool, includer: str, folder: Path | None) -> str | None:
         """Find and add the header that `includer` asks for. Return its name, or None to leave it to the

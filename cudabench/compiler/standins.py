@@ -205,5 +205,6 @@ def _with_dependencies(macros: dict[str, str]) -> dict[str, str]:
 def _declares(code: str, name: str) -> bool:
     """Say whether the code seems to have its own macro, type or variable of this name."""
     introduced = r"(?:\bdefine|\bstruct|\bclass|\btypename|\bfloat|\bdouble|\bint|\blong|\bshort|\bchar)"
-    pattern = rf"{introduced}\s+{name}\b|\b{name}\s*=(?!=)|\btypedef\b[^;]*\b{name}\s*;|::{name}\s*;"
-    return re.search(pattern, code) is not None
+    pattern = rf"{introduced}\s+{name}\b|\b{name}\s*=(?!=)|::{name}\s*;"
+    typedef = rf"(?:\A|;)(?>[^;]*?\btypedef\b)[^;]*\b{name}\s*;"
+    return re.search(f"{pattern}|{typedef}", code) is not None

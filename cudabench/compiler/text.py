@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from cudabench.errors import CompileError, Diagnostic
@@ -10,22 +11,24 @@ from cudabench.errors import CompileError, Diagnostic
 MAX_BYTES = 16 * 2**20
 
 _COMMENT = r"//(?:[^\n\\]+|\\.?)*+|/\*.*?(?:\*/|\Z)"
+# No quote after a backslash opens a literal, or an unclosed one would be scanned again from each of them.
 _LITERAL = (
-    r'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)"'
-    r'|"(?:[^"\\\n]|\\.)*+"'
-    r"|(?<![0-9A-Fa-f])'(?:[^'\\\n]|\\.)*+'"  # not the separator of 1'000
+    r'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)'
+    r'|(?<!\\)"(?:[^"\\\n]|\\.)*+"'
+    r"|(?<![0-9A-Fa-f\\])'(?:[^'\\\n]|\\.)*+'"  # not the separator of 1'000
 )
 _COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.S)
 _KEPT_OR_FOREIGN = re.compile(
     rf"(?P<kept>{_COMMENT}|{_LITERAL})"
-    r'|[“”„‟″＂«](?P<quoted>(?:[^“”‟″＂»"\\\n]|\\.)*+)[“”‟″＂»"]'
+    r'|(?<!\\)(?:[“”‟″＂]|[„«](?!(?:[^“”„‟″＂«»"\\\n]|\\.)*+[„«]))'
+    r'(?P<quoted>(?:[^“”‟″＂»"\\\n]|\\.)*+)[“”‟″＂»"]'
     r"|(?P<minus>(?<=\s)[–—](?=\s)|–(?=\d))"  # any other dash may be a word processor's "--"
     r"|(?P<colour>\x1b\[[\d;]*[mK])"  # copied from a terminal
     r"|[^\x00-\x7f]",
     re.S,
 )
 # In Shift JIS, GBK and Big5 a character can end in a backslash, which would join a comment to the next line.
-_SECOND_BYTE_BACKSLASH = re.compile(rb"(//.*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)")
+_SECOND_BYTE_BACKSLASH = re.compile(rb"^((?>.*?//).*[\x81-\x9f\xa1-\xfe])\\(?=\r?\n)", re.M)
 # Characters that are replaced, since they can only mean their ASCII look-alikes.
 _LOOKALIKES = {
     **dict.fromkeys("“”„‟″", '"'),
@@ -119,8 +122,40 @@ def code_only(text: str) -> str:
 
 
 def without_directives(code: str) -> str:
-    """Return the code without its preprocessor lines and their continuations."""
-    return re.sub(r"^[ \t]*#(?:.*\\\n)*.*", "", code, flags=re.M)
+    """Return the code with its preprocessor lines and their continuations emptied."""
+    return re.sub(r"^[ \t]*#(?:.*\\\n)*.*", lambda match: "\n" * match[0].count("\n"), code, flags=re.M)
+
+
+def statements(code: str) -> Iterator[tuple[str, str]]:
+    """Cut code at each ; { and }. Yield each piece, and the character that ends it or "" for the last."""
+    for match in re.finditer(r"([^;{}]*+)([;{}]|\Z)", code):
+        yield match[1], match[2]
+
+
+def unclosed_brace(source: str) -> tuple[int, int] | None:
+    """Return the line and the column of the { that most likely lacks its }, or None if none does.
+
+    Counting alone blames the outermost brace. So if a } is indented less than the line of the { that it
+    closes, it is taken to belong to an outer one.
+    """
+    opened: list[tuple[int, int, int]] = []  # line, column, and the indent of the statement
+    suspect = None
+    indent = 0
+    parentheses = 0
+    for number, line in enumerate(without_directives(code_only(source)).split("\n"), start=1):
+        if not parentheses:  # a line that continues a condition or a list of parameters has any indent
+            indent = len(line[: len(line) - len(line.lstrip())].expandtabs(4))
+        parentheses = max(parentheses + line.count("(") - line.count(")"), 0)
+        if opened and not suspect and line.startswith(("__global__", "__device__")) and opened[-1][2]:
+            suspect = opened[-1][:2]
+        for brace in re.finditer(r"[{}]", line):
+            if brace[0] == "{":
+                opened.append((number, brace.start(), indent))
+            elif opened:
+                opening_line, column, opening_indent = opened.pop()
+                if indent < opening_indent and not suspect:
+                    suspect = opening_line, column
+    return (suspect or opened[-1][:2]) if opened else None
 
 
 def foreign_character(code: str) -> tuple[int, str] | None:
