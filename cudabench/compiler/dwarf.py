@@ -36,6 +36,40 @@ def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> di
     return {"kernels": kernels, "variables": variables}
 
 
+def host_functions(object_file: bytes, symbols: Container[str]) -> dict[str, Any]:
+    """Return the result and the parameters of each function with one of these unmangled symbols.
+
+    The object file is the host compiler's, with DWARF 3. The functions come in the order of their lines.
+    """
+    elf = ELFFile(io.BytesIO(object_file))
+    scopes = [unit.get_top_DIE() for unit in elf.get_dwarf_info().iter_CUs()] if elf.has_dwarf_info() else []
+    found = []
+    while scopes:
+        for die in _children(scopes.pop(), "namespace", "subprogram"):
+            if die.tag == "DW_TAG_namespace":
+                scopes.append(die)
+                continue
+            declared = die
+            if "DW_AT_specification" in die.attributes:
+                declared = die.get_DIE_from_attribute("DW_AT_specification")
+            is_mangled = _value(declared, "MIPS_linkage_name") or _value(declared, "linkage_name")
+            is_definition = _value(declared, "external") and not _value(die, "declaration")
+            if _value(declared, "name") not in symbols or is_mangled or not is_definition:
+                continue
+            # For a __device__ function nvcc leaves a stub, which has this variable and calls exit().
+            if any(_value(each, "name") == "___" for each in _children(die, "variable")):
+                continue
+            parameters = _children(die, "formal_parameter")
+            signature = {
+                "result": _type_of(declared),
+                "parameters": [[_value(each, "name"), _type_of(each)] for each in parameters],
+                "variadic": bool(_children(die, "unspecified_parameters")),
+            }
+            line = _value(die, "decl_line") or _value(declared, "decl_line")
+            found.append((line, _value(declared, "name"), signature))
+    return {name: signature for _, name, signature in sorted(found, key=lambda each: each[:2])}
+
+
 def with_unknown_targets(kernels: dict[str, Any]) -> list[str]:
     """Return the names of the kernels that take a pointer to a type whose layout is missing."""
     return [

@@ -1,20 +1,29 @@
 """Finding and running nvcc and the C++ compiler."""
 
-import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudabench import settings, toolkit
-from cudabench.compiler import diagnostics
-from cudabench.compiler.includes import Sources, stamp
+from cudabench import toolkit
+from cudabench.compiler import diagnostics, subprocesses
+from cudabench.compiler.includes import stamp
+from cudabench.compiler.pool import Limits
 from cudabench.errors import CompileError, UnavailableError
+
+# The folder that nvcc runs in, and the one inside it that holds links to the user's folders.
+SOURCES = "cudabench-sources"
+LINKS = "cudabench-links"
+_BUILD_FOLDERS = re.compile(
+    rf"(?<![\w./+-])(?:/[\w./+-]*?/{SOURCES}/)?+(?:\./)*+(?:{LINKS}/\d+/)?+(?<=/)", re.ASCII
+)
+_MAX_LOG_BYTES = 16 * 2**20
+_CHECK_SECONDS = 0.04
 
 
 @dataclass(frozen=True)
@@ -55,70 +64,51 @@ def find() -> Toolchain:
     )
     top = re.search(r"^#\$ TOP=(.*)", dry_run.stderr, re.M)
     home = Path(top[1].strip()) if top else Path(nvcc).parent.parent
+    if found := re.search(r'[$`"\\]', str(home)):
+        raise UnavailableError(
+            f"nvcc cannot run from {home}, since it hands the {found[0]} in that path to a shell. "
+            "Install it in a folder with a plainer name."
+        )
     return Toolchain(nvcc, cxx, home.resolve())
 
 
-def user_sources(files: Mapping[str, str], options: Sequence[str]) -> dict[str, str]:
-    """Return the texts of the .cu files and of the user's headers that they include, in memory or on disk."""
-    include_dirs = [Path(option.removeprefix("-I")) for option in options if option.startswith("-I")]
-    found: dict[str, str] = {}
-    for name, text in files.items():
-        if name.endswith(".cu"):
-            sources = Sources(name, files, Path.cwd(), include_dirs)
-            sources.add_source(text)
-            found |= sources.own
-    return found
+def without_build_folder(output: str) -> str:
+    """Give the user's files their own names in a log or in PTX, where nvcc has the paths that it used."""
+    return _BUILD_FOLDERS.sub("", output)
 
 
-def write_sources(files: Mapping[str, str], folder: Path) -> None:
-    """Write texts under their names into the folder that a compiler will run in."""
-    for name, text in files.items():
-        file = (folder / name).resolve()
-        if not file.is_relative_to(folder.resolve()):
-            raise CompileError(f"The name {name!r} leads out of the program's folder. Use a plain name.")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+def run(command: Sequence[str], folder: Path, subject: str, own: Mapping[str, str]) -> str:
+    """Run a compiler in `folder`, with limited time and memory. Return its log, or raise CompileError.
 
-
-def end(process: "subprocess.Popen[bytes]") -> None:
-    """Kill a process that leads its own session, and every process that it started."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def run(command: Sequence[str], folder: Path, what: str, own: Mapping[str, str]) -> str:
-    """Run a compiler in `folder` and return its log, or raise CompileError.
-
-    `what` is the name of the product in messages, and `own` has the text of the user's files for quoting.
+    `subject` is what messages say was being built, and `own` has the text of the user's files for quoting.
     """
     environment = os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"}
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        try:
-            log = process.communicate(timeout=settings.compile_seconds())[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            raise CompileError(
-                f"Building {what} passed the time limit. Raise CUDABENCH_COMPILE_SECONDS."
-            ) from None
-        finally:
-            end(process)
-    log = re.sub(r"^\./", "", log.replace(f"{folder}/", ""), flags=re.M).strip()
+    log = bytearray()
+    limits = Limits(subject)
+    with subprocesses.started(command, cwd=folder, env=environment) as process:
+        next_check = 0.0
+        for piece in subprocesses.output(process):
+            if len(log) < _MAX_LOG_BYTES:
+                log += piece
+            if time.monotonic() > next_check:
+                limits.enforce(subprocesses.resident_bytes(process))
+                next_check = time.monotonic() + _CHECK_SECONDS
+    decoded = os.fsdecode(bytes(log))
     if process.returncode:
-        raise _failure(what, log, own)
-    return log
+        raise _failure(subject, readable(decoded), own)
+    return decoded
 
 
-def _failure(what: str, log: str, own: Mapping[str, str]) -> CompileError:
+def readable(log: str) -> str:
+    """Return what `run` gave as text to show, with the user's files under their own names."""
+    return without_build_folder(os.fsencode(log).decode(errors="replace")).strip()
+
+
+def _failure(subject: str, log: str, own: Mapping[str, str]) -> CompileError:
     # The preprocessor and the host's compiler write file:line:column, where nvcc writes file(line).
-    in_nvcc_style = re.sub(r"^(\S+):(\d+):\d+: (?:fatal )?(error|warning):", r"\1(\2): \3:", log, flags=re.M)
+    in_nvcc_style = re.sub(
+        r"^([^\s:][^:\n]*):(\d+)(?::\d+)?: (?:fatal )?(error|warning):", r"\1(\2): \3:", log, flags=re.M
+    )
     found = diagnostics.parse(in_nvcc_style, own)
     errors = [each for each in found if each.severity == "error" and each.line]
     if "undefined reference to `main'" in log:
@@ -126,5 +116,5 @@ def _failure(what: str, log: str, own: Mapping[str, str]) -> CompileError:
     elif errors:
         shown = "\n\n".join(map(str, errors[:10]))
     else:
-        shown = re.sub(r"\S*tmpxft\S* ", "", log)[-4000:]  # without the names of nvcc's temporary files
-    return CompileError(f"{what} did not build.\n\n{shown}", log, found)
+        shown = re.sub(r"(?<!\S)(?=\S*?tmpxft)\S++ ", "", log[-4000:])  # the names of nvcc's temporary files
+    return CompileError(f"{subject} did not build.\n\n{shown}", log, found)

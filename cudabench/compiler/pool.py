@@ -17,6 +17,30 @@ _PARALLEL_COMPILES = max(1, min(settings.cores() // 2, 8))
 _IDLE_CHILD_BYTES = 400 * 2**20
 
 
+class Limits:
+    """The time and the memory that one compile may take, by NVRTC or by nvcc."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._seconds = settings.compile_seconds()
+        self._bytes = settings.compile_bytes()
+        self.start = time.monotonic()
+
+    def enforce(self, resident_bytes: int) -> None:
+        """Raise CompileError if the time is up, or the compiler has too much memory."""
+        advice = "Look for a template or macro that expands without end, or raise"
+        if time.monotonic() - self.start > self._seconds:
+            raise CompileError(
+                f"Compiling {self._subject} was stopped at the time limit of {self._seconds:g} s. "
+                f"{advice} CUDABENCH_COMPILE_SECONDS."
+            )
+        if resident_bytes > self._bytes:
+            raise CompileError(
+                f"Compiling {self._subject} was stopped at the memory limit of "
+                f"{self._bytes / 2**30:.3g} GiB. {advice} CUDABENCH_COMPILE_GIB."
+            )
+
+
 class _Child:
     """A process that runs `service.Compiler` with one NVRTC library, where "" means the default one."""
 
@@ -118,28 +142,17 @@ def run(methods: Sequence[str], job: Job, nvrtc: str, subject: str) -> list[dict
 
     `subject` is what an error says was being compiled.
     """
-    seconds = settings.compile_seconds()
-    limit = settings.compile_bytes()
-    advice = "Look for a template or macro that expands without end, or raise"
+    limits = Limits(subject)
 
     def enforce_limits() -> None:
-        if time.monotonic() - start > seconds:
-            raise CompileError(
-                f"Compiling {subject} was stopped at the time limit of {seconds:g} s. "
-                f"{advice} CUDABENCH_COMPILE_SECONDS."
-            )
-        if any(child.worker.memory() > limit for child in children):
-            raise CompileError(
-                f"Compiling {subject} was stopped at the memory limit of {limit / 2**30:.3g} GiB. "
-                f"{advice} CUDABENCH_COMPILE_GIB."
-            )
+        limits.enforce(max(child.worker.memory() for child in children))
 
     with _borrow_children(len(methods), nvrtc) as children:
         try:
             for child, method in zip(children, methods, strict=True):
                 child.installation()
                 child.worker.send(method, job)
-            start = time.monotonic()
+            limits.start = time.monotonic()
             answers = [child.worker.receive(enforce_limits) for child in children]
         except WorkerDiedError as error:
             raise CompileError(
@@ -147,7 +160,7 @@ def run(methods: Sequence[str], job: Job, nvrtc: str, subject: str) -> list[dict
                 f"this; simplify the code and try again. It ended with {error}",
                 str(error),
             ) from None
-        if time.monotonic() - start > 0.5:  # a child can keep the memory of a long compile
+        if time.monotonic() - limits.start > 0.5:  # a child can keep the memory of a long compile
             for child in children:
                 if child.worker.memory() > _IDLE_CHILD_BYTES:
                     child.worker.close()

@@ -2,13 +2,23 @@
 
 import codecs
 import os
-import select
-import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from cudabench.compiler import nvcc
+from cudabench.compiler import subprocesses
+from cudabench.display import view
+from cudabench.errors import CudabenchError
+
+_MAX_OUTPUT_BYTES = 8 * 2**20
+_TAIL_BYTES = 2000
+
+
+class Command(NamedTuple):
+    """A command line, and the folders of the shared libraries that the user linked the program to."""
+
+    arguments: Sequence[str]
+    library_path: Sequence[str]
 
 
 class Exit(NamedTuple):
@@ -19,7 +29,7 @@ class Exit(NamedTuple):
 
 
 def execute(
-    command: Sequence[str], descriptors: Mapping[str, int], started: Callable[[], object], quiet: bool
+    command: Command, descriptors: Mapping[str, int], started: Callable[[], object], quiet: bool
 ) -> Exit:
     """Run a program to its end, and call `started` once it exists.
 
@@ -27,32 +37,41 @@ def execute(
     """
     with tempfile.TemporaryFile() as report:
         inherited = {"REPORT": report.fileno(), **descriptors}
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL if quiet else subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=os.environ | {f"CUDABENCH_{name}": str(number) for name, number in inherited.items()},
-            pass_fds=list(inherited.values()),
-            start_new_session=True,
+        environment = os.environ | {f"CUDABENCH_{name}": str(number) for name, number in inherited.items()}
+        if command.library_path:
+            folders = [os.environ.get("LD_LIBRARY_PATH"), *command.library_path]
+            environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        if not os.access(command.arguments[-1], os.X_OK):
+            raise CudabenchError(
+                "The program cannot be run. Either an option such as -c kept nvcc from linking it, or the "
+                "temporary folder allows no programs, and TMPDIR must name another."
+            )
+        with subprocesses.started(
+            command.arguments, env=environment, pass_fds=list(inherited.values())
         ) as process:
-            try:
-                started()
-                _relay(process)
-                status = process.wait()
-            finally:
-                nvcc.end(process)
+            started()
+            _relay(piece for piece in subprocesses.output(process) if piece and not quiet)
+            status = process.wait()
         report.seek(0)
         return Exit(status, report.read().decode(errors="replace"))
 
 
-def _relay(process: "subprocess.Popen[bytes]") -> None:
+def _relay(pieces: Iterable[bytes]) -> None:
+    """Print the output as it comes. Beyond the limit, print only its last lines, once it has ended."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    while process.stdout:
-        if not select.select([process.stdout], [], [], 0.1)[0]:
-            if process.poll() is not None:  # something that it started may still hold the pipe
-                break
-        elif data := os.read(process.stdout.fileno(), 2**16):
-            print(decoder.decode(data), end="", flush=True)
-        else:
-            break
+    total = 0
+    tail = b""
+    for piece in pieces:
+        room = max(_MAX_OUTPUT_BYTES - total, 0)
+        if room:
+            print(decoder.decode(piece[:room]), end="", flush=True)
+        if total <= _MAX_OUTPUT_BYTES < total + len(piece):
+            limit = view.size(_MAX_OUTPUT_BYTES)
+            print(f"\n[The output was cut off at {limit}. The program runs on until it ends.]", flush=True)
+        tail = (tail + piece[room:])[-_TAIL_BYTES:]
+        total += len(piece)
+    if tail:
+        print(f"[Of {view.size(total)} in all, this was the end:]")
+        print(tail.decode(errors="replace"), end="")
+    else:
+        print(decoder.decode(b"", final=True), end="")

@@ -1,18 +1,17 @@
 """Building a program, running it, and saying what went wrong."""
 
 import contextlib
+import os
 import signal
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from cudabench.analysis.check import result as check
 from cudabench.analysis.profile import run as profile
-from cudabench.compiler import diagnostics, nvcc
+from cudabench.compiler import diagnostics, nvcc, workspace
 from cudabench.devices import selection
 from cudabench.devices.cuda import errors
 from cudabench.devices.cuda.errors import CudaError
@@ -21,7 +20,7 @@ from cudabench.display.view import Result
 from cudabench.emulator.observations import Checked
 from cudabench.errors import CudabenchError, KernelError, LaunchError, amended
 from cudabench.executables import build, runners
-from cudabench.executables.process import Exit
+from cudabench.executables.process import Command, Exit
 from cudabench.executables.runners import Runner
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 
@@ -54,13 +53,14 @@ def run(files: Mapping[str, str], options: Options, show: Callable[[Result], obj
     def new_runner() -> contextlib.closing[Runner]:
         return contextlib.closing(runners.BY_PATH[proxy.path](proxy.info))
 
-    with tempfile.TemporaryDirectory() as folder, new_runner() as first:
+    compiler_options = ["-I", os.getcwd(), *options.compiler]
+    with new_runner() as first, workspace.create(tools, files, compiler_options) as space:
         profiler = first.profiler(options.profiler) if options.profiler else []
-        built = build.executable(tools, files, options.compiler, first.capability, Path(folder))
-        plain = RunRequest(nvcc.user_sources(files, options.compiler), str(tools.home / "bin" / "ptxas"))
+        built = build.executable(space, first.capability)
+        plain = RunRequest(space.own, str(tools.home / "bin" / "ptxas"))
         for each in diagnostics.parse(built.log, plain.sources):
             print(each, file=sys.stderr)
-        command = [*profiler, str(built.file)]
+        command = Command([*profiler, str(built.file)], space.library_path)
 
         def run_again(request: RunRequest) -> float:
             with new_runner() as runner:
@@ -79,7 +79,7 @@ def run(files: Mapping[str, str], options: Options, show: Callable[[Result], obj
 
 
 def _run_once(
-    runner: Runner, command: list[str], request: RunRequest, show: Callable[[Result], object], quiet: bool
+    runner: Runner, command: Command, request: RunRequest, show: Callable[[Result], object], quiet: bool
 ) -> float:
     """Return the seconds that the program took, or raise the error that says how it failed."""
     start = time.perf_counter()

@@ -11,7 +11,7 @@ from cudabench.devices.device import DeviceInfo, sm_number
 from cudabench.devices.process import shared_memory
 from cudabench.errors import KernelError, UnavailableError
 from cudabench.executables import process
-from cudabench.executables.process import Exit
+from cudabench.executables.process import Command, Exit
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 from cudabench.worker import Worker, WorkerDiedError
 
@@ -25,7 +25,7 @@ class Runner(Protocol):
     def profiler(self, command: Sequence[str]) -> list[str]:
         """Return what to put before the program in order to run it under this profiler."""
 
-    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]: ...
+    def run(self, command: Command, request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]: ...
 
     def close(self) -> None: ...
 
@@ -44,7 +44,7 @@ class _OnNvidiasLibrary:
             )
         return [found, *command[1:]]
 
-    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
+    def run(self, command: Command, request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
         return process.execute(command, {}, lambda: None, quiet), RunReport()
 
     def close(self) -> None:
@@ -76,7 +76,7 @@ class _OnTheSubstitute:
             f"{command[0]} needs a GPU. On the CPU, %%cuda --counters counts the memory traffic."
         )
 
-    def run(self, command: Sequence[str], request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
+    def run(self, command: Command, request: RunRequest, quiet: bool) -> tuple[Exit, RunReport]:
         self._worker.send("serve", self._channel, self._memory, request)
         descriptors = {"CHANNEL": self._socket.fileno(), "MEMORY": self._memory}
         # Once only the program has the socket, its end closes it, and so ends the child's serving.

@@ -1,11 +1,10 @@
 """Building sources with host functions into a package that holds a static or a shared library."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cudabench.compiler import macros, nvcc
+from cudabench.compiler import macros, nvcc, workspace
 from cudabench.compiler.export import package
 from cudabench.compiler.export.package import Package, Part
 from cudabench.errors import ArgumentError
@@ -29,28 +28,29 @@ def write(
         raise ArgumentError(f"lib is {kind!r}. Give 'static' or 'shared'.")
     shared = kind == "shared"
     name = f"lib{Path(place).resolve().name}.{'so' if shared else 'a'}"
-    own = nvcc.user_sources(files, options)
-    tools = nvcc.find()
-    to_write = dict(files)
-    flags, definitions = macros.for_compiler(defines)
-    if definitions:
-        own[_DEFINES_HEADER] = to_write[_DEFINES_HEADER] = definitions
-        flags.append(f"--pre-include={_DEFINES_HEADER}")
-    flags += [*options, *_target_flags(archs)]
-    flags += ["-shared", "-Xlinker=-s"] if shared else ["-lib"]
+    signatures = f"{name}.json"
+    switches, definitions = macros.for_compiler(defines)
+    with workspace.create(nvcc.find(), files, [*switches, *options]) as space:
+        flags = [*space.flags, *_target_flags(archs)]
+        if definitions:
+            flags.insert(0, f"-include={space.write(_DEFINES_HEADER, definitions)}")
+            space.own[_DEFINES_HEADER] = definitions
 
-    def make() -> dict[str, bytes]:
-        with tempfile.TemporaryDirectory() as folder:
-            nvcc.write_sources(to_write, Path(folder))
+        def make() -> dict[str, bytes]:
             # Kept files have fixed names, where temporary ones would put a process's number into the result.
-            command = [tools.nvcc, *sorted(files), "--keep", "-nodlink", "-Xcompiler=-fPIC", "-I."]
-            nvcc.run([*command, *tools.folders, *flags, "-o", name], Path(folder), name, own)
-            return {name: Path(folder, name).read_bytes()}
+            arguments = [*space.units, *space.objects, *flags, "--keep", "-nodlink", "-Xcompiler=-fPIC"]
+            # The bindings need the objects' debugging information, which the library then loses.
+            arguments += ["-shared", "-Xcompiler=-gdwarf-3", "-Xlinker=-s"] if shared else ["-lib"]
+            space.run_nvcc([*arguments, "-o", name], name)
+            made = {name: (space.folder / name).read_bytes()}
+            if shared:
+                made[signatures] = bindings.describe(space.folder / name, space.folder)
+            return made
 
-    # The headers' texts are in `own`, and their folders would differ between machines.
-    inputs = own, [flag for flag in flags if not flag.startswith("-I")]
-    module = bindings.module(name, own.values()) if shared else bindings.DOCSTRING
-    return package.write(place, {name: Part(inputs, make)}, lambda _: module, check)
+        def module(made: Mapping[str, bytes]) -> str:
+            return bindings.module(name, made[signatures]) if shared else bindings.DOCSTRING
+
+        return package.write(place, {name: Part(space.fingerprint(flags, name), make)}, module, check)
 
 
 def _target_flags(archs: Sequence[str]) -> list[str]:

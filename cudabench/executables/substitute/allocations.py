@@ -60,7 +60,7 @@ class Allocations:
         self._by_start[start] = allocation
         return start
 
-    def allocate(self, size: int, type: MemoryType, is_variable: bool = False) -> int:
+    def allocate(self, size: int, type: MemoryType) -> int:
         import psutil
 
         if not size:
@@ -74,9 +74,15 @@ class Allocations:
                 region = self._share_with_program(size)
         except (MemoryError, OSError):
             raise CallError(OUT_OF_MEMORY) from None
-        return self.add(
-            Allocation(region, type, never_written=type == MemoryType.DEVICE, is_variable=is_variable)
-        )
+        return self.add(Allocation(region, type, never_written=type == MemoryType.DEVICE))
+
+    def allocate_variable(self, initial: Region) -> Region:
+        """Return managed memory with the name and the contents of a __managed__ variable."""
+        found = self._by_start[self.allocate(initial.size, MemoryType.MANAGED)]
+        found.is_variable = True
+        found.region.parts = initial.parts
+        ctypes.memmove(found.region.host, initial.host, initial.size)
+        return found.region
 
     def _share_with_program(self, size: int) -> Region:
         offset = self._file_size

@@ -24,6 +24,10 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
 
+    def close(self) -> None:
+        """Hang up, which ends a program that is still waiting for an answer."""
+        self._socket.shutdown(socket.SHUT_RDWR)
+
     def next_call(self) -> Call:
         name, thread, *words = _CALL.unpack(self._receive(_CALL.size))
         return Call(name.rstrip(b"\0").decode(), thread, words)

@@ -1,9 +1,8 @@
 """Reading the PTX out of the fat binary that nvcc puts into a program."""
 
-import re
 import struct
 
-from cudabench.executables.build import SOURCES
+from cudabench.compiler import nvcc
 from cudabench.executables.substitute.channel import Channel
 
 _PTX_ENTRY = 1
@@ -20,6 +19,6 @@ def read_ptx(channel: Channel, wrapper: int) -> str:
         offset += header_size
         if kind == _PTX_ENTRY:
             ptx = entries[offset : offset + size].partition(b"\0")[0].decode(errors="replace")
-            return re.sub(rf'"[^"\n]*/{SOURCES}/(\./)?', '"', ptx)
+            return nvcc.without_build_folder(ptx)
         offset += size
     return ""

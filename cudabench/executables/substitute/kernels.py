@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cudabench import settings
-from cudabench.compiler import build, names, shapes, text
+from cudabench.compiler import build, names, shapes
 from cudabench.compiler.build import Resources
 from cudabench.compiler.targets import Target
 from cudabench.devices import limits
@@ -44,6 +44,10 @@ class Unit:
     @functools.cached_property
     def module(self) -> Module:
         return self.emulator.load(self.ptx, self.sources, shapes.declared(self.sources.values()))
+
+    @functools.cached_property
+    def kernel_parameters(self) -> dict[str, list[list[str]]]:
+        return names.kernel_parameters("\n".join(self.sources.values()))
 
     @functools.cached_property
     def assembler_log(self) -> str:
@@ -82,10 +86,7 @@ class Kernel:
     @functools.cached_property
     def parameter_declarations(self) -> list[str]:
         """Each parameter as the source spells it, or "" where the kernel's definition is not found."""
-        code = text.code_only("\n".join(self.unit.sources.values()))
-        pattern = rf"__global__[^;{{]*?\b{re.escape(names.scopes(self.symbol)[-1])}\s*\(([^()]*)\)\s*\{{"
-        for parameters in re.findall(pattern, code):
-            declarations: list[str] = parameters.split(",")
+        for declarations in self.unit.kernel_parameters.get(names.scopes(self.symbol)[-1], []):
             if len(declarations) == len(self.parameter_sizes):
                 return declarations
         return [""] * len(self.parameter_sizes)

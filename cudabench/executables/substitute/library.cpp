@@ -95,6 +95,9 @@ static char* slice(cudaPitchedPtr of, cudaPos at, size_t z) {
 
 // Those that need a struct's layout, which changes between versions, or that call back.
 extern "C" {
+// exit() calls this, perhaps from a watchdog's thread or a signal handler while a launch has the channel.
+void __cudaUnregisterFatBinary(void**) {}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device) {
     int value;
     if (cudaError_t error = call("cudaDeviceGetAttribute", &value, cudaDevAttrWarpSize, device)) return error;

@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import ctypes
+import select
+from concurrent import futures
 
 import cudabench.executables.substitute.calls  # noqa: F401 (fills the registry)
 from cudabench.emulator.executor import Emulator
@@ -13,6 +15,8 @@ from cudabench.executables.substitute.channel import Call, Channel
 from cudabench.executables.substitute.codes import CallError
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 from cudabench.executables.substitute.state import HostThread, State
+
+_TICK_SECONDS = 0.1
 
 
 class Server:
@@ -29,19 +33,33 @@ class Server:
         channel = Channel(socket)
         memory = Allocations(self._emulator.space, channel, memory_file)
         state = State(request, channel, self._emulator, memory, self._printed)
-        threads: dict[int, HostThread] = collections.defaultdict(HostThread)
-        with contextlib.suppress(EOFError, ConnectionError):
-            while True:
-                call = channel.next_call()
-                state.thread = threads[call.thread]
-                try:
-                    channel.answer(_answer(state, call))
-                except CudabenchError as error:
-                    state.report.error = error
-                    channel.end_program()
-        for thread in threads.values():
-            state.report.error = state.report.error or thread.unchecked
+        # An endless kernel cannot be stopped, so the calls are answered on a thread that can be left behind.
+        serving = futures.ThreadPoolExecutor(1).submit(_answer_calls, state)
+        hangup = select.poll()
+        hangup.register(socket, select.POLLRDHUP)
+        while not futures.wait([serving], _TICK_SECONDS).done:
+            if hangup.poll(0) and (kernel := state.running):
+                state.report.notes.append(f"The program ended while {kernel.name} was running.")
+                return state.report
+        serving.result()
         return state.report
+
+
+def _answer_calls(state: State) -> None:
+    """Answer the program's calls until it ends."""
+    channel = state.channel
+    threads: dict[int, HostThread] = collections.defaultdict(HostThread)
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(channel):
+        while True:
+            call = channel.next_call()
+            state.thread = threads[call.thread]
+            try:
+                channel.answer(_answer(state, call))
+            except CudabenchError as error:
+                state.report.error = error
+                channel.end_program()
+    for thread in threads.values():
+        state.report.error = state.report.error or thread.unchecked
 
 
 def _answer(state: State, call: Call) -> int:

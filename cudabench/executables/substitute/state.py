@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cudabench.emulator.executor import Emulator
-from cudabench.emulator.memory import Region
 from cudabench.errors import LaunchError
 from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.channel import Channel
@@ -46,14 +45,13 @@ class State:
     streams: Streams = field(default_factory=Streams)
     limits: dict[int, int] = field(default_factory=DEFAULT_LIMITS.copy)
     thread: HostThread = field(default_factory=HostThread)  # the one that is calling
+    running: Kernel | None = None
     sticky_error: int = 0  # after a kernel's fault, most calls return it
     units: list[Unit] = field(default_factory=list)
     # The next three are by the address of the function's or the variable's counterpart in host code.
     kernels: dict[int, Kernel] = field(default_factory=dict)
     variables: dict[int, tuple[Unit, str]] = field(default_factory=dict)
     variable_addresses: dict[int, int] = field(default_factory=dict)
-    # Each __managed__ variable, and the local address of the copy that the program has mapped.
-    managed_variables: list[tuple[Region, int]] = field(default_factory=list)
 
     def flush_printf(self) -> None:
         """Show what kernels have printed. As on a GPU, that happens when the program waits."""

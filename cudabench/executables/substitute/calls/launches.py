@@ -1,7 +1,5 @@
 """The calls that launch a kernel, and those that ask about one."""
 
-import ctypes
-
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import errors
@@ -69,8 +67,7 @@ def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, 
         raise CallError(errors.code_of(error)) from None
     parameters = _read_parameters(state, kernel, arguments)
     observer = _choose_observer(state, kernel, config)
-    for region, copy in state.managed_variables:
-        ctypes.memmove(region.host, copy, region.size)
+    state.running = kernel
     try:
         seen = kernel.launch(
             config, parameters, resident_blocks=resident_blocks, memory=state.memory, observer=observer
@@ -82,8 +79,8 @@ def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, 
             raise
         state.sticky_error = errors.code_of(error)
         state.report.error = error
-    for region, copy in state.managed_variables:
-        ctypes.memmove(copy, region.host, region.size)
+    finally:
+        state.running = None
 
 
 def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:

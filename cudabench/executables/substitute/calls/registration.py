@@ -1,9 +1,6 @@
 """The calls with which nvcc's generated code announces a program's kernels and variables before main()."""
 
-import ctypes
-
 from cudabench.executables.substitute import fatbin
-from cudabench.executables.substitute.allocations import MemoryType
 from cudabench.executables.substitute.kernels import Kernel, Unit
 from cudabench.executables.substitute.registry import runtime_call
 from cudabench.executables.substitute.state import State
@@ -18,7 +15,7 @@ def cudaRegisterFatBinary(state: State, wrapper: int) -> int:
     return state.channel.keep(index.to_bytes(8, "little"))
 
 
-@runtime_call("cudaUnregisterFatBinary", survives_fault=True)
+@runtime_call(survives_fault=True)
 def cudaRegisterFatBinaryEnd(state: State) -> None:
     """Do nothing, since a unit is loaded on first use and lasts as long as the program."""
 
@@ -42,12 +39,14 @@ def cudaRegisterVar(state: State, handle: int, variable: int, _address: int, sym
 @runtime_call(survives_fault=True)
 def cudaRegisterManagedVar(state: State, handle: int, pointer: int, _address: int, symbol: int) -> None:
     """Give the variable managed memory, and set the `pointer` through which host code reaches it."""
-    region = _unit(state, handle).module.variable(state.channel.read_string(symbol))
-    address = state.memory.allocate(region.size, MemoryType.MANAGED, is_variable=True)
-    local = state.memory.local_address(address, region.size, writes=True) or 0
-    ctypes.memmove(local, region.host, region.size)
-    state.managed_variables.append((region, local))
-    state.channel.pack("Q", pointer, address)
+    loaded = _unit(state, handle).module.loaded
+    variable = loaded.module.variables[state.channel.read_string(symbol)]
+    initial = loaded.regions[variable]
+    shared = state.memory.allocate_variable(initial)
+    # No kernel has been translated yet, so all of them will use the new address too.
+    loaded.regions[variable] = shared
+    state.emulator.space.remove(initial)
+    state.channel.pack("Q", pointer, shared.start)
 
 
 def _unit(state: State, handle: int) -> Unit:

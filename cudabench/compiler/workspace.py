@@ -1,0 +1,282 @@
+"""A temporary folder in which nvcc builds the user's sources, and the files on which the result depends.
+
+nvcc runs its steps through a shell, and splits its options at commas. So it is never given a name of the
+user's choosing: it reaches a folder or a library through a link, and a source through an #include.
+"""
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cudabench.compiler import nvcc, text
+from cudabench.compiler.includes import Sources
+from cudabench.compiler.nvcc import LINKS, SOURCES, Toolchain
+from cudabench.errors import CompileError, UnavailableError
+
+_PLAIN = re.compile(r"[\w./+][\w./+-]*", re.ASCII)
+_SHELL_SYNTAX = re.compile(r"(?<!\\)[$`;|&<>()\n]")
+# The flags that are read here, by each of their spellings.
+_FLAGS = {
+    **dict.fromkeys(["-I", "--include-path"], "-I"),
+    **dict.fromkeys(["-isystem", "--system-include"], "-isystem"),
+    **dict.fromkeys(["-L", "--library-path"], "-L"),
+    **dict.fromkeys(["-include", "--pre-include"], "-include"),
+    **dict.fromkeys(["-D", "--define-macro"], "-D"),
+    **dict.fromkeys(["-optf", "--options-file"], "-optf"),
+    **dict.fromkeys(["-o", "--output-file"], "-o"),
+    **dict.fromkeys(["-arch", "--gpu-architecture"], "-arch"),
+    **dict.fromkeys(["-gencode", "--generate-code"], "-gencode"),
+    **dict.fromkeys(["-code", "--gpu-code"], "-code"),
+    **dict.fromkeys(["-rdc", "--relocatable-device-code"], "-rdc"),
+    **dict.fromkeys(["-l", "--library"], "-l"),
+    **dict.fromkeys(["-Xlinker", "--linker-options"], "-Xlinker"),
+    **dict.fromkeys(["-Xcompiler", "--compiler-options"], "-Xcompiler"),
+}
+_SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64", "/lib", "/lib64")
+_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+_MAX_OPTION_FILES = 100
+_RULE = f"{LINKS}/dependencies.d"
+
+
+@contextlib.contextmanager
+def create(tools: Toolchain, files: Mapping[str, str], options: Sequence[str]) -> Iterator["Workspace"]:
+    """Lay out the texts in `files` for a build with the user's nvcc options, and remove them afterwards."""
+    for parent in map(os.path.realpath, [tempfile.gettempdir(), "/tmp", "/var/tmp"]):
+        if _PLAIN.fullmatch(parent) and os.access(parent, os.W_OK):
+            with tempfile.TemporaryDirectory(dir=parent) as folder:
+                yield Workspace(tools, Path(folder, SOURCES), files, options)
+            return
+    raise UnavailableError(
+        "nvcc needs a temporary folder whose path has only letters and digits. Set TMPDIR."
+    )
+
+
+class Workspace:
+    """The parts of a command line that are safe to give nvcc in `folder`.
+
+    A flag that is read here stands in `flags` under its short name, joined to its value, as in -arch=sm_80.
+    """
+
+    def __init__(
+        self, tools: Toolchain, folder: Path, files: Mapping[str, str], options: Sequence[str]
+    ) -> None:
+        self.tools = tools
+        self.folder = folder
+        self.flags = ["-I=."]
+        self.units: list[str] = []  # the sources to compile
+        self.objects: list[str] = []  # the other files to link
+        self.library_path: list[str] = []  # where the result's shared libraries are
+        self.own: dict[str, str] = {}  # the user's texts by name, for quoting in messages
+        self._include_dirs: list[Path] = []
+        self._links = 0
+        (folder / LINKS).mkdir(parents=True)
+        self._add_options([*tools.folders, *options])
+        self._unit_names = sorted(name for name in files if name.endswith(".cu"))
+        self.units[:0] = map(self._unit, self._unit_names)
+        for name in self._unit_names:
+            sources = Sources(name, files, Path.cwd(), self._include_dirs)
+            sources.add_source(files[name])
+            self.own |= sources.own
+        for name in files.keys() & self.own.keys():
+            self.write(name, files[name])
+        # A macro may name any other header, but one called math.h must not hide the system's.
+        if spare := files.keys() - self.own.keys():
+            folder_name = f"{LINKS}/0"
+            self.flags.append(f"-Xcompiler=-idirafter,{folder_name}")
+            for name in spare:
+                if not name.startswith(("/", "..")):
+                    self.write(f"{folder_name}/{name}", files[name])
+
+    def write(self, name: str, source: str) -> str:
+        """Write a text into the folder, and return its name."""
+        file = (self.folder / name).resolve()
+        if not file.is_relative_to(self.folder):
+            raise CompileError(f"The name {name!r} leads out of the program's folder. Use a plain name.")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(source, encoding="utf-8")
+        except OSError as error:
+            raise CompileError(f"{name} cannot be written for the compiler: {error.strerror}.") from None
+        return name
+
+    def run_nvcc(self, arguments: Sequence[str], product: str | None = None) -> str:
+        """Run nvcc and return its log, or raise a CompileError that says that the `product` did not build."""
+        subject = product or " and ".join(self._unit_names)
+        return nvcc.run([self.tools.nvcc, *arguments], self.folder, subject, self.own)
+
+    def fingerprint(self, flags: Sequence[str], product: str | None = None) -> object:
+        """Return JSON-ready data that changes whenever a build with these flags would read something else.
+
+        The compiler and the linker are asked each time, so a file that newly hides another one counts too.
+        The data names no folder of this machine, and leaves out the toolkit's and the system's files.
+        """
+        rules = self.run_nvcc([*self.units, *flags, "-M", "-w"], product)
+        return self._digest_inputs(rules, flags)
+
+    def build(self, flags: Sequence[str], arguments: Sequence[str]) -> tuple[str, object]:
+        """Build with the flags and the further arguments. Return the log and the build's `fingerprint`."""
+        command = [*self.units, *self.objects, *flags, *arguments]
+        if len(self.units) > 1:  # nvcc lists the headers of only one source while it builds
+            fingerprint = self.fingerprint(flags)
+            return nvcc.readable(self.run_nvcc(command)), fingerprint
+        started = time.time()
+        log = self.run_nvcc([*command, "-MD", "-MF", _RULE])
+        rule = self.folder / _RULE
+        rules = os.fsdecode(rule.read_bytes()) if rule.exists() else ""
+        return nvcc.readable(log), self._digest_inputs(rules, flags, unchanged_since=started)
+
+    def _digest_inputs(self, rules: str, flags: Sequence[str], unchanged_since: float = math.inf) -> object:
+        """Hash the headers in nvcc's Makefile rules, and the libraries that the linker opens."""
+        headers = re.findall(r"(?<= \\\n) {4}(.+?)(?: \\)?$", rules, flags=re.M)
+        names = [*(header.replace("\\ ", " ") for header in headers), *self._libraries(flags)]
+        system = tuple(f"{folder}/" for folder in (self.tools.home, *_SYSTEM_FOLDERS))
+        digests = []
+        for name in dict.fromkeys(names):
+            file = os.path.realpath(self.folder / name)
+            if not file.startswith(system):
+                digests.append([os.path.basename(name), _digest(file, unchanged_since)])
+        environment = [os.environ.get(name) for name in _ENVIRONMENT]
+        # `own` also has the headers that __has_include only looks for, which the compiler does not list.
+        return [digests, self.own, self.units, self.objects, list(flags), environment]
+
+    def _libraries(self, flags: Sequence[str]) -> list[str]:
+        """Return the files that the linker opens, by letting it link nothing but those."""
+        if not self.objects and not any(
+            flag.startswith(("-l=", "-Xlinker=", "-Xcompiler=")) for flag in flags
+        ):
+            return []
+        empty = self.write(f"{LINKS}/empty.a", "!<arch>\n")
+        trial = ["-shared", "-nodlink", "-Xlinker=--verbose,--noinhibit-exec", "-o", f"{LINKS}/trial"]
+        try:
+            log = self.run_nvcc([empty, *self.objects, *flags, *trial])
+        except CompileError:  # the real link says what is wrong, if anything is
+            return ["an unknown library"]
+        opened = re.findall(r"^attempt to open (.+) succeeded$", log, flags=re.M)
+        return [*self.objects, *(name for name in opened if name != empty)]
+
+    def _add_options(self, options: Sequence[str]) -> None:
+        for flag, value in _flags_and_values(options):
+            if flag in ("-I", "-isystem", "-L"):
+                for folder in _paths(value):
+                    self._add_folder(flag, folder)
+            elif flag == "-include":
+                for header in _paths(value):
+                    self._pre_include(self._include_line(header) if header.is_file() else include_line(value))
+            elif flag == "-D" and re.search(r"""[$`\\"'\n]""", value):
+                name, equals, replacement = value.partition("=")
+                self._pre_include(f"#define {name} {replacement if equals else 1}\n")
+            elif not flag and os.path.isfile(value):
+                self._add_file(Path(value).absolute())
+            elif flag != "-D" and (found := _SHELL_SYNTAX.search(value)):
+                raise CompileError(
+                    f"nvcc would hand the {found[0]!r} in {value!r} to a shell. If that is a file, it does "
+                    "not exist. Otherwise put a backslash before the character."
+                )
+            elif not flag and value.endswith((*_SOURCE_SUFFIXES, ".o", ".a", ".so")) and value[0] != "-":
+                raise CompileError(f"The file {value} in the compiler's options does not exist.")
+            elif flag != "-o":
+                self.flags.append(f"{flag}={value}" if flag else value)
+
+    def _add_folder(self, flag: str, folder: Path) -> None:
+        link = self._link(folder)
+        self.flags.append(f"{flag}={link}")
+        if flag == "-L":
+            self.library_path.append(str(self.folder / link))
+        else:
+            self._include_dirs.append(folder)
+
+    def _add_file(self, file: Path) -> None:
+        if file.suffix in _SOURCE_SUFFIXES:
+            self.units.append(self.write(self._new_name(file.suffix), self._include_line(file)))
+        elif file.suffix != ".so":
+            self.objects.append(self._link(file, file.suffix if _PLAIN.fullmatch(file.suffix) else ""))
+        elif _PLAIN.fullmatch(str(file)):
+            self.objects.append(str(file))  # the result remembers this path
+        else:
+            self._add_folder("-L", file.parent)
+            self._add_folder("-L", self.folder / LINKS)
+            name = file.name if _PLAIN.fullmatch(file.name) else Path(self._link(file, ".so")).name
+            self.flags.append(f"-l=:{name}")
+
+    def _pre_include(self, source: str) -> None:
+        self.flags.append(f"-include={self.write(self._new_name('.h'), source)}")
+
+    def _unit(self, name: str) -> str:
+        """Return the name under which nvcc is to compile one of the texts."""
+        if _PLAIN.fullmatch(name):
+            return name
+        return self.write(self._new_name(".cu"), include_line(name))
+
+    def _include_line(self, file: Path) -> str:
+        return include_line(f"{self._link(file.parent)}/{file.name}")
+
+    def _link(self, target: Path, suffix: str = "") -> str:
+        name = self._new_name(suffix)
+        (self.folder / name).symlink_to(target)
+        return name
+
+    def _new_name(self, suffix: str) -> str:
+        self._links += 1
+        return f"{LINKS}/{self._links}{suffix}"
+
+
+def _digest(file: str, unchanged_since: float) -> str:
+    """Hash a file. If the compiler may have read something else, return text that will never match."""
+    with contextlib.suppress(OSError), open(file, "rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        if not unchanged_since < os.fstat(stream.fileno()).st_mtime <= time.time():
+            return digest
+    return os.urandom(16).hex()
+
+
+def include_line(name: str) -> str:
+    """Return the directive that includes a file of a workspace's folder."""
+    if "\n" in name or ('"' in name and ">" in name):
+        raise CompileError(f"The compiler cannot read a file named {name!r}. Rename it.")
+    return f"#include <{name}>\n" if '"' in name else f'#include "{name}"\n'
+
+
+def _flags_and_values(options: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each flag of `_FLAGS` with its value, and any other word after an empty flag."""
+    words = list(reversed(options))
+    option_files = 0
+    while words:
+        word = words.pop()
+        flag, equals, value = word.partition("=")
+        if flag in _FLAGS and not equals:
+            if not words:
+                raise CompileError(f"The option {word} needs a value after it.")
+            value = words.pop()
+        elif flag not in _FLAGS and re.match(r"-[ILD]|-l(?!ib$|ineinfo$|ink$|to$|toir$|dir\b)", word):
+            flag = word[:2]
+            value = word[2:]
+        if flag not in _FLAGS:
+            yield "", word
+        elif _FLAGS[flag] != "-optf":
+            yield _FLAGS[flag], value
+        else:
+            option_files += 1
+            if option_files > _MAX_OPTION_FILES:
+                raise CompileError(f"The file of options {value} includes itself.")
+            words += reversed(_read_options(Path(value)))
+
+
+def _read_options(file: Path) -> list[str]:
+    try:
+        return shlex.split(text.read(file))
+    except ValueError:
+        raise CompileError(f"A quote is never closed in {file}.") from None
+
+
+def _paths(value: str) -> list[Path]:
+    """Split a list of paths at its commas, as nvcc does, unless the whole of it exists."""
+    names = [value] if os.path.exists(value) else value.split(",")
+    return [Path(name).absolute() for name in names]
