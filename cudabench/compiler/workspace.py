@@ -137,6 +137,9 @@ class Workspace:
         """Hash the headers in nvcc's Makefile rules, and the libraries that the linker opens."""
         headers = re.findall(r"(?<= \\\n) {4}(.+?)(?: \\)?$", rules, flags=re.M)
         names = [*(header.replace("\\ ", " ") for header in headers), *self._libraries(flags)]
+        # nvcc cuts a name short at a quote. Such a file never matches, unless its text is known anyway.
+        cut_short = {"./" + name.partition('"')[0] + "\\" for name in self.own if '"' in name}
+        names = [name for name in names if name not in cut_short]
         system = tuple(f"{folder}/" for folder in (self.tools.home, *_SYSTEM_FOLDERS))
         digests = []
         for name in dict.fromkeys(names):

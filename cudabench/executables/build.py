@@ -1,6 +1,7 @@
 """Building a whole program with nvcc, for a GPU or for the emulator, by way of the cache."""
 
 import base64
+import contextlib
 import re
 from dataclasses import dataclass
 from importlib import resources
@@ -40,6 +41,8 @@ class Executable:
 
     file: Path
     log: str
+    flags: list[str]
+    key: str  # stands for all that the program was built from
 
 
 def executable(space: Workspace, capability: int | None) -> Executable:
@@ -62,18 +65,38 @@ def executable(space: Workspace, capability: int | None) -> Executable:
     program = space.folder.parent / "program"
     key = cache.key(space.own, space.units, flags, _support_source(on_cpu=on_cpu), space.tools.identity)
     stored = cache.load(key)
-    if stored and stored["inputs"] == cache.key(space.fingerprint(flags)):
+    if stored and stored["inputs"] == cache.key(key, space.fingerprint(flags)):
         _restore(program, stored["content"])
-        return Executable(program, stored["log"])
+        return Executable(program, stored["log"], flags, stored["inputs"])
     support = _support_object(space, on_cpu=on_cpu)
-    wrapping = [] if on_cpu else [f"-Xlinker=--wrap={name}" for name in _WRAPPED]
-    log, fingerprint = space.build(flags, [str(support), *wrapping, "-o", str(program)])
+    # On the CPU, a finding in host code needs the table of lines.
+    own_flags = ["-Xcompiler=-g1,-gdwarf-4"] if on_cpu else [f"-Xlinker=--wrap={name}" for name in _WRAPPED]
+    log, fingerprint = space.build(flags, [str(support), *own_flags, "-o", str(program)])
     if not program.is_file():
         raise CompileError(
             "With these options nvcc makes no program. Leave out -E, --help and the like.", log
         )
-    cache.store(key, {"inputs": cache.key(fingerprint), "content": _encode(program), "log": log})
-    return Executable(program, log)
+    inputs = cache.key(key, fingerprint)
+    cache.store(key, {"inputs": inputs, "content": _encode(program), "log": log})
+    return Executable(program, log, flags, inputs)
+
+
+def unoptimised_ptx(space: Workspace, built: Executable) -> tuple[str, ...]:
+    """Compile the device code of each unit again with -G. A unit that does not compile so is left out."""
+    key = cache.key("unoptimised", built.key)
+    found: list[str] | None = cache.load(key)
+    if found is None:
+        found = []
+        flags = [flag for flag in built.flags if flag not in ("-lineinfo", "-nodlink")]
+        file = space.folder.parent / "unoptimised.ptx"
+        for unit in space.units:
+            if unit.endswith(".cu"):
+                with contextlib.suppress(CompileError):
+                    # Without the macro, the source preprocesses as it did for the program.
+                    space.run_nvcc([unit, *flags, "-G", "-U__CUDACC_DEBUG__", "-ptx", "-o", str(file)])
+                    found.append(nvcc.without_build_folder(file.read_text(errors="replace")))
+        cache.store(key, found)
+    return tuple(found)
 
 
 def _having(options: list[str], flags: tuple[str, ...]) -> list[str]:

@@ -8,18 +8,20 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cudabench.analysis.check import result as check
 from cudabench.analysis.profile import run as profile
 from cudabench.compiler import diagnostics, nvcc, workspace
 from cudabench.devices import selection
+from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import errors
 from cudabench.devices.cuda.errors import CudaError
 from cudabench.display import view
 from cudabench.display.view import Result
 from cudabench.emulator.observations import Checked
 from cudabench.errors import CudabenchError, KernelError, LaunchError, amended
-from cudabench.executables import build, runners
+from cudabench.executables import build, host_findings, runners
 from cudabench.executables.process import Command, Exit
 from cudabench.executables.runners import Runner
 from cudabench.executables.substitute.messages import RunReport, RunRequest
@@ -68,6 +70,8 @@ def run(files: Mapping[str, str], options: Options, show: Callable[[Result], obj
 
         # One run has one observer, so counting comes second where both are asked for.
         request = replace(plain, check=options.check, counters=options.counters and not options.check)
+        if options.check:
+            request = replace(request, unoptimised_ptx=build.unoptimised_ptx(space, built))
         seconds = _run_once(first, command, request, show, quiet=options.timeit)
         if options.check and options.counters:
             run_again(replace(plain, counters=True))
@@ -85,18 +89,34 @@ def _run_once(
     start = time.perf_counter()
     ended, report = runner.run(command, request, quiet)
     seconds = time.perf_counter() - start
-    for each in report.launches.values():
-        if isinstance(each.seen, Checked):
-            show(check.report(each.kernel, each.config, each.seen, request.sources, ""))
-        else:
-            show(profile.result(each.kernel, each.config, each.seen, request.sources, 0))
-    if (request.check or request.counters) and not report.launches and not report.error:
+    results = _results(report, Path(command.arguments[-1]), request.sources)
+    for result in results:
+        show(result)
+    if (request.check or request.counters) and not results and not report.error and not ended.status:
         report.notes.append("The program launched no kernel, so there is nothing to show.")
     for note in report.notes:
         print(note, file=sys.stderr)
     if error := _failure(ended, report, request.sources):
         raise error
     return seconds
+
+
+def _results(report: RunReport, program: Path, sources: dict[str, str]) -> list[Result]:
+    """Return the kernels' reports or profiles, and then the findings in host code."""
+    results: list[Result] = []
+    for each in report.launches.values():
+        if not isinstance(each.seen, Checked):
+            results.append(profile.result(each.kernel, each.config, each.seen, sources, 0))
+        # Beside a missing wait, "No findings" would mislead.
+        elif each.seen.findings or each.seen.notes or not report.early_accesses:
+            results.append(check.report(each.kernel, each.config, each.seen, sources, ""))
+    by_line: dict[object, Result] = {}
+    for frames, access in report.early_accesses.items():
+        found = host_findings.missing_wait(access, frames, program, sources)
+        one_thread = LaunchConfig((1, 1, 1), (1, 1, 1))
+        (finding,) = check.report(access.operation, one_thread, Checked([found], []), sources, "").findings
+        by_line.setdefault((found.places, access.operation), finding)
+    return [*results, *by_line.values()]
 
 
 def _failure(ended: Exit, report: RunReport, sources: dict[str, str]) -> CudabenchError | None:

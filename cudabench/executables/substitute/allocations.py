@@ -5,19 +5,23 @@ maps at the very addresses that its kernels use.
 """
 
 import bisect
+import collections
 import ctypes
 import enum
 import mmap
 import os
 from dataclasses import dataclass
 
+import numpy as np
+
 from cudabench.devices.process import shared_memory
-from cudabench.emulator.memory import AddressSpace, Region
+from cudabench.emulator.memory import AddressSpace, Part, Region, view
+from cudabench.emulator.options import Mask
 from cudabench.executables.substitute.channel import Channel
 from cudabench.executables.substitute.codes import INVALID_VALUE, OUT_OF_MEMORY, CallError
 
-UNNAMED = "an allocated array"
 _FIRST_DEVICE_ADDRESS = 2**47  # as in library.cpp
+_MAX_READ_BYTES = 2**31 - mmap.PAGESIZE  # of one system call
 _SLACK_BYTES = 64  # for loads that the compiler has widened
 # Values of cudaMemcpyKind.
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
@@ -32,24 +36,33 @@ class MemoryType(enum.IntEnum):
     MANAGED = 3
 
 
+_ALLOCATORS = {
+    MemoryType.PINNED: "cudaMallocHost",
+    MemoryType.DEVICE: "cudaMalloc",
+    MemoryType.MANAGED: "cudaMallocManaged",
+}
+
+
 @dataclass
 class Allocation:
     """What one call such as cudaMalloc gave, or the memory of a variable."""
 
     region: Region
     type: MemoryType
-    never_written: bool = False
+    file_offset: int | None = None  # of managed and pinned memory
     is_variable: bool = False
 
 
 class Allocations:
     """All the memory that a program has from the runtime, by address."""
 
-    def __init__(self, space: AddressSpace, channel: Channel, file: int) -> None:
+    def __init__(self, space: AddressSpace, channel: Channel, file: int, *, tracks_written: bool) -> None:
         self._space = space
         self._channel = channel
         self._file = file
         self._file_size = 0
+        self._tracks_written = tracks_written
+        self._counts = collections.Counter[MemoryType]()
         self._starts: list[int] = []
         self._by_start: dict[int, Allocation] = {}
 
@@ -67,31 +80,36 @@ class Allocations:
             return 0
         if size > psutil.virtual_memory().total:
             raise CallError(OUT_OF_MEMORY)
+        self._counts[type] += 1
+        parts = [(f"array {self._counts[type]} from {_ALLOCATORS[type]}", 0, size, 0)]
         try:
-            if type == MemoryType.DEVICE:
-                region = self._space.add(size, [(UNNAMED, 0, size, 0)])
-            else:
-                region = self._share_with_program(size)
+            if type != MemoryType.DEVICE:
+                offset = self._file_size
+                return self.add(Allocation(self._share_with_program(size, parts), type, file_offset=offset))
+            region = self._space.add(size, parts)
+            if self._tracks_written:
+                region.written = np.zeros(size, bool)
+            return self.add(Allocation(region, type))
         except (MemoryError, OSError):
             raise CallError(OUT_OF_MEMORY) from None
-        return self.add(Allocation(region, type, never_written=type == MemoryType.DEVICE))
 
     def allocate_variable(self, initial: Region) -> Region:
         """Return managed memory with the name and the contents of a __managed__ variable."""
         found = self._by_start[self.allocate(initial.size, MemoryType.MANAGED)]
+        self._counts[MemoryType.MANAGED] -= 1
         found.is_variable = True
         found.region.parts = initial.parts
         ctypes.memmove(found.region.host, initial.host, initial.size)
         return found.region
 
-    def _share_with_program(self, size: int) -> Region:
+    def _share_with_program(self, size: int, parts: list[Part]) -> Region:
         offset = self._file_size
         length = size + _SLACK_BYTES
         length += -length % mmap.PAGESIZE
         self._file_size += length
         os.ftruncate(self._file, self._file_size)
         memory = mmap.mmap(self._file, length, offset=offset)
-        region = self._space.add_shared(size, [(UNNAMED, 0, size, 0)], shared_memory.address(memory))
+        region = self._space.add_shared(size, parts, shared_memory.address(memory))
         region.owner = memory
         if not self._channel.map(region.start, size, offset):
             raise MemoryError
@@ -127,7 +145,7 @@ class Allocations:
         found = self._by_start[self._starts[index]]
         return found if address <= found.region.start + found.region.size else None
 
-    def local_address(self, address: int, size: int, *, writes: bool) -> int | None:
+    def local_address(self, address: int, size: int) -> int | None:
         """Return where these bytes are in this process, or None if they are the program's ordinary memory."""
         found = self.around(address)
         if not found:
@@ -139,21 +157,20 @@ class Allocations:
         room = found.region.start + found.region.size - address
         if room < size:
             raise CallError(INVALID_VALUE, f"was asked for {size:,} bytes of an allocation that has {room:,}")
-        if writes:
-            found.never_written = False
         return found.region.host + address - found.region.start
 
     def copy(self, target: int, source: int, size: int, direction: int) -> None:
         """Copy as cudaMemcpy does. `direction` is a cudaMemcpyKind."""
         if not size:
             return
-        local_target = self.local_address(target, size, writes=True)
-        local_source = self.local_address(source, size, writes=False)
+        local_target = self.local_address(target, size)
+        local_source = self.local_address(source, size)
         if not local_target and direction in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE):
             raise _needs_device_pointer("destination")
         if not local_source and direction in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE):
             raise _needs_device_pointer("source")
 
+        self._copy_written(target, source, size)
         if local_target and local_source:
             ctypes.memmove(local_target, local_source, size)
         elif local_target:
@@ -167,10 +184,66 @@ class Allocations:
         """Set bytes as cudaMemset does."""
         if not size:
             return
-        local = self.local_address(address, size, writes=True)
+        local = self.local_address(address, size)
         if not local:
             raise CallError(INVALID_VALUE, "needs a device pointer, and got a host's")
         ctypes.memset(local, value & 0xFF, size)
+        if (written := self._written(address, size)) is not None:
+            written[:] = True
+
+    def _written(self, address: int, size: int) -> Mask | None:
+        """Return the part of a region's mask that says which of these bytes are initialised."""
+        found = self.around(address)
+        if not found or found.region.written is None:
+            return None
+        offset = address - found.region.start
+        return found.region.written[offset : offset + size]
+
+    def _copy_written(self, target: int, source: int, size: int) -> None:
+        """What is copied from uninitialised device memory is uninitialised too."""
+        destination = self.around(target)
+        if not self._tracks_written or not destination:
+            return
+        origin = self.around(source)
+        copied = self._written(source, size) if origin and origin.type == MemoryType.DEVICE else None
+        if copied is not None and destination.region.written is None:
+            destination.region.written = np.ones(destination.region.size, bool)
+        if (written := self._written(target, size)) is not None:
+            written[:] = True if copied is None else copied
+
+    def all(self) -> list[Allocation]:
+        return list(self._by_start.values())
+
+    def host_visible(self) -> list[Region]:
+        """Return the managed and the pinned memory."""
+        return [each.region for each in self._by_start.values() if each.file_offset is not None]
+
+    def contents(self, region: Region) -> bytes:
+        """Return a copy of a region. Unlike its mapping, the file can be read without filling its holes."""
+        found = self._by_start.get(region.start)
+        if found and found.file_offset is not None and region.size < _MAX_READ_BYTES:
+            return os.pread(self._file, region.size, found.file_offset)
+        return bytes(view("u1", region.host, region.size))
+
+    def infer_written(self, region: Region) -> None:
+        """Set the mask of managed or pinned memory, where the host's writes go unseen.
+
+        A page that anything has touched counts as initialised. The others are still holes in the file.
+        """
+        start = self._by_start[region.start].file_offset
+        assert start is not None
+        region.written = None
+        hole = os.lseek(self._file, start, os.SEEK_HOLE) - start
+        if hole < region.size:
+            region.written = np.ones(region.size, bool)
+        while region.written is not None and hole < region.size:
+            try:
+                data = os.lseek(self._file, start + hole, os.SEEK_DATA) - start
+            except OSError:  # the rest of the file is a hole
+                region.written[hole:] = False
+                return
+            region.written[hole:data] = False
+            hole = os.lseek(self._file, start + data, os.SEEK_HOLE) - start
 
 
 def _needs_device_pointer(role: str) -> CallError:

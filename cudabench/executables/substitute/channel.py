@@ -5,7 +5,7 @@ import socket
 import struct
 from typing import Any, NamedTuple
 
-_ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END = range(8)  # as in library.cpp
+_ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END, _PROTECT = range(9)  # as in library.cpp
 _CALL = struct.Struct("<96s11Q")
 _REQUEST = struct.Struct("<4Q")
 
@@ -80,6 +80,10 @@ class Channel:
 
     def unmap(self, address: int, size: int) -> None:
         self._request(_UNMAP, address, size)
+
+    def protect(self, address: int, size: int, protection: int) -> None:
+        """Have the program call mprotect."""
+        self._request(_PROTECT, address, size, protection)
 
     def print(self, text: bytes) -> None:
         """Write to the program's standard output, in order with what it prints itself."""

@@ -1,61 +1,40 @@
-"""A program's translation units and kernels, and how the emulator runs one."""
+"""A program's kernels, and how the emulator runs one."""
 
+import contextlib
 import functools
+import itertools
 import re
-import subprocess
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple
 
 from cudabench import settings
-from cudabench.compiler import build, names, shapes
+from cudabench.compiler import build, names
 from cudabench.compiler.build import Resources
-from cudabench.compiler.targets import Target
+from cudabench.compiler.ctype import CType
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.device import KernelInfo
-from cudabench.emulator.executor import Emulator, Module
-from cudabench.emulator.memory import view
+from cudabench.emulator.executor import Module
+from cudabench.emulator.memory import Region
 from cudabench.emulator.observations import Checked, Profiled
 from cudabench.emulator.options import ObservedArray, ObserverName, Options
 from cudabench.errors import LaunchError
-from cudabench.executables.build import OLDEST_CAPABILITY
-from cudabench.executables.substitute.allocations import UNNAMED, Allocations
+from cudabench.executables.substitute import parameters
+from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.device_attributes import MAX_REGISTERS_PER_THREAD
+from cudabench.executables.substitute.parameters import Pointer
+from cudabench.executables.substitute.units import Unit
 from cudabench.ptx import outline
 
-_NUMBER_TYPE = re.compile(r"\b(float|double|int|long|short|char|unsigned|bool|size_t|u?int\d+_t)\b")
 
+class Launch(NamedTuple):
+    """What one run of a kernel is given."""
 
-@dataclass
-class Unit:
-    """The device code of one translation unit. It is loaded when first used."""
-
-    ptx: str
-    emulator: Emulator
-    sources: dict[str, str]
-    ptxas: str
-
-    @functools.cached_property
-    def target(self) -> Target:
-        found = re.search(r"\.target sm_(\d+)", self.ptx)
-        return Target(int(found[1]) if found else OLDEST_CAPABILITY)
-
-    @functools.cached_property
-    def module(self) -> Module:
-        return self.emulator.load(self.ptx, self.sources, shapes.declared(self.sources.values()))
-
-    @functools.cached_property
-    def kernel_parameters(self) -> dict[str, list[list[str]]]:
-        return names.kernel_parameters("\n".join(self.sources.values()))
-
-    @functools.cached_property
-    def assembler_log(self) -> str:
-        """What `ptxas -v` says of the kernels' registers and memory."""
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "unit.ptx").write_text(self.ptx)
-            command = [self.ptxas, "-v", f"-arch={self.target}", "unit.ptx"]
-            return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+    config: LaunchConfig
+    parameters: bytes
+    resident_blocks: int
+    arrays: tuple[ObservedArray, ...]
 
 
 @dataclass
@@ -65,6 +44,7 @@ class Kernel:
     unit: Unit
     symbol: str
     shared_opt_in: int | None = None  # from cudaFuncSetAttribute
+    checked_launches: int = 0
     profiled: set[LaunchConfig] = field(default_factory=set)
 
     @property
@@ -83,13 +63,54 @@ class Kernel:
     def resources(self) -> Resources:
         return build.resources_in(self.unit.assembler_log, self.symbol)
 
+    @property
+    def is_users(self) -> bool:
+        """Whether the user's files define it, as opposed to a library's such as Thrust's."""
+        scopes = names.scopes(self.symbol)
+        return scopes[-1] in self.unit.kernel_parameters or len(scopes) == 1
+
     @functools.cached_property
-    def parameter_declarations(self) -> list[str]:
-        """Each parameter as the source spells it, or "" where the kernel's definition is not found."""
-        for declarations in self.unit.kernel_parameters.get(names.scopes(self.symbol)[-1], []):
-            if len(declarations) == len(self.parameter_sizes):
-                return declarations
-        return [""] * len(self.parameter_sizes)
+    def pointers(self) -> list[Pointer]:
+        positions = self.entry.offsets
+        sizes = self.parameter_sizes
+        definitions = self.unit.kernel_parameters.get(names.scopes(self.symbol)[-1], [])
+        fitting = [each for each in definitions if len(each) == len(sizes)]
+        declarations = fitting[0] if len(fitting) == 1 else [""] * len(sizes)
+        spelled = [
+            parameters.from_declaration(position, declaration)
+            for position, size, declaration in zip(positions, sizes, declarations, strict=True)
+            if size >= 8 and not parameters.is_number(declaration)
+        ]
+        # The debugging information is slow to get, so it is asked only where the text leaves a doubt.
+        if self.is_users and not all(each.itemsize for each in spelled):
+            typed = self.unit.signatures.get(names.stable(self.symbol), {}).get("parameters", [])
+            if len(typed) == len(sizes):
+                return [
+                    pointer
+                    for position, (name, c_type) in zip(positions, typed, strict=True)
+                    for pointer in parameters.from_type(position, name or "", CType.from_dict(c_type))
+                ]
+        return [each for each in spelled if sizes[positions.index(each.position)] == 8]
+
+    @functools.cached_property
+    def _body(self) -> str:
+        return (
+            self.unit.ptx.partition(f".entry {self.symbol}(")[2]
+            .partition("\n.visible ")[0]
+            .partition("\n.entry ")[0]
+        )
+
+    @functools.cached_property
+    def may_poll(self) -> bool:
+        """Whether its blocks may wait for each other."""
+        return bool(re.search(r"\batom\.|\bld\.(volatile|acquire|relaxed|global\.cv)|\bcall", self._body))
+
+    @functools.cached_property
+    def may_signal_host(self) -> bool:
+        """Whether it can tell a host that polls a flag that its results are ready."""
+        return bool(
+            re.search(r"\b(membar|fence|st|atom|red)[\w.]{0,40}\.sys\b|\bst\.volatile\.global", self._body)
+        )
 
     @property
     def dynamic_shared_allowed(self) -> int:
@@ -117,59 +138,72 @@ class Kernel:
             limits.check_shared(kernel, config, allowed, "a launch without cudaFuncSetAttribute")
         return limits.check_on_target(kernel, config, self.unit.target)
 
-    def launch(
-        self,
-        config: LaunchConfig,
-        parameters: bytes,
-        *,
-        resident_blocks: int,
-        memory: Allocations,
-        observer: ObserverName | None,
-    ) -> Checked | Profiled | None:
+    def run(self, launch: Launch, observer: ObserverName | None) -> Checked | Profiled | None:
         """Run the kernel to its end, and return what the observer saw."""
+        options = Options(settings.cpu_threads(), observer, launch.arrays, keeps_heap=True)
+        return self._run(self.unit.module, self.symbol, launch, options)
+
+    def run_unoptimised(self, launch: Launch, blocks: tuple[int, ...]) -> Checked | Profiled | None:
+        """Check these blocks, or with () all, of the -G build. It works on the same memory."""
+        symbol = self.unit.unoptimised_symbols.get(names.stable(self.symbol))
+        if not symbol:
+            return None
+        options = Options(settings.cpu_threads(), "taint", launch.arrays, blocks=blocks, keeps_heap=True)
+        return self._run(self.unit.unoptimised_module(), symbol, launch, options)
+
+    def _run(
+        self, module: Module, symbol: str, launch: Launch, options: Options
+    ) -> Checked | Profiled | None:
         emulator = self.unit.emulator
-        arrays = self._describe_arrays(parameters, memory, observed=bool(observer))
         return emulator.launch(
-            emulator.kernel(self.unit.module, self.symbol),
-            config,
-            parameters,
-            resident_blocks=resident_blocks,
-            options=Options(settings.cpu_threads(), observer, arrays, keeps_heap=True),
+            emulator.kernel(module, symbol),
+            launch.config,
+            launch.parameters,
+            resident_blocks=launch.resident_blocks,
+            options=options,
         )
 
-    def _describe_arrays(
-        self, parameters: bytes, memory: Allocations, observed: bool
-    ) -> tuple[ObservedArray, ...]:
-        """Name each allocation after the parameter that points to it, and describe it for an observer."""
+    @contextlib.contextmanager
+    def naming_arrays(
+        self, parameter_block: bytes, memory: Allocations
+    ) -> Iterator[tuple[ObservedArray, ...]]:
+        """For one launch, name the allocations after the parameters that point into them."""
         arrays = []
-        for offset, size, declaration in zip(
-            self.entry.offsets, self.parameter_sizes, self.parameter_declarations, strict=True
-        ):
-            address = int.from_bytes(parameters[offset : offset + 8], "little")
-            found = memory.around(address) if size == 8 else None
+        regions: dict[int, Region] = {}
+        pointers: dict[int, dict[int, Pointer]] = {}  # by the region's start, and the offset from it
+        for parameter in self.pointers:
+            position = parameter.position
+            address = int.from_bytes(parameter_block[position : position + 8], "little")
+            found = memory.around(address)
             if not found or found.is_variable:
                 continue
-            region = found.region
-            skipped = address - region.start
-            length = region.size - skipped
-            words = re.findall(r"[A-Za-z_]\w*", declaration.partition("[")[0])
-            name = words[-1] if words else UNNAMED
-            region.parts = [(name, skipped, length, 0)]
-            # A kernel may have written it through a pointer that it found in memory.
-            uninitialised = (
-                observed and found.never_written and not view("u1", region.host, region.size).any()
-            )
-            found.never_written = False
+            region = regions[found.region.start] = found.region
+            offset = address - region.start
+            if parameter.name:
+                pointers.setdefault(region.start, {}).setdefault(offset, parameter)
+            length = region.size - offset
             arrays.append(
                 ObservedArray(
-                    name,
-                    position=offset,
+                    parameter.name or region.name,
+                    position=position,
                     size=length,
                     shape=(length,),
                     const=False,
-                    uninitialised=uninitialised,
-                    data_bytes=bytes([_NUMBER_TYPE.search(declaration) is not None]),
+                    uninitialised=False,
+                    data_bytes=parameter.data_bytes,
                     whole=False,
                 )
             )
-        return tuple(arrays)
+        own_names = {start: regions[start].parts for start in pointers}
+        for start, by_offset in pointers.items():
+            # Where several point into one allocation, each array ends at the start of the next.
+            edges = itertools.pairwise([*sorted(by_offset), regions[start].size])
+            regions[start].parts = [
+                (by_offset[offset].name, offset, end - offset, by_offset[offset].itemsize)
+                for offset, end in edges
+            ]
+        try:
+            yield tuple(arrays)
+        finally:
+            for start, parts in own_names.items():
+                regions[start].parts = parts

@@ -1,11 +1,15 @@
 // A runtime library with no GPU behind it. Each call goes to Python, which may first ask for things here.
 #include <cuda_runtime_api.h>
+#include <execinfo.h>
+#include <link.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
@@ -14,8 +18,17 @@
 #include <mutex>
 
 using word = uint64_t;
-enum { ANSWER, READ, WRITE, KEEP, MAP, UNMAP, PRINT, END };  // as in channel.py
+enum { ANSWER, READ, WRITE, KEEP, MAP, UNMAP, PRINT, END, PROTECT };  // as in channel.py
 constexpr word FIRST_DEVICE_ADDRESS = 1ull << 47, LAST_DEVICE_ADDRESS = 1ull << 60;
+constexpr word FIRST_SHARED_ADDRESS = 1ull << 36, LAST_SHARED_ADDRESS = 1ull << 44;  // managed and pinned
+static std::atomic<word> protections_changed;  // how often; under --check only
+
+static bool may_be_protected(const void* address) {
+    return protections_changed && FIRST_SHARED_ADDRESS <= (word)address && (word)address < LAST_SHARED_ADDRESS;
+}
+
+static word page_size() { return sysconf(_SC_PAGESIZE); }
+static char* page_of(const void* address) { return (char*)((word)address & -page_size()); }
 
 static int descriptor(const char* name) {
     const char* text = getenv(name);
@@ -26,8 +39,12 @@ static int descriptor(const char* name) {
 static void move(bool out, void* data, word size) {
     static int channel = descriptor("CUDABENCH_CHANNEL");
     for (char* at = (char*)data; size;) {
-        ssize_t done = out ? write(channel, at, size) : read(channel, at, size);
+        ssize_t done = syscall(out ? SYS_write : SYS_read, channel, at, size);
         if (done < 0 && errno == EINTR) continue;
+        // A call's result may go into managed memory, beside bytes that a kernel uses.
+        if (done < 0 && errno == EFAULT && may_be_protected(at) &&
+            !mprotect(page_of(at), at + size - page_of(at), PROT_READ | PROT_WRITE))
+            continue;
         if (done < 0 && errno == EFAULT) raise(SIGSEGV);  // as the real library's own copy would
         if (done <= 0) _exit(1);
         at += done, size -= done;
@@ -52,6 +69,7 @@ extern "C" word cudabench_call(const char* name, const word* arguments) {
         if (kind == READ && !size) move(true, &(size = strlen((char*)address)), sizeof size);
         if (kind == READ || kind == WRITE) move(kind == READ, address, size);
         if (kind == UNMAP) munmap(address, size);
+        if (kind == PROTECT) protections_changed++, mprotect(address, size, ask[3]);
         if (kind == MAP) {
             int flags = MAP_SHARED | MAP_FIXED_NOREPLACE, file = descriptor("CUDABENCH_MEMORY");
             address = mmap(address, size, PROT_READ | PROT_WRITE, flags, file, ask[3]);
@@ -67,8 +85,108 @@ template <class... T> static cudaError_t call(const char* name, T... values) {
     return (cudaError_t)cudabench_call(name, arguments);
 }
 
+// The call stack as addresses in the program's file, from which Python finds the user's line.
+struct Frames {
+    word addresses[16] = {};
+
+    explicit Frames(word exact = 0) {
+        word base;
+        dl_iterate_phdr([](dl_phdr_info* first, size_t, void* to) { return *(word*)to = first->dlpi_addr, 1; }, &base);
+        void* returns[16];
+        for (int i = backtrace(returns, 16); i--;)  // a return address may lie in the line after its call
+            addresses[i] = (word)returns[i] - base - ((word)returns[i] != exact);
+    }
+};
+
+// Under --check, the pages that unfinished work uses are protected: see missing_waits.py. An access to other
+// bytes of such a page is let through for one instruction, after which the page is protected again.
+struct Harmless { word protection, start, end, writes, generation, steps_left; };
+static thread_local Harmless harmless;
+static thread_local struct { char* page; int protection; } stepping[2];  // an access can straddle two pages
+constexpr word TRAP_FLAG = 0x100, PAGE_FAULT_WRITES = 2, MOST_STEPS = 1 << 14;
+
+static bool allow_access(void* address, ucontext_t* context) {
+    word writes = 0, counter = 0, at = (word)address;
+#ifdef __x86_64__
+    writes = context->uc_mcontext.gregs[REG_ERR] & PAGE_FAULT_WRITES;
+    counter = context->uc_mcontext.gregs[REG_RIP];
+#elif defined(__aarch64__)
+    counter = context->uc_mcontext.pc;
+#endif
+    bool known = harmless.generation == protections_changed && harmless.start <= at && at < harmless.end;
+    if (!known || writes > harmless.writes) {
+        Frames frames(counter);
+        if (!call("host_fault", address, writes, &frames, &harmless)) return false;
+        harmless.writes = writes, harmless.generation = protections_changed, harmless.steps_left = MOST_STEPS;
+    }
+    if (mprotect(page_of(address), page_size(), PROT_READ | PROT_WRITE)) return false;
+#ifdef __x86_64__  // elsewhere, and after many steps, the page stays open
+    if (harmless.protection != (PROT_READ | PROT_WRITE) && harmless.steps_left) {
+        harmless.steps_left--;
+        stepping[stepping[0].page != nullptr] = {page_of(address), (int)harmless.protection};
+        context->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
+    }
+#endif
+    return true;
+}
+
+static void on_step(int number, siginfo_t*, void* context) {
+    if (!stepping[0].page) signal(number, SIG_DFL), raise(number);
+    for (auto& each : stepping) {
+        if (each.page) mprotect(each.page, page_size(), each.protection);
+        each.page = nullptr;
+    }
+#ifdef __x86_64__
+    ((ucontext_t*)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
+#endif
+}
+
+// A system call fails on a protected page where an instruction faults, so these stand in front of libc's.
+static void before_system_call(const void* buffer, size_t size, bool writes) {
+    if (!size || !may_be_protected(buffer)) return;
+    Frames frames;
+    call("host_system_call", buffer, size, writes, &frames);
+}
+
+#define IN_FRONT_OF(name, result, parameters) \
+    extern "C" result checked_##name parameters __asm__(#name) __attribute__((weak)); \
+    result checked_##name parameters
+
+IN_FRONT_OF(read, ssize_t, (int file, void* buffer, size_t size)) {
+    before_system_call(buffer, size, true);
+    return syscall(SYS_read, file, buffer, size);
+}
+
+IN_FRONT_OF(write, ssize_t, (int file, const void* buffer, size_t size)) {
+    before_system_call(buffer, size, false);
+    return syscall(SYS_write, file, buffer, size);
+}
+
+IN_FRONT_OF(writev, ssize_t, (int file, const iovec* pieces, int count)) {
+    for (int i = 0; i < count; i++) before_system_call(pieces[i].iov_base, pieces[i].iov_len, false);
+    return syscall(SYS_writev, file, pieces, count);
+}
+
+IN_FRONT_OF(fread, size_t, (void* buffer, size_t size, size_t count, FILE* file)) {
+    before_system_call(buffer, size * count, true);
+    flockfile(file);
+    count = fread_unlocked(buffer, size, count, file);
+    funlockfile(file);
+    return count;
+}
+
+IN_FRONT_OF(fwrite, size_t, (const void* buffer, size_t size, size_t count, FILE* file)) {
+    before_system_call(buffer, size * count, false);
+    flockfile(file);
+    count = fwrite_unlocked(buffer, size, count, file);
+    funlockfile(file);
+    return count;
+}
+
 // A device's addresses are beyond any that the host can have, so one in a register explains the fault.
 static void on_fault(int number, siginfo_t* details, void* context) {
+    bool is_denied = number == SIGSEGV && details->si_code == SEGV_ACCERR && may_be_protected(details->si_addr);
+    if (is_denied && allow_access(details->si_addr, (ucontext_t*)context)) return;
     auto is_device = [](word value) { return FIRST_DEVICE_ADDRESS <= value && value < LAST_DEVICE_ADDRESS; };
     word suspects[17] = {(word)details->si_addr};
 #ifdef __x86_64__
@@ -87,10 +205,28 @@ __attribute__((constructor(101))) static void start() {
     action.sa_sigaction = on_fault, action.sa_flags = SA_SIGINFO | SA_NODEFER;
     sigaction(SIGSEGV, &action, nullptr);
     sigaction(SIGBUS, &action, nullptr);
+    action.sa_sigaction = on_step;
+    sigaction(SIGTRAP, &action, nullptr);
 }
 
 static char* slice(cudaPitchedPtr of, cudaPos at, size_t z) {
     return (char*)of.ptr + ((at.z + z) * of.ysize + at.y) * of.pitch + at.x;
+}
+
+static cudaError_t set_slices(const char* name, cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
+    cudaError_t error = cudaSuccess;
+    for (size_t z = 0; z < size.depth && !error; z++)
+        error = call(name, slice(to, {}, z), to.pitch, value, size.width, size.height, stream);
+    return error;
+}
+
+static cudaError_t copy_slices(const char* name, const cudaMemcpy3DParms* copy, cudaStream_t stream) {
+    cudaError_t error = cudaSuccess;
+    for (size_t z = 0; z < copy->extent.depth && !error; z++)
+        error = call(name, slice(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,
+                     slice(copy->srcPtr, copy->srcPos, z), copy->srcPtr.pitch, copy->extent.width,
+                     copy->extent.height, copy->kind, stream);
+    return error;
 }
 
 // Those that need a struct's layout, which changes between versions, or that call back.
@@ -144,25 +280,17 @@ cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent size) {
 }
 
 cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent size) {
-    cudaError_t error = cudaSuccess;
-    for (size_t z = 0; z < size.depth && !error; z++)
-        error = call("cudaMemset2D", slice(to, {}, z), to.pitch, value, size.width, size.height);
-    return error;
+    return set_slices("cudaMemset2D", to, value, size, 0);
 }
 
-cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) {
-    cudaError_t error = cudaSuccess;
-    for (size_t z = 0; z < copy->extent.depth && !error; z++)
-        error = call("cudaMemcpy2D", slice(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,
-                     slice(copy->srcPtr, copy->srcPos, z), copy->srcPtr.pitch, copy->extent.width,
-                     copy->extent.height, copy->kind);
-    return error;
+cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
+    return set_slices("cudaMemset2DAsync", to, value, size, stream);
 }
 
-cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t) { return cudaMemcpy3D(copy); }
+cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) { return copy_slices("cudaMemcpy2D", copy, 0); }
 
-cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t) {
-    return cudaMemset3D(to, value, size);
+cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
+    return copy_slices("cudaMemcpy2DAsync", copy, stream);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {

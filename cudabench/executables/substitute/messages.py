@@ -1,6 +1,7 @@
 """What the substitute runtime is told before a run, and what it reports afterwards."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cudabench.devices.config import LaunchConfig
 from cudabench.emulator.observations import Checked, Profiled
@@ -8,6 +9,7 @@ from cudabench.errors import CudabenchError
 
 _MAX_PROFILES = 20
 _MAX_NOTES = 10
+_MAX_EARLY_ACCESSES = 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class RunRequest:
     ptxas: str
     check: bool = False
     counters: bool = False
+    unoptimised_ptx: tuple[str, ...] = ()  # of each translation unit, for a check
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class ObservedLaunch:
     seen: Checked | Profiled
 
 
+class EarlyAccess(NamedTuple):
+    """A host access that came before the wait for a kernel or a copy."""
+
+    operation: str
+    element: str
+    host_writes: bool
+    device_writes: bool
+
+
 @dataclass
 class RunReport:
     """The error that fails the cell, if any, notes on calls that failed, and the launches to show."""
@@ -36,16 +48,26 @@ class RunReport:
     error: CudabenchError | None = None
     notes: list[str] = field(default_factory=list)
     launches: dict[object, ObservedLaunch] = field(default_factory=dict)
+    # By the addresses in the program of the call stack.
+    early_accesses: dict[tuple[int, ...], EarlyAccess] = field(default_factory=dict)
+
+    def add_early_access(self, access: EarlyAccess, frames: tuple[int, ...]) -> None:
+        if len(self.early_accesses) < _MAX_EARLY_ACCESSES:
+            self.early_accesses.setdefault(frames, access)
 
     def add_note(self, note: str) -> None:
         if len(self.notes) < _MAX_NOTES and note not in self.notes:
             self.notes.append(note)
 
     def add_launch(self, launch: ObservedLaunch) -> None:
-        """Keep each kernel's first check with findings, or else its first check, and the first profiles."""
+        """Keep the first of each kernel's most severe checks, and the first profiles."""
         if isinstance(launch.seen, Checked):
             kept = self.launches.setdefault(launch.kernel, launch).seen
-            if launch.seen.findings and isinstance(kept, Checked) and not kept.findings:
+            if isinstance(kept, Checked) and _severity(launch.seen) > _severity(kept):
                 self.launches[launch.kernel] = launch
         elif len(self.launches) < _MAX_PROFILES:
             self.launches[launch.kernel, launch.config] = launch
+
+
+def _severity(checked: Checked) -> int:
+    return 2 if checked.findings else 1 if checked.notes else 0

@@ -1,6 +1,5 @@
 """The child process's loop, which answers a program's calls of the CUDA runtime until the program ends."""
 
-import collections
 import contextlib
 import ctypes
 import select
@@ -14,9 +13,12 @@ from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.channel import Call, Channel
 from cudabench.executables.substitute.codes import CallError
 from cudabench.executables.substitute.messages import RunReport, RunRequest
+from cudabench.executables.substitute.missing_waits import MissingWaits
 from cudabench.executables.substitute.state import HostThread, State
+from cudabench.executables.substitute.streams import Streams
 
 _TICK_SECONDS = 0.1
+_MAX_PRINTED_BYTES = 64 * 2**20
 
 
 class Server:
@@ -25,14 +27,32 @@ class Server:
     def __init__(self) -> None:
         self._blocks_started = ctypes.c_uint64()
         self._printed: list[bytes] = []
-        self._emulator = Emulator(ctypes.addressof(self._blocks_started), self._printed.append)
+        self._printed_bytes = 0
+        self._emulator = Emulator(ctypes.addressof(self._blocks_started), self._keep_printed)
         self._emulator.warm_up()
+
+    def _keep_printed(self, text: bytes) -> None:
+        """Keep a kernel's text until the program waits. Like a GPU's buffer, this one loses the oldest."""
+        if text:
+            self._printed_bytes = len(text) + (self._printed_bytes if self._printed else 0)
+            if self._printed_bytes > _MAX_PRINTED_BYTES:
+                self._printed[:] = [b"[Earlier output of kernels was dropped.]\n"]
+                self._printed_bytes = len(text)
+            self._printed.append(text)
 
     def serve(self, socket: int, memory_file: int, request: RunRequest) -> RunReport:
         """Serve one run of a program. `socket` and `memory_file` are descriptors that it shares."""
         channel = Channel(socket)
-        memory = Allocations(self._emulator.space, channel, memory_file)
-        state = State(request, channel, self._emulator, memory, self._printed)
+        streams = Streams()
+        state = State(
+            request=request,
+            channel=channel,
+            emulator=self._emulator,
+            memory=Allocations(self._emulator.space, channel, memory_file, tracks_written=request.check),
+            streams=streams,
+            missing_waits=MissingWaits(channel, streams),
+            printed=self._printed,
+        )
         # An endless kernel cannot be stopped, so the calls are answered on a thread that can be left behind.
         serving = futures.ThreadPoolExecutor(1).submit(_answer_calls, state)
         hangup = select.poll()
@@ -48,11 +68,14 @@ class Server:
 def _answer_calls(state: State) -> None:
     """Answer the program's calls until it ends."""
     channel = state.channel
-    threads: dict[int, HostThread] = collections.defaultdict(HostThread)
+    threads: dict[int, HostThread] = {}
     with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(channel):
         while True:
             call = channel.next_call()
+            if call.thread not in threads:
+                threads[call.thread] = HostThread(call.thread)
             state.thread = threads[call.thread]
+            state.per_thread_default = call.name.endswith(("_ptds", "_ptsz"))
             try:
                 channel.answer(_answer(state, call))
             except CudabenchError as error:

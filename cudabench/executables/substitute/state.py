@@ -1,6 +1,7 @@
 """Everything that the substitute runtime remembers about one run of a program."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from cudabench.emulator.executor import Emulator
@@ -8,9 +9,11 @@ from cudabench.errors import LaunchError
 from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.channel import Channel
 from cudabench.executables.substitute.device_attributes import DEFAULT_LIMITS
-from cudabench.executables.substitute.kernels import Kernel, Unit
+from cudabench.executables.substitute.kernels import Kernel
 from cudabench.executables.substitute.messages import RunReport, RunRequest
-from cudabench.executables.substitute.streams import Streams
+from cudabench.executables.substitute.missing_waits import MissingWaits
+from cudabench.executables.substitute.streams import DEFAULT, PER_THREAD, Event, Stream, Streams
+from cudabench.executables.substitute.units import Unit
 from cudabench.ptx.indices import Dim3
 
 
@@ -27,9 +30,15 @@ class CallConfiguration(NamedTuple):
 class HostThread:
     """What the runtime keeps for each of the program's threads."""
 
+    id: int
+    stream: Stream = field(default_factory=Stream)  # its cudaStreamPerThread
     configurations: list[CallConfiguration] = field(default_factory=list)
     last_error: int = 0
     unchecked: LaunchError | None = None  # a launch that failed, until the program asks for the last error
+
+    def has_siblings(self) -> bool:
+        """Say whether the program has other threads."""
+        return len(list(Path(f"/proc/{self.id}/task").glob("*"))) > 1
 
 
 @dataclass
@@ -40,11 +49,13 @@ class State:
     channel: Channel
     emulator: Emulator
     memory: Allocations
+    streams: Streams
+    missing_waits: MissingWaits
     printed: list[bytes]  # by kernels, and not yet shown
     report: RunReport = field(default_factory=RunReport)
-    streams: Streams = field(default_factory=Streams)
     limits: dict[int, int] = field(default_factory=DEFAULT_LIMITS.copy)
-    thread: HostThread = field(default_factory=HostThread)  # the one that is calling
+    thread: HostThread = field(default_factory=lambda: HostThread(0))  # the one that is calling
+    per_thread_default: bool = False  # whether the caller was compiled with --default-stream per-thread
     running: Kernel | None = None
     sticky_error: int = 0  # after a kernel's fault, most calls return it
     units: list[Unit] = field(default_factory=list)
@@ -52,6 +63,17 @@ class State:
     kernels: dict[int, Kernel] = field(default_factory=dict)
     variables: dict[int, tuple[Unit, str]] = field(default_factory=dict)
     variable_addresses: dict[int, int] = field(default_factory=dict)
+
+    def stream(self, handle: int) -> Stream:
+        """Return the stream that a handle means in the current call."""
+        if handle == PER_THREAD or (handle == DEFAULT and self.per_thread_default):
+            return self.thread.stream
+        return self.streams.stream(handle)
+
+    def wait_for(self, reached: Stream | Event | None) -> None:
+        """Let the host wait for a stream, for an event, or with None for the whole device."""
+        self.streams.host_waits(reached)
+        self.missing_waits.forget_finished()
 
     def flush_printf(self) -> None:
         """Show what kernels have printed. As on a GPU, that happens when the program waits."""

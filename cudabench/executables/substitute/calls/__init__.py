@@ -5,9 +5,11 @@ the family remembers goes into `State`. A call that needs a struct's layout star
 """
 
 from cudabench.executables.substitute.calls import (  # noqa: F401
+    copies,
     device,
     error_handling,
     hints,
+    host_faults,
     launches,
     memory,
     registration,

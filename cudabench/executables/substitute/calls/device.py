@@ -12,6 +12,7 @@ from cudabench.executables.substitute.state import State
 
 @runtime_call("cudaThreadSynchronize")
 def cudaDeviceSynchronize(state: State) -> None:
+    state.wait_for(None)
     state.flush_printf()
 
 

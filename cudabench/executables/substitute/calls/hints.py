@@ -8,8 +8,6 @@ from cudabench.executables.substitute.state import State
     "cudaMemAdvise",
     "cudaMemPrefetchAsync",
     "cudaStreamAttachMemAsync",
-    "cudaHostRegister",
-    "cudaHostUnregister",
     "cudaDeviceSetCacheConfig",
     "cudaDeviceSetSharedMemConfig",
     "cudaFuncSetCacheConfig",

@@ -1,12 +1,15 @@
 """The calls that launch a kernel, and those that ask about one."""
 
+import os
+
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import errors
-from cudabench.emulator.options import ObserverName
+from cudabench.emulator.observations import Checked, Profiled
 from cudabench.errors import KernelError, LaunchError
+from cudabench.executables.substitute import checked_launch
 from cudabench.executables.substitute.codes import INVALID_DEVICE_FUNCTION, INVALID_VALUE, CallError
-from cudabench.executables.substitute.kernels import Kernel
+from cudabench.executables.substitute.kernels import Kernel, Launch
 from cudabench.executables.substitute.messages import ObservedLaunch
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.state import CallConfiguration, State
@@ -57,7 +60,7 @@ def _kernel(state: State, function: int) -> Kernel:
 
 
 def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, stream: int) -> None:
-    state.streams.check_stream(stream)
+    position = state.streams.enqueue(state.stream(stream))
     try:
         resident_blocks = kernel.check_config(config)
     except LaunchError as error:
@@ -66,12 +69,15 @@ def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, 
         )
         raise CallError(errors.code_of(error)) from None
     parameters = _read_parameters(state, kernel, arguments)
-    observer = _choose_observer(state, kernel, config)
     state.running = kernel
     try:
-        seen = kernel.launch(
-            config, parameters, resident_blocks=resident_blocks, memory=state.memory, observer=observer
-        )
+        with kernel.naming_arrays(parameters, state.memory) as arrays:
+            launch = Launch(config, parameters, resident_blocks, arrays)
+            seen: Checked | Profiled | None
+            if state.request.check:
+                seen = checked_launch.run(state, kernel, launch, position)
+            else:
+                seen = kernel.run(launch, "profile" if _wants_profile(state, kernel, config) else None)
         if seen:
             state.report.add_launch(ObservedLaunch(kernel.name, config, seen))
     except KernelError as error:
@@ -81,6 +87,8 @@ def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, 
         state.report.error = error
     finally:
         state.running = None
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+        state.wait_for(position.stream)
 
 
 def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:
@@ -92,12 +100,11 @@ def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:
     return bytes(parameters)
 
 
-def _choose_observer(state: State, kernel: Kernel, config: LaunchConfig) -> ObserverName | None:
-    """Every launch is checked, but only the first with each configuration is profiled."""
-    if state.request.counters and config not in kernel.profiled:
-        kernel.profiled.add(config)
-        return "profile"
-    return "taint" if state.request.check else None
+def _wants_profile(state: State, kernel: Kernel, config: LaunchConfig) -> bool:
+    """Only a kernel's first launch with each configuration is profiled."""
+    is_first = config not in kernel.profiled
+    kernel.profiled.add(config)
+    return state.request.counters and is_first
 
 
 @runtime_call()

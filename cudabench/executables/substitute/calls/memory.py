@@ -1,10 +1,9 @@
-"""The calls that allocate, free, copy and set memory."""
+"""The calls that allocate and free memory, and those that ask about it."""
 
 from cudabench.errors import UnavailableError
 from cudabench.executables.substitute.allocations import MemoryType
-from cudabench.executables.substitute.codes import INVALID_PITCH, CallError
 from cudabench.executables.substitute.device_attributes import PITCH_ALIGNMENT
-from cudabench.executables.substitute.registry import Int32, runtime_call
+from cudabench.executables.substitute.registry import runtime_call
 from cudabench.executables.substitute.state import State
 
 
@@ -30,14 +29,24 @@ def cudaMallocPitch(state: State, result: int, pitch_result: int, width: int, he
     state.channel.pack("Q", pitch_result, pitch)
 
 
-@runtime_call("cudaFreeAsync")
+@runtime_call()
 def cudaFree(state: State, address: int) -> None:
+    if address:
+        state.wait_for(None)
+    cudaFreeAsync(state, address)
+
+
+@runtime_call()
+def cudaFreeAsync(state: State, address: int) -> None:
     state.flush_printf()
+    state.missing_waits.forget_region(address)
     state.memory.free(address, (MemoryType.DEVICE, MemoryType.MANAGED))
 
 
 @runtime_call()
 def cudaFreeHost(state: State, address: int) -> None:
+    if address:
+        state.wait_for(None)
     state.memory.free(address, (MemoryType.PINNED,))
 
 
@@ -48,38 +57,15 @@ def cudaHostGetDevicePointer(state: State, result: int, address: int) -> None:
     state.channel.pack("Q", result, address)
 
 
-@runtime_call("cudaMemcpyAsync")
-def cudaMemcpy(state: State, target: int, source: int, size: int, direction: Int32) -> None:
-    state.flush_printf()
-    state.memory.copy(target, source, size, direction)
+@runtime_call()
+def cudaHostRegister(state: State) -> None:
+    if state.request.check:
+        state.report.add_note("--check cannot see a missing wait for memory from cudaHostRegister.")
 
 
-@runtime_call("cudaMemcpy2DAsync")
-def cudaMemcpy2D(
-    state: State,
-    target: int,
-    target_pitch: int,
-    source: int,
-    source_pitch: int,
-    width: int,
-    height: int,
-    direction: Int32,
-) -> None:
-    if width > min(target_pitch, source_pitch):
-        raise CallError(INVALID_PITCH, "was given a width that is more than a pitch")
-    for row in range(height):
-        cudaMemcpy(state, target + row * target_pitch, source + row * source_pitch, width, direction)
-
-
-@runtime_call("cudaMemsetAsync")
-def cudaMemset(state: State, address: int, value: Int32, size: int) -> None:
-    state.memory.fill(address, value, size)
-
-
-@runtime_call("cudaMemset2DAsync")
-def cudaMemset2D(state: State, address: int, pitch: int, value: Int32, width: int, height: int) -> None:
-    for row in range(height):
-        state.memory.fill(address + row * pitch, value, width)
+@runtime_call()
+def cudaHostUnregister(state: State) -> None:
+    state.wait_for(None)
 
 
 @runtime_call()

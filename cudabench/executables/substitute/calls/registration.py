@@ -1,9 +1,10 @@
 """The calls with which nvcc's generated code announces a program's kernels and variables before main()."""
 
 from cudabench.executables.substitute import fatbin
-from cudabench.executables.substitute.kernels import Kernel, Unit
+from cudabench.executables.substitute.kernels import Kernel
 from cudabench.executables.substitute.registry import runtime_call
 from cudabench.executables.substitute.state import State
+from cudabench.executables.substitute.units import Unit
 
 
 @runtime_call(survives_fault=True)
@@ -11,7 +12,8 @@ def cudaRegisterFatBinary(state: State, wrapper: int) -> int:
     """Return the unit's handle, which is a pointer to its index."""
     ptx = fatbin.read_ptx(state.channel, wrapper)
     index = len(state.units)
-    state.units.append(Unit(ptx, state.emulator, state.request.sources, state.request.ptxas))
+    request = state.request
+    state.units.append(Unit(ptx, state.emulator, request.sources, request.ptxas, request.unoptimised_ptx))
     return state.channel.keep(index.to_bytes(8, "little"))
 
 

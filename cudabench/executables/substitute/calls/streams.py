@@ -3,13 +3,20 @@
 import time
 
 from cudabench.executables.substitute.codes import INVALID_HANDLE, CallError
-from cudabench.executables.substitute.registry import runtime_call
+from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.state import State
 
+_NON_BLOCKING = 1  # cudaStreamNonBlocking
 
-@runtime_call("cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+
+@runtime_call()
 def cudaStreamCreate(state: State, result: int) -> None:
-    state.channel.pack("Q", result, state.streams.create_stream())
+    state.channel.pack("Q", result, state.streams.create_stream(blocking=True))
+
+
+@runtime_call("cudaStreamCreateWithPriority")
+def cudaStreamCreateWithFlags(state: State, result: int, flags: Int32) -> None:
+    state.channel.pack("Q", result, state.streams.create_stream(blocking=not flags & _NON_BLOCKING))
 
 
 @runtime_call()
@@ -17,10 +24,15 @@ def cudaStreamDestroy(state: State, stream: int) -> None:
     state.streams.destroy_stream(stream)
 
 
-@runtime_call("cudaStreamQuery", "cudaStreamWaitEvent")
+@runtime_call("cudaStreamQuery")
 def cudaStreamSynchronize(state: State, stream: int) -> None:
-    state.streams.check_stream(stream)
+    state.wait_for(state.stream(stream))
     state.flush_printf()
+
+
+@runtime_call()
+def cudaStreamWaitEvent(state: State, stream: int, event: int) -> None:
+    state.streams.enqueue(state.stream(stream), after=state.streams.event(event))
 
 
 @runtime_call()
@@ -42,13 +54,15 @@ def cudaEventDestroy(state: State, event: int) -> None:
 
 @runtime_call("cudaEventRecordWithFlags")
 def cudaEventRecord(state: State, event: int, stream: int) -> None:
-    state.streams.check_stream(stream)
-    state.streams.event(event).recorded_at = time.perf_counter()
+    recorded = state.streams.event(event)
+    position = state.streams.enqueue(state.stream(stream))
+    recorded.clock = dict(position.stream.clock)
+    recorded.recorded_at = time.perf_counter()
 
 
 @runtime_call("cudaEventQuery")
 def cudaEventSynchronize(state: State, event: int) -> None:
-    state.streams.event(event)
+    state.wait_for(state.streams.event(event))
     state.flush_printf()
 
 

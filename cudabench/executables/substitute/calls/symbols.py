@@ -2,13 +2,13 @@
 
 from cudabench.emulator.jit.state import Space
 from cudabench.executables.substitute.allocations import Allocation, MemoryType
-from cudabench.executables.substitute.calls.memory import cudaMemcpy
+from cudabench.executables.substitute.calls.copies import cudaMemcpy, cudaMemcpyAsync
 from cudabench.executables.substitute.codes import INVALID_SYMBOL, CallError
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.state import State
 
 
-@runtime_call("cudaMemcpyToSymbolAsync")
+@runtime_call()
 def cudaMemcpyToSymbol(
     state: State, variable: int, source: int, size: int, offset: int, direction: Int32
 ) -> None:
@@ -16,12 +16,28 @@ def cudaMemcpyToSymbol(
     cudaMemcpy(state, address + offset, source, size, direction)
 
 
-@runtime_call("cudaMemcpyFromSymbolAsync")
+@runtime_call()
 def cudaMemcpyFromSymbol(
     state: State, target: int, variable: int, size: int, offset: int, direction: Int32
 ) -> None:
     address, _size = _locate(state, variable)
     cudaMemcpy(state, target, address + offset, size, direction)
+
+
+@runtime_call()
+def cudaMemcpyToSymbolAsync(
+    state: State, variable: int, source: int, size: int, offset: int, direction: Int32, stream: int
+) -> None:
+    address, _size = _locate(state, variable)
+    cudaMemcpyAsync(state, address + offset, source, size, direction, stream)
+
+
+@runtime_call()
+def cudaMemcpyFromSymbolAsync(
+    state: State, target: int, variable: int, size: int, offset: int, direction: Int32, stream: int
+) -> None:
+    address, _size = _locate(state, variable)
+    cudaMemcpyAsync(state, target, address + offset, size, direction, stream)
 
 
 @runtime_call()

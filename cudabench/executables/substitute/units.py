@@ -1,0 +1,102 @@
+"""The device code of one of a program's translation units, optimised and as built with -G."""
+
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cudabench.compiler import names, shapes
+from cudabench.compiler.targets import Target
+from cudabench.emulator.executor import Emulator, Module
+from cudabench.executables.build import OLDEST_CAPABILITY
+from cudabench.ptx import outline
+
+
+@dataclass
+class Unit:
+    """The device code of one translation unit. It is loaded when first used."""
+
+    ptx: str
+    emulator: Emulator
+    sources: dict[str, str]
+    ptxas: str
+    unoptimised_candidates: Sequence[str]  # the -G builds of all the program's units
+    _unoptimised: Module | None = None
+
+    @functools.cached_property
+    def target(self) -> Target:
+        found = re.search(r"\.target sm_(\d+)", self.ptx)
+        return Target(int(found[1]) if found else OLDEST_CAPABILITY)
+
+    @functools.cached_property
+    def module(self) -> Module:
+        return self.emulator.load(self.ptx, self.sources, shapes.declared(self.sources.values()))
+
+    @functools.cached_property
+    def kernel_parameters(self) -> dict[str, list[list[str]]]:
+        return names.kernel_parameters("\n".join(self.sources.values()))
+
+    @functools.cached_property
+    def assembler_log(self) -> str:
+        """What `ptxas -v` says of the kernels' registers and memory."""
+        log, _ = self._assemble(self.ptx, "-v")
+        return log
+
+    @functools.cached_property
+    def is_self_contained(self) -> bool:
+        """Whether it keeps no heap and no addresses of functions, which another build of it could not use."""
+        return not re.search(r"\.callprototype|\) malloc\b|\.func free\b|_ZTV", self.ptx)
+
+    @functools.cached_property
+    def _unoptimised_ptx(self) -> str:
+        """The -G build that has this unit's kernels, or "" if there is not exactly one."""
+        wanted = set(map(names.stable, outline.entries(self.ptx)))
+        fitting = [
+            ptx
+            for ptx in self.unoptimised_candidates
+            if set(map(names.stable, outline.entries(ptx))) == wanted
+        ]
+        return fitting[0] if len(fitting) == 1 else ""
+
+    @functools.cached_property
+    def unoptimised_symbols(self) -> dict[str, str]:
+        """The symbols of the -G build's kernels, by `names.stable`."""
+        return {names.stable(symbol): symbol for symbol in outline.entries(self._unoptimised_ptx)}
+
+    def unoptimised_module(self) -> Module:
+        """Return the -G build, with its variables as the optimised build has them now."""
+        if not self._unoptimised:
+            self._unoptimised = self.emulator.load(self._unoptimised_ptx, self.sources, self.module.shapes)
+        current = {names.stable(each.name): region for each, region in self.module.loaded.regions.items()}
+        regions = self._unoptimised.loaded.regions
+        for variable, region in regions.items():
+            same = current.get(names.stable(variable.name))
+            if same and variable.space == "global":
+                regions[variable] = same
+            elif same:
+                ctypes.memmove(region.host, same.host, min(region.size, same.size))
+        return self._unoptimised
+
+    @functools.cached_property
+    def signatures(self) -> dict[str, Any]:
+        """The kernels' parameters from the -G build's debugging information, by `names.stable`."""
+        if not self._unoptimised_ptx:
+            return {}
+        from cudabench.compiler import dwarf
+
+        _, cubin = self._assemble(self._unoptimised_ptx, "--device-debug", "--compile-only")
+        found: dict[str, Any] = dwarf.read(cubin, outline.entries(self._unoptimised_ptx), ()) if cubin else {}
+        return dict(found.get("kernels", {}))
+
+    def _assemble(self, ptx: str, *options: str) -> tuple[str, bytes]:
+        """Return ptxas's log and its CUBIN, which is empty if it failed."""
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "unit.ptx").write_text(ptx)
+            command = [self.ptxas, *options, f"-arch={self.target}", "unit.ptx", "-o", "unit.cubin"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            return done.stderr, b"" if done.returncode else Path(folder, "unit.cubin").read_bytes()

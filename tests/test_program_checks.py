@@ -1,0 +1,196 @@
+"""%%cuda --check: missing waits, uninitialised memory across calls, and what the optimiser hides.
+
+Each program holds many cases, to share a build. A line that must get a finding ends in a comment with a
+part of the message.
+"""
+
+import re
+import sys
+
+import pytest
+from IPython.utils.capture import capture_output
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="whole programs are built on Linux only"),
+]
+
+COMMON = """#include <cstdio>
+#include <fstream>
+__global__ void bump(int* x) { x[threadIdx.x] += 1; }
+__global__ void part(int* x, int first) { x[first + threadIdx.x] += 1; }
+int* managed(int n = 32) { int* x; cudaMallocManaged(&x, 4 * n); memset(x, 0, 4 * n); return x; }
+int* pinned(int n = 32) { int* x; cudaMallocHost(&x, 4 * n); memset(x, 0, 4 * n); return x; }
+int* device(int n = 32) { int* x; cudaMalloc(&x, 4 * n); cudaMemset(x, 0, 4 * n); return x; }
+cudaStream_t stream(int flags = 0) { cudaStream_t s; cudaStreamCreateWithFlags(&s, flags); return s; }
+cudaEvent_t record(cudaStream_t s) { cudaEvent_t e; cudaEventCreate(&e); cudaEventRecord(e, s); return e; }
+"""
+
+
+def check(shell, source):
+    """What the program printed, and all that was shown."""
+    with capture_output() as shown:
+        shell.run_cell_magic("cuda", "--check", source)
+    return shown.stdout, "\n".join(each.data["text/plain"] for each in shown.outputs)
+
+
+def assert_findings(shell, source):
+    printed, shown = check(shell, source)
+    messages = "\n".join(line for line in shown.split("\n") if " | " not in line)
+    expected = re.findall(r"// (.+)", source)
+    assert [each for each in expected if each not in messages] == [], shown
+    assert len(re.findall(r"^\W*(?:race|uninitialized|out-of-bounds) cell", messages, re.M)) == len(
+        expected
+    ), shown
+    quoted = re.findall(r"\| .*// (.+)", shown)
+    assert set(quoted) == set(expected), shown
+    return printed
+
+
+def test_a_missing_wait_is_a_finding(shell):
+    source = """
+    __managed__ int total;
+    __global__ void count() { atomicAdd(&total, 1); }
+    int main() {
+        int *x, *d = device(), sum = 0;
+        cudaStream_t a = stream(), b = stream(), apart = stream(cudaStreamNonBlocking);
+        bump<<<1, 32>>>(x = managed());
+        sum += x[1];  // read x[1] without waiting for bump
+        bump<<<1, 32>>>(x = pinned());
+        x[2] = 5;  // wrote x[2] without waiting for bump
+        part<<<1, 8>>>(x = managed(), 8);
+        for (int i = 0; i < 32; i++) sum += ((volatile int*)x)[i];  // read x[8] without waiting for part
+        bump<<<1, 32, 0, a>>>(x = managed());
+        cudaStreamSynchronize(b);
+        sum += x[3];  // read x[3]
+        cudaEvent_t early = record(a);
+        bump<<<1, 32, 0, a>>>(x = managed());
+        cudaEventSynchronize(early);
+        sum += x[4];  // read x[4]
+        bump<<<1, 32, 0, apart>>>(x = managed());
+        cudaMemcpy(&sum, d, 4, cudaMemcpyDeviceToHost);
+        sum += x[5];  // read x[5]
+        bump<<<1, 32>>>(x = managed());
+        cudaMemcpy(d, d + 1, 4, cudaMemcpyDeviceToDevice);
+        sum += x[6];  // read x[6]
+        cudaMemcpyAsync(x = pinned(), d, 128, cudaMemcpyDeviceToHost, a);
+        sum += x[7];  // read byte 28 of array 2 from cudaMallocHost without waiting for an asynchronous copy
+        cudaMemcpyAsync(d, x = pinned(), 128, cudaMemcpyHostToDevice, a);
+        x[9] = 1;  // may still be reading
+        count<<<1, 4>>>();
+        printf("%d ", total);  // of total without waiting for count
+        part<<<1, 8>>>(x = managed(8192), 5000);
+        printf("%zu", fwrite(x, 4, 8192, fopen("/dev/null", "w")));  // read x[5000]
+    }"""
+    assert assert_findings(shell, COMMON + source) == "4 8192"
+
+
+def test_every_right_way_to_wait_is_quiet(shell):
+    source = """
+    __global__ void signal_host(int* x) { x[1] = 1; __threadfence_system(); *(volatile int*)x = 1; }
+    __global__ void copy(const int* from, int* to) { to[threadIdx.x] = from[threadIdx.x]; }
+    struct Holder { int result; int* pointer; };
+    int main() {
+        int *x, *d = device(), plain[32];
+        cudaStream_t a = stream(), b = stream(), apart = stream(cudaStreamNonBlocking);
+    #define TRY(s, wait) bump<<<1, 32, 0, s>>>(x = managed()); wait; printf("%d", x[0]); x[0] = 2;
+        TRY(apart, cudaDeviceSynchronize())
+        TRY(a, cudaStreamSynchronize(a))
+        TRY(a, cudaStreamSynchronize(0))
+        TRY(a, while (cudaStreamQuery(a)) {})
+        TRY(a, cudaEventSynchronize(record(a)))
+        TRY(a, cudaEventSynchronize(record(0)))
+        TRY(apart, for (cudaEvent_t e = record(apart); cudaEventQuery(e);) {})
+        TRY(apart, cudaStreamWaitEvent(b, record(apart)); cudaStreamSynchronize(b))
+        TRY(a, cudaMemcpy(plain, d, 4, cudaMemcpyDeviceToHost))
+        TRY(0, cudaMemcpyAsync(plain, d, 4, cudaMemcpyDeviceToHost, a))
+        TRY(apart, cudaFree(device()))
+        TRY(cudaStreamPerThread, cudaStreamSynchronize(cudaStreamPerThread))
+        TRY(a, cudaLaunchHostFunc(a, [](void* x) { *(int*)x += 0; }, x); cudaStreamSynchronize(a))
+
+        signal_host<<<1, 1>>>(x = pinned());
+        while (!*(volatile int*)x) {}
+        printf(" %d", x[1]);
+
+        x = pinned(64);
+        for (int half = 0; half < 64; half += 32) {
+            for (int i = 0; i < 32; i++) x[half + i] = i;
+            cudaMemcpyAsync(d, x + half, 128, cudaMemcpyHostToDevice, a);
+            part<<<1, 32, 0, a>>>(x, half);
+        }
+        cudaStreamSynchronize(a);
+        copy<<<1, 32>>>(x, d);
+        printf(" %d", x[31]);
+
+        Holder* holder = (Holder*)managed();
+        bump<<<1, 1>>>(&holder->result);
+        cudaMallocManaged(&holder->pointer, 4);
+        x = managed(8192);
+        part<<<1, 1>>>(x, 0);
+        printf(" %d", (bool)std::ifstream("/dev/zero").read((char*)(x + 1), 30000));
+    }"""
+    printed, shown = check(shell, COMMON + source)
+    assert printed == "1111111111111 1 32 1"
+    assert shown.count("No findings") == len(shown.strip().split("\n")) == 4, shown
+
+
+def test_uninitialised_memory_is_followed_and_named(shell):
+    source = """
+    struct Pair { float a, b; };
+    struct Indirect { int* numbers; };
+    __global__ void copied(int* in, int* out) { out[threadIdx.x] = 2 * in[threadIdx.x]; }  // read in[8]
+    __global__ void set(int* in, int* out) { out[threadIdx.x] = 2 * in[threadIdx.x]; }  // read in[20]
+    __global__ void gap(int* x) { if (threadIdx.x != 7) x[threadIdx.x] = 1; }
+    __global__ void moved(int* y, int* out) { out[threadIdx.x] = 2 * y[threadIdx.x]; }  // read y[7]
+    __global__ void held(Indirect p, int* out) { *out = p.numbers[7] + 1; }  // read p.numbers[7]
+    __global__ void chased(int** rows, int* out) { *out = rows[0][7] + 1; }  // byte 28 of array 4 from
+    __global__ void pairs(Pair* p, float* out) { *out = p[3].b + 1; }  // read p[3]
+    __global__ void halves(int* low, int* high, int* out) { *out = low[0] + high[4]; }  // read high[4]
+    __global__ void fresh(int* sum, int* out) { *out = *sum + 1; }  // read sum[0]
+    __global__ void complete(int* x, int* out) { out[threadIdx.x] = x[threadIdx.x]; }
+    int* unset() { int* x; cudaMalloc(&x, 128); return x; }
+    int main() {
+        int host[32] = {}, *out = device(), *x = unset(), *y = unset(), *z = unset(), *w = unset(), *m;
+        cudaMemcpy(x, host, 32, cudaMemcpyHostToDevice);
+        copied<<<1, 32>>>(x, out);
+        cudaMemset(y, 0, 80);
+        set<<<1, 32>>>(y, device());
+        gap<<<1, 32>>>(z);
+        cudaMemcpy(w, z, 128, cudaMemcpyDeviceToDevice);
+        moved<<<1, 32>>>(w, device());
+        held<<<1, 1>>>({z}, device());
+        int** rows = (int**)device();
+        cudaMemcpy(rows, &z, 8, cudaMemcpyHostToDevice);
+        chased<<<1, 1>>>(rows, device());
+        pairs<<<1, 1>>>((Pair*)z, (float*)device());
+        halves<<<1, 1>>>(y, y + 16, device());
+        cudaMallocManaged(&m, 4);
+        fresh<<<1, 1>>>(m, device());
+        cudaMemset(z + 7, 0, 4);
+        complete<<<1, 32>>>(z, device());
+    }"""
+    assert_findings(shell, COMMON + source)
+
+
+def test_the_unoptimised_build_is_checked_too_and_leaves_no_trace(shell):
+    source = """#include <cstdio>
+    __device__ int calls;
+    __constant__ int last;
+    __global__ void overrun(int* out) {
+        int own[4] = {};
+    #pragma unroll
+        for (int i = 0; i <= 4; i++) own[i] = out[0];  // wrote byte 16
+        out[1] = own[0];
+    }
+    __global__ void once(int* x) { x[last - 1] += 1; printf("%d ", ++calls); }
+    int main() {
+        int *x, one = 1;
+        cudaMallocManaged(&x, 8);
+        x[0] = 0;
+        cudaMemcpyToSymbol(last, &one, 4);
+        once<<<1, 1>>>(x);
+        overrun<<<1, 1>>>(x);
+        cudaDeviceSynchronize();
+        printf("%d", x[0]);
+    }"""
+    assert assert_findings(shell, source) == "1 1"
