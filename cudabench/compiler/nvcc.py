@@ -23,7 +23,7 @@ _BUILD_FOLDERS = re.compile(
     rf"(?<![\w./+-])(?:/[\w./+-]*?/{SOURCES}/)?+(?:\./)*+(?:{LINKS}/\d+/)?+(?<=/)", re.ASCII
 )
 _MAX_LOG_BYTES = 16 * 2**20
-_CHECK_SECONDS = 0.04
+_CHECK_SECONDS = 0.12  # measuring the memory means listing every process
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,8 @@ def _failure(subject: str, log: str, own: Mapping[str, str]) -> CompileError:
     in_nvcc_style = re.sub(
         r"^([^\s:][^:\n]*):(\d+)(?::\d+)?: (?:fatal )?(error|warning):", r"\1(\2): \3:", log, flags=re.M
     )
-    found = diagnostics.parse(in_nvcc_style, own)
+    without_excerpts = re.sub(r"^ ++\d*+ *+\|(?: .*)?\n?", "", in_nvcc_style, flags=re.M)  # we quote the line
+    found = diagnostics.parse(without_excerpts, own)
     errors = [each for each in found if each.severity == "error" and each.line]
     if "undefined reference to `main'" in log:
         shown = "It has no main(). For kernels alone, use %%cuda_kernel."

@@ -26,6 +26,19 @@ _WRAPPED = (
     "cudaDeviceReset",
 )
 _TARGET_FLAGS = ("-arch", "-gencode", "-code")
+_STOPS_EARLY = (
+    "-c",
+    "--compile",
+    "-dc",
+    "--device-c",
+    "-E",
+    "-M",
+    "-ptx",
+    "--ptx",
+    "-cubin",
+    "--cubin",
+    "-lib",
+)
 # FORWARD(name) defines a function that sends its arguments to Python, unless library.cpp has its own.
 _FORWARD = """
 typedef unsigned long word;
@@ -45,8 +58,13 @@ class Executable:
     key: str  # stands for all that the program was built from
 
 
-def executable(space: Workspace, capability: int | None) -> Executable:
-    """Build a program for a GPU of this compute capability, or with None for the emulator."""
+def executable(space: Workspace, capability: int | None, *, host_lines: bool = False) -> Executable:
+    """Build a program for a GPU of this compute capability, or with None for the emulator.
+
+    With `host_lines` it gets a table of its host code's lines, which a finding there needs.
+    """
+    if stops := [flag for flag in space.flags if flag in _STOPS_EARLY]:
+        raise CompileError(f"With {stops[0]}, nvcc makes no program to run. Leave it out.")
     if capability is None:
         if "-rdc=true" in space.flags:
             # The emulator has no linker for PTX, so the sources become one translation unit.
@@ -63,19 +81,20 @@ def executable(space: Workspace, capability: int | None) -> Executable:
 
     on_cpu = capability is None
     program = space.folder.parent / "program"
-    key = cache.key(space.own, space.units, flags, _support_source(on_cpu=on_cpu), space.tools.identity)
+    key = cache.key(
+        space.own, space.units, flags, host_lines, _support_source(on_cpu=on_cpu), space.tools.identity
+    )
     stored = cache.load(key)
     if stored and stored["inputs"] == cache.key(key, space.fingerprint(flags)):
         _restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
     support = _support_object(space, on_cpu=on_cpu)
-    # On the CPU, a finding in host code needs the table of lines.
-    own_flags = ["-Xcompiler=-g1,-gdwarf-4"] if on_cpu else [f"-Xlinker=--wrap={name}" for name in _WRAPPED]
-    log, fingerprint = space.build(flags, [str(support), *own_flags, "-o", str(program)])
+    own_flags = [] if on_cpu else [f"-Xlinker=--wrap={name}" for name in _WRAPPED]
+    if host_lines:
+        own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
+    log, fingerprint = space.build(flags, [f"-Xlinker={support}", *own_flags, "-o", str(program)])
     if not program.is_file():
-        raise CompileError(
-            "With these options nvcc makes no program. Leave out -E, --help and the like.", log
-        )
+        raise CompileError("With these options nvcc makes no program. Leave out --help and the like.", log)
     inputs = cache.key(key, fingerprint)
     cache.store(key, {"inputs": inputs, "content": _encode(program), "log": log})
     return Executable(program, log, flags, inputs)

@@ -58,7 +58,7 @@ def run(files: Mapping[str, str], options: Options, show: Callable[[Result], obj
     compiler_options = ["-I", os.getcwd(), *options.compiler]
     with new_runner() as first, workspace.create(tools, files, compiler_options) as space:
         profiler = first.profiler(options.profiler) if options.profiler else []
-        built = build.executable(space, first.capability)
+        built = build.executable(space, first.capability, host_lines=options.check)
         plain = RunRequest(space.own, str(tools.home / "bin" / "ptxas"))
         for each in diagnostics.parse(built.log, plain.sources):
             print(each, file=sys.stderr)
