@@ -25,7 +25,6 @@ def declared(sources: Iterable[str]) -> tuple[tuple[str, tuple[int, ...]], ...]:
     """Return the name and shape of each __shared__, __constant__ or __device__ variable.
 
     A scalar's shape is empty. An array is left out unless its extents are plain arithmetic on constants.
-    A function's own variable is listed a second time as "function::name", since names recur.
     """
     code = text.code_only("\n".join(sources))
     statements = list(_with_functions(text.without_directives(code)))
@@ -44,8 +43,6 @@ def declared(sources: Iterable[str]) -> tuple[tuple[str, tuple[int, ...]], ...]:
             shape = tuple(size for size in sizes if size is not None)
             if len(shape) == len(sizes):
                 found.append((name, shape))
-                if function:
-                    found.append((f"{function}::{name}", shape))
     return tuple(found)
 
 
