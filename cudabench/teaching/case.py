@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from cudabench.analysis.check.result import Finding
 from cudabench.analysis.check.run import check
 from cudabench.analysis.compare import bits, difference, rounding
-from cudabench.analysis.compare.confirmation import Match, Verdict, confirm
+from cudabench.analysis.compare.confirmation import Verdict, confirm
 from cudabench.analysis.compare.difference import Reference, Tolerance
+from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.rounding import Compared
 from cudabench.api.callbacks import with_named
 from cudabench.compiler.ctype import CType
@@ -34,6 +36,23 @@ class Case:
     arguments: Mapping[str, Any]
     expected: dict[str, Array]
     scratch: set[str]  # which the kernel may leave in any state
+
+    @property
+    def scale(self) -> float:
+        """The usual size of the expected floats, in the output where they are smallest."""
+        floats = [each.reshape(-1) for each in self.expected.values() if each.dtype.kind in "fc"]
+        return min(map(difference.median_size, floats), default=0)
+
+    def describe(self) -> str:
+        """List the arguments without their values, for a student whose parameters do not fit them."""
+        return ", ".join(f"{name} ({_kind(value)})" for name, value in self.arguments.items())
+
+
+def _kind(argument: object) -> str:
+    value = unmarked(argument)
+    if not isinstance(value, np.ndarray):
+        return type(value).__name__
+    return f"{value.dtype} output" if isinstance(argument, Out) else f"{value.dtype} array"
 
 
 def prepare(arguments: object, reference: Callable[..., Any]) -> Case:
@@ -61,6 +80,8 @@ def judge(case: Case, call: Invocation, tolerance: Tolerance, timeout: float | N
 
     If the inputs are `unseen`, the message keeps their values from the student.
     """
+    if not any(each.size for each in case.expected.values()) and not call.config.blocks:
+        return Verdict("unchecked", "The arrays to compare have no elements.")
     # Every array is copied back, since a cast can write through a const pointer.
     watched = [each if each.is_variable else replace(each, copied_out=True) for each in call.buffers]
     call = replace(call, buffers=watched)
@@ -68,9 +89,10 @@ def judge(case: Case, call: Invocation, tolerance: Tolerance, timeout: float | N
     start = time.monotonic()
     report, results = check(call, timeout)
     seconds = time.monotonic() - start
-    if report.findings:
-        raise MistakeError(f"the check found a bug:\n\n{report.findings[0]}")
-    if not report:
+    scratch = {buffers[name].name for name in case.scratch}
+    if bugs := [each for each in report.findings if not _is_unused_scratch(each, scratch)]:
+        raise MistakeError(f"the check found a bug:\n\n{bugs[0]}")
+    if report.notes:
         raise MistakeError(report.notes[0])
     after = {each.name: each.data for each in results.arrays}
     references = {buffers[name].name: _reference(buffers[name], each) for name, each in case.expected.items()}
@@ -84,10 +106,16 @@ def judge(case: Case, call: Invocation, tolerance: Tolerance, timeout: float | N
     for each in call.arrays:
         if not any(np.may_share_memory(each.data, other) for other in changeable):
             _require_unchanged(each, after[each.name])
-    verdict = confirm(Match(selection.emulator(), call, after, references, tolerance, seconds))
+    outputs = {name: after[name] for name in references}
+    verdict = confirm(Trial(selection.emulator(), call, outputs, references, tolerance, seconds))
     if verdict.status == "failed":
         raise MistakeError(verdict.reason)
     return verdict
+
+
+def _is_unused_scratch(finding: Finding, scratch: set[str]) -> bool:
+    """Say whether a finding is only that no thread wrote some part of the scratch space."""
+    return finding.kind == "uninitialized" and finding.thread is None and finding.variable in scratch
 
 
 def _buffers(case: Case, call: Invocation) -> dict[str, Buffer]:
@@ -117,7 +145,7 @@ def _reference(buffer: Buffer, values: Array) -> Reference:
 
 
 def _require_unchanged(buffer: Buffer, after: Array) -> None:
-    changed = bits.elements([~same for same in bits.unchanged(buffer.data, after)], after.shape)
+    changed = bits.elements(bits.changed(buffer.data, after), after.shape)
     if changed.any():
         index = ", ".join(map(str, np.argwhere(changed)[0]))
         raise MistakeError(

@@ -25,6 +25,7 @@ from cudabench.teaching.grade import Grade
 
 Answer = Kernel | Launch | Callable[[Any], Launch]
 _TIMEOUT = 10
+_SIZES = (1, 31, 33, 257, 1000)
 
 
 class Exercise:
@@ -43,7 +44,7 @@ class Exercise:
         inputs: Callable[[np.random.Generator, Any], Mapping[str, Any]],
         *,
         launch: Callable[[Any], tuple[Any, ...]] | None = None,
-        sizes: Iterable[Any] = (1, 31, 33, 257, 1000),
+        sizes: Iterable[Any] = _SIZES,
         seed: int = 0,
         rtol: float | None = None,
         atol: float | None = None,
@@ -52,10 +53,15 @@ class Exercise:
         cooperative: bool = False,
         name: str = "the exercise",
     ) -> None:
+        if not isinstance(sizes, Iterable):
+            raise ArgumentError(f"sizes is {sizes!r}. Give a list of sizes.")
+        if not isinstance(limits or {}, Mapping):
+            raise ArgumentError(f"limits is {limits!r}. Give a dict of the highest values, by counter.")
         self._reference = reference
         self._inputs = inputs
         self._launch = launch
         self._sizes = list(sizes)
+        self._takes_any_size = sizes is _SIZES  # a teacher's own sizes may be the only ones that work
         self._seed = seed
         self._limits = dict(limits or {})
         self._tolerance = difference.checked_tolerance(rtol, atol)
@@ -110,6 +116,7 @@ class Exercise:
         The notices about old code are added to `notices`, also if the answer fails.
         """
         verdicts = []
+        scales = []
         # The last inputs are drawn from the answer itself. So they cannot be built into it, and yet one
         # answer always gets one grade.
         fingerprint = hashlib.sha256(repr(self._seed).encode())
@@ -121,18 +128,25 @@ class Exercise:
             if self._launch and not isinstance(answer, Kernel):
                 where += f", with the exercise's own launch {launch!r}"
             with _as_mistake(where):
-                call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
+                call = self._call(launch, inputs)
                 verdicts.append(case.judge(inputs, call, self._tolerance, self._timeout, unseen=False))
                 self._check_limits(call, size)
+            scales.append(inputs.scale)
             variables = [each.data.tobytes() for each in call.buffers if each.is_variable]
             fingerprint.update(b"".join([call.module.ptx.encode(), *variables]))
         unseen_seed = int(fingerprint.hexdigest(), 16)
-        for size in self._sizes:  # without the limits, which may have been set for the teacher's own inputs
+        rounds = list(zip(self._sizes, scales, strict=True))
+        if self._takes_any_size:
+            rounds.append((2 + unseen_seed % (_SIZES[-1] - 2), scales[-1]))
+        # The limits are left out, since they may have been set for the teacher's own inputs.
+        for size, scale in rounds:
+            # A sum may happen to cancel, which must not make the tolerance tighter than the teacher saw it.
+            tolerance = self._tolerance._replace(scale=scale)
             inputs = self._case(unseen_seed, size)
             launch = self._launch_for(answer, size)
             with _as_mistake(f"At size {size}, on inputs that you have not been shown"):
-                call = internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
-                verdicts.append(case.judge(inputs, call, self._tolerance, self._timeout, unseen=True))
+                call = self._call(launch, inputs)
+                verdicts.append(case.judge(inputs, call, tolerance, self._timeout, unseen=True))
         # One size may show nothing, as when a single element is to be sorted. That is fine if another does.
         if all(each.status == "unchecked" for each in verdicts):
             raise MistakeError(
@@ -144,6 +158,14 @@ class Exercise:
 
     def _case(self, seed: int, size: Any) -> Case:
         return case.prepare(self._inputs(np.random.default_rng(seed), size), self._reference)
+
+    def _call(self, launch: Launch, inputs: Case) -> Invocation:
+        try:
+            return internals.trial(launch, tuple(inputs.arguments.values()), self._cooperative)
+        except ArgumentError as error:  # its advice is to change the arguments, which a student cannot do
+            raise MistakeError(
+                f"the kernel's parameters must fit the exercise's arguments: {inputs.describe()}.\n{error}"
+            ) from None
 
     def _launch_for(self, answer: Answer, size: Any) -> Launch:
         """Return the answer's launch at one size. If the exercise has a launch, it replaces the answer's."""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
 from typing import Any
 
+import numpy as np
+
 from cudabench.analysis.bench.run import amount
 from cudabench.analysis.compare import difference
 from cudabench.api import internals
@@ -68,7 +70,7 @@ def tune(
         raise ArgumentError("Give either grid=, or size= for the threads that the grid must cover.")
     if not (isinstance(expected, Mapping) and expected):
         raise ArgumentError("A fast variant is no use if it is wrong. Give expected={name: array}.")
-    axes = defines | template | ({"block": block} if isinstance(block, list | range) else {})
+    axes = defines | template | ({"block": block} if isinstance(block, list | range | np.ndarray) else {})
     if len(axes) < len(defines) + len(template) or "block" in defines | template:
         raise ArgumentError("Each name may stand once in defines and template, and none may be block.")
     candidates = []

@@ -14,11 +14,13 @@ import numpy as np
 from cudabench import settings
 from cudabench.analysis.bench.result import Timing
 from cudabench.analysis.bench.run import bench
-from cudabench.analysis.compare import difference, rounding
-from cudabench.analysis.compare.confirmation import Match, Verdict, confirm
+from cudabench.analysis.compare import difference, poison, rounding, spot_check
+from cudabench.analysis.compare.confirmation import Verdict, confirm
 from cudabench.analysis.compare.difference import Tolerance
+from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.rounding import Compared
 from cudabench.analysis.compare.run import references
+from cudabench.analysis.compare.spot_check import SpotCheck
 from cudabench.api import internals
 from cudabench.api.kernel import Kernel
 from cudabench.api.launch import Launch
@@ -39,8 +41,6 @@ from cudabench.errors import (
 )
 from cudabench.launching import copies
 from cudabench.launching.options import Placement
-from cudabench.tuning import race_check
-from cudabench.tuning.race_check import RaceCheck
 from cudabench.tuning.variant import Candidate, Variant
 
 _FIRST_SECONDS = 0.03  # to time each variant
@@ -97,7 +97,7 @@ class _Tried(NamedTuple):
 
     variant: Variant
     launch: Launch | None = None
-    checking: Future[RaceCheck] | None = None
+    checking: Future[SpotCheck] | None = None
 
     @property
     def is_ready(self) -> bool:
@@ -105,10 +105,10 @@ class _Tried(NamedTuple):
 
     def finished(self) -> Variant:
         """Wait for the race check, and return the variant with its outcome."""
-        bug, note = self.checking.result() if self.checking else RaceCheck()
-        if bug:
-            return replace(self.variant, status="wrong", reason=bug, timing=None)
-        return replace(self.variant, notes=(*self.variant.notes, note)) if note else self.variant
+        bugs, gap = self.checking.result() if self.checking else SpotCheck()
+        if bugs:
+            return replace(self.variant, status="wrong", reason=spot_check.describe(bugs[0]), timing=None)
+        return replace(self.variant, notes=(*self.variant.notes, gap)) if gap else self.variant
 
 
 def _try_all(trials: "_Trials", candidates: list[Candidate]) -> Generator[tuple[int, _Tried], None, None]:
@@ -186,7 +186,8 @@ class _Trials:
         copy = copies.scratch(call)
         self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
         seconds = time.monotonic() - start
-        outputs = {each.name: each.data for each in copy.arrays if each.name in wanted}
+        outputs = {each.name: each.data for each in copy.arrays if each.copied_out}
+        trial = Trial(self.proxy, call, outputs, wanted, job.tolerance, seconds)
         compared = {}
         for name, reference in wanted.items():
             known = self._matched.get((name, reference.type))
@@ -194,16 +195,17 @@ class _Trials:
                 found = difference.between(outputs[name], reference, job.tolerance)
                 compared[name] = Compared(outputs[name], reference, found)
         if reason := rounding.explain_mismatch(call, compared):
-            return Verdict("failed", reason)
+            cause = poison.explain(trial)
+            return Verdict("failed", f"{reason} {cause}" if cause else reason)
         self._matched |= {(name, wanted[name].type): raw(outputs[name]) for name in compared}
-        verdict = confirm(Match(self.proxy, call, outputs, wanted, job.tolerance, seconds))
+        verdict = confirm(trial)
         return replace(verdict, notes=(*verdict.notes, *_side_effects(call, copy, wanted)))
 
-    def _start_check(self, call: Invocation) -> Future[RaceCheck] | None:
+    def _start_check(self, call: Invocation) -> Future[SpotCheck] | None:
         if not self.job.check:
             return None
         turn = next(self._turns)
-        checking = self.checkers[turn].submit(race_check.check, race_check.prepared(call), turn)
+        checking = self.checkers[turn].submit(spot_check.check, spot_check.prepared(call), turn)
         if self.proxy.uses_host_cores:  # it would take the cores that are being timed
             checking.result()
         return checking

@@ -25,6 +25,14 @@ def unchanged(before: Array, after: Array) -> list[Array]:
     return [_bits(old) == _bits(new) for old, new in zip(scalars(before), scalars(after), strict=True)]
 
 
+def changed(before: Array, after: Array) -> list[Array]:
+    return [~same for same in unchanged(before, after)]
+
+
+def every(masks: list[Array]) -> bool:
+    return all(mask.all() for mask in masks)
+
+
 def both(first: list[Array], second: list[Array]) -> list[Array]:
     return [one & other for one, other in zip(first, second, strict=True)]
 
@@ -62,6 +70,13 @@ def poison_differently(array: Array, number: int) -> None:
             bits[...] = int.from_bytes(b"\x7b" * each.itemsize, "little") - number % 8
         if each.dtype.kind not in "biu":  # fminf and fmaxf ignore a NaN, so floats need both signs
             bits[1::2] |= bits.dtype.type(1 << 8 * each.itemsize - 1)
+
+
+def fill_with_small_values(array: Array, number: int) -> None:
+    """Fill an array with values that arithmetic changes. A NaN or a huge float would swallow a sum."""
+    for each in scalars(array):
+        small = 1 if each.dtype.kind in "biu" else int.from_bytes(b"\x3c" * each.itemsize, "little")
+        _bits(each)[...] = small + number % 8
 
 
 def _bits(scalars: Array) -> Array:

@@ -1,21 +1,20 @@
 """Finding out whether a kernel computed the outputs that matched.
 
 An output can match by being left alone: it was right before the launch, or its poison equals what is
-expected. A GPU does not tell what a kernel wrote, so the launch is run again on outputs that start otherwise.
+expected. It can also rest on what an earlier launch left in a workspace. Reruns show which is the case.
 """
 
 import contextlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cudabench.analysis.compare import bits, difference
-from cudabench.analysis.compare.difference import Difference, Reference, Tolerance
-from cudabench.devices.invocation import Array, Buffer, Invocation, raw
-from cudabench.devices.process.proxy import Outcome, Proxy
+from cudabench.analysis.compare import bits, difference, reruns
+from cudabench.analysis.compare.difference import Difference
+from cudabench.analysis.compare.reruns import Trial
+from cudabench.devices.invocation import Array, Buffer, raw
 from cudabench.display.view import count
 from cudabench.errors import KernelError
 from cudabench.launching import copies
@@ -31,18 +30,6 @@ class Verdict:
     mismatches: Mapping[str, Difference] = field(default_factory=dict)  # that only a rerun showed
 
 
-@dataclass(frozen=True)
-class Match:
-    """A launch whose outputs matched their references."""
-
-    proxy: Proxy
-    call: Invocation  # with the caller's arrays, as they were before
-    outputs: Mapping[str, Array]
-    references: Mapping[str, Reference]
-    tolerance: Tolerance
-    seconds: float  # that the launch took, copies included
-
-
 class _Evidence(NamedTuple):
     """What the reruns showed of one output."""
 
@@ -51,66 +38,65 @@ class _Evidence(NamedTuple):
     doubt: str | None = None
 
 
-def confirm(match: Match) -> Verdict:
+def confirm(trial: Trial) -> Verdict:
     """Give the verdict on outputs that have the expected values."""
-    if verdict := _nothing_shown(match) or _depends_on_poison(match):
+    if verdict := _nothing_shown(trial) or _depends_on_poison(trial):
         return verdict
-    evidence = [_examine(match, each) for each in _compared(match)]
+    evidence = [_examine(trial, each) for each in trial.compared]
     if doubt := next((each.doubt for each in evidence if each.doubt), None):
         return Verdict("unchecked", doubt)
     if not any(each.computed for each in evidence):
-        return Verdict("unchecked", _already_right(" and ".join(each.name for each in _compared(match))))
-    notes = [*(each.note for each in evidence), _depends_on_variables(match)]
+        return Verdict("unchecked", _already_right(" and ".join(each.name for each in trial.compared)))
+    if doubt := _depends_on_workspace(trial):
+        return Verdict("unchecked", doubt)
+    notes = [*(each.note for each in evidence), _depends_on_variables(trial)]
     return Verdict("passed", notes=tuple(filter(None, notes)))
 
 
-def confirm_agreement(match: Match) -> Verdict:
+def confirm_agreement(trial: Trial) -> Verdict:
     """Give the verdict on outputs that only agree with another path's.
 
     Nothing tells an input behind a pointer that is not const from an output, so one computed array will do.
     """
-    if verdict := _nothing_shown(match) or _depends_on_poison(match):
+    if verdict := _nothing_shown(trial) or _depends_on_poison(trial):
         return Verdict("unchecked", verdict.reason)
-    outputs = _compared(match)
-    before = _arrays(copies.scratch(match.call))
-    if any(not np.array_equal(raw(before[each.name]), raw(match.outputs[each.name])) for each in outputs):
+    outputs = trial.compared
+    before = reruns.arrays(copies.scratch(trial.call))
+    if any(not np.array_equal(raw(before[each.name]), raw(trial.outputs[each.name])) for each in outputs):
         return Verdict("passed")
-    if any(_examine(match, each).computed for each in outputs):
+    if any(_examine(trial, each).computed for each in outputs):
         return Verdict("passed")
     return Verdict("unchecked", "The kernel left every array as it was, so the paths agree only on that.")
 
 
-def _nothing_shown(match: Match) -> Verdict | None:
-    if not _compared(match):
+def _nothing_shown(trial: Trial) -> Verdict | None:
+    if not trial.compared:
         return Verdict("unchecked", "The arrays to compare have no elements.")
-    for name, reference in match.references.items():
-        if difference.is_too_loose(match.outputs[name], reference, match.tolerance):
+    for name, reference in trial.references.items():
+        if difference.is_too_loose(trial.outputs[name], reference, trial.tolerance):
             reason = f"{name} matches only because the tolerance is so wide that zeros would match too."
             return Verdict("unchecked", f"{reason} Give a smaller one or, if zeros are right, expect 0.")
     return None
 
 
-def _depends_on_poison(match: Match) -> Verdict | None:
+def _depends_on_poison(trial: Trial) -> Verdict | None:
     """Run again with other poison in the out() arrays. Nothing may change, and none may be left."""
-    poisoned = " and ".join(each.name for each in match.call.arrays if not each.copied_in)
+    poisoned = " and ".join(trial.poisoned)
     if not poisoned:
         return None
     rerun = f"In a second run, with other values in {poisoned} beforehand"
     try:
-        second = _run(match, _with_other_poison(match.call))
+        second = reruns.run(trial, reruns.refilled(trial.call, bits.poison_differently))
     except KernelError as error:
         return Verdict("failed", f"{rerun}: {error.summary}")
-    for output in _compared(match):
+    for output in trial.compared:
         name = output.name
-        if np.array_equal(raw(second[name]), raw(match.outputs[name])):
+        if np.array_equal(raw(second[name]), raw(trial.outputs[name])):
             continue
-        if (unwritten := _unwritten(match, name, second[name])).any():
-            found = difference.never_written(unwritten)
-            reason = (
-                f"{_some(found, name)} never written, starting at {difference.element_name(name, found)}."
-            )
-            return Verdict("failed", reason, mismatches={name: found})
-        found = difference.between(second[name], match.references[name], match.tolerance)
+        if (unwritten := reruns.unwritten(trial, name, bits.poison_differently, second[name])).any():
+            reason = difference.explain_unwritten(name, unwritten)
+            return Verdict("failed", reason, mismatches={name: difference.never_written(unwritten)})
+        found = difference.between(second[name], trial.references[name], trial.tolerance)
         if found.count:
             cause = "The kernel reads an out() array before writing it, or differs from run to run."
             reason = f"{rerun}, {difference.explain(name, found)} {cause}"
@@ -118,9 +104,42 @@ def _depends_on_poison(match: Match) -> Verdict | None:
     return None
 
 
-def _depends_on_variables(match: Match) -> str | None:
+def _depends_on_workspace(trial: Trial) -> str | None:
+    """Return a doubt if the outputs rest on what an earlier launch left in an array that is not compared.
+
+    Such an array looks like an input, since the kernel writes the values that it has already. Altering them
+    shows the writes. Zeros are not altered, because that is how counters and locks are prepared.
+    """
+    suspects = {
+        each.name: bits.nonzero(each.data)
+        for each in trial.call.arrays
+        if each.copied_in
+        and each.name in trial.outputs
+        and not any(np.may_share_memory(each.data, output.data) for output in trial.compared)
+        and raw(each.data).any()
+        and np.array_equal(raw(each.data), raw(trial.outputs[each.name]))
+    }
+    if len(suspects) > 1:  # most are inputs that lack a const, and one run rules them all out
+        outputs, untouched = reruns.run_altered(trial, suspects)
+        if outputs:
+            suspects = {name: mask for name, mask in suspects.items() if not bits.every(untouched[name])}
+    for name, altered in suspects.items():
+        outputs, _ = reruns.run_altered(trial, {name: altered})
+        if outputs is None or trial.all_match(outputs):
+            continue
+        restored = bits.both(altered, bits.unchanged(trial.outputs[name], outputs[name]))
+        if any(each.any() for each in restored):
+            return (
+                f"Before the launch, {name} already had the values that the kernel writes there, and the "
+                "outputs depend on what it held. If it is scratch space, mark it with cudabench.out(). If it "
+                "is an input too, give it values that no earlier launch has worked on."
+            )
+    return None
+
+
+def _depends_on_variables(trial: Trial) -> str | None:
     """Return a note if the outputs rest on global variables that an earlier launch may have filled."""
-    call = match.call
+    call = trial.call
     buffers = {each.name: each for each in call.buffers if each.is_variable and each.copied_out}
     changed = {}
     for name, variable in call.module.variables.items():
@@ -132,123 +151,56 @@ def _depends_on_variables(match: Match) -> str | None:
     # A trial loads the module afresh, so a variable that is not sent along has its initial value.
     fresh = replace(call, buffers=[each for each in call.buffers if each not in changed.values()])
     with contextlib.suppress(KernelError):
-        if _all_match(match, _run(match, copies.scratch(fresh))):
+        if trial.all_match(reruns.run(trial, copies.scratch(fresh))):
             return None
     return (
         f"The outputs depend on what an earlier launch or assignment already put in {' or '.join(changed)}."
     )
 
 
-def _with_other_poison(call: Invocation) -> Invocation:
-    copy = copies.scratch(call)
-    pairs = list(zip(call.buffers, copy.buffers, strict=True))
-    poisoned = [each.data for original, each in pairs if not original.copied_in]
-    for number, array in enumerate(poisoned):
-        bits.poison_differently(array, number)
-    for original, each in pairs:
-        if original.copied_in and any(np.may_share_memory(each.data, array) for array in poisoned):
-            raw(each.data)[:] = raw(original.data)  # an input wins over its alias
-    return copy
-
-
-def _unwritten(match: Match, name: str, second: Array) -> Array:
-    """Return a mask of the elements in which some scalar kept its poison in both runs."""
-    poison = _arrays(copies.scratch(match.call))[name]
-    other_poison = _arrays(_with_other_poison(match.call))[name]
-    kept = bits.both(bits.unchanged(poison, match.outputs[name]), bits.unchanged(other_poison, second))
-    poisoned = [~same for same in bits.unchanged(poison, other_poison)]
-    return bits.elements(bits.both(kept, poisoned), second.shape)
-
-
-def _examine(match: Match, output: Buffer) -> _Evidence:
+def _examine(trial: Trial, output: Buffer) -> _Evidence:
     """Find out whether the kernel wrote the elements that were right before it ran, by making them wrong."""
     name = output.name
-    if not any(each.copied_in and np.may_share_memory(each.data, output.data) for each in match.call.arrays):
+    if not any(each.copied_in and np.may_share_memory(each.data, output.data) for each in trial.call.arrays):
         return _Evidence(computed=True)  # it held nothing but poison
-    before = output.data if output.copied_in else _arrays(copies.scratch(match.call))[name]
-    if difference.matches(before, match.references[name], match.tolerance):
-        return _examine_all_right(match, name, before)
+    before = output.data if output.copied_in else reruns.arrays(copies.scratch(trial.call))[name]
+    if difference.matches(before, trial.references[name], trial.tolerance):
+        return _examine_all_right(trial, name, before)
     # A kernel that works in place, scatters or accumulates may rightly leave elements alone.
-    suspects = bits.unchanged(before, match.outputs[name])
+    suspects = bits.unchanged(before, trial.outputs[name])
     if not any(each.any() for each in suspects):
         return _Evidence(computed=True)
-    _, untouched = _run_altered(match, name, suspects)
-    left = bits.elements(bits.both(suspects, untouched), before.shape)
-    return _Evidence(computed=True, note=_left_alone(match, name, left) if left.any() else None)
+    _, untouched = reruns.run_altered(trial, {name: suspects})
+    left = bits.elements(bits.both(suspects, untouched[name]), before.shape)
+    return _Evidence(computed=True, note=_left_alone(trial, name, left) if left.any() else None)
 
 
-def _examine_all_right(match: Match, name: str, before: Array) -> _Evidence:
+def _examine_all_right(trial: Trial, name: str, before: Array) -> _Evidence:
     """Examine an output that matched before the launch, as it does if an earlier launch has filled it."""
-    outputs, untouched = _run_altered(match, name, None)
-    missed = bits.elements(untouched, before.shape)
+    outputs, untouched = reruns.run_altered(trial, {name: None})
+    missed = bits.elements(untouched[name], before.shape)
     if outputs:
-        missed = missed | difference.between(outputs[name], match.references[name], match.tolerance)._where
+        missed = missed | difference.between(outputs[name], trial.references[name], trial.tolerance)._where
     if not missed.any():
         return _Evidence(computed=True)
-    missed = missed & bits.elements(bits.unchanged(before, match.outputs[name]), before.shape)
+    missed = missed & bits.elements(bits.unchanged(before, trial.outputs[name]), before.shape)
     if not missed.any():  # the kernel works in place, and changed every element a little
         return _Evidence(computed=True, note=f"{name} was already within the tolerance before the launch.")
     # Zeros are how an array is prepared, while other values are likely to be an earlier result.
     only_zeros = not (missed & bits.elements(bits.nonzero(before), before.shape)).any()
-    is_read = outputs is None or not _all_match(match, outputs, apart_from=name)
-    is_input = is_read and all(each.all() for each in untouched)
+    is_read = outputs is None or not trial.all_match(outputs, apart_from=name)
+    is_input = is_read and bits.every(untouched[name])
     if only_zeros or is_input:
-        return _Evidence(computed=not missed.all(), note=_left_alone(match, name, missed))
+        return _Evidence(computed=not missed.all(), note=_left_alone(trial, name, missed))
     return _Evidence(computed=False, doubt=_already_right(name, None if missed.all() else missed))
 
 
-def _all_match(match: Match, outputs: Mapping[str, Array], apart_from: str | None = None) -> bool:
-    return all(
-        difference.matches(outputs[name], reference, match.tolerance)
-        for name, reference in match.references.items()
-        if name != apart_from
-    )
-
-
-def _run_altered(
-    match: Match, name: str, masks: list[Array] | None
-) -> tuple[dict[str, Array] | None, list[Array]]:
-    """Run with some scalars of one output altered, or all. Return the outputs, and what was not written.
-
-    The array may hold indices, lengths or a lock. If the kernel then fails, there are no outputs.
-    """
-    copy = copies.scratch(match.call)
-    array = _arrays(copy)[name]
-    bits.alter(array, masks)
-    altered = array.copy()
-    try:
-        outputs = _run(match, copy)
-    except KernelError:
-        return None, bits.unchanged(altered, altered)
-    return outputs, bits.unchanged(altered, outputs[name])
-
-
-def _run(match: Match, copy: Invocation) -> dict[str, Array]:
-    # Other values could make a loop endless.
-    match.proxy.run(copy, Outcome(), timeout=math.ceil(2 + 10 * match.seconds), trial=True)
-    return _arrays(copy)
-
-
-def _arrays(call: Invocation) -> dict[str, Array]:
-    return {each.name: each.data for each in call.arrays}
-
-
-def _compared(match: Match) -> list[Buffer]:
-    return [each for each in match.call.arrays if each.name in match.references and each.data.size]
-
-
-def _some(found: Difference, name: str) -> str:
-    if found._where.size == 1:
-        return f"The only element of {name} was"
-    verb = "was" if found.count == 1 else "were"
-    return f"{found.count:,} of the {count(found._where.size, 'element')} of {name} {verb}"
-
-
-def _left_alone(match: Match, name: str, where: Array) -> str:
+def _left_alone(trial: Trial, name: str, where: Array) -> str:
     found = difference.never_written(where)
     first = difference.element_name(name, found)
-    part = " in some field" if match.outputs[name].dtype.names else ""
-    return f"{_some(found, name)} already right{part} and not changed by the kernel, starting at {first}."
+    part = " in some field" if trial.outputs[name].dtype.names else ""
+    some = difference.some_elements(name, found)
+    return f"{some} already right{part} and not changed by the kernel, starting at {first}."
 
 
 def _already_right(name: str, missed: Array | None = None) -> str:

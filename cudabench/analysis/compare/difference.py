@@ -16,6 +16,7 @@ from cudabench.launching import memory
 from cudabench.launching.arrays import describe
 
 _RTOL = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+_FLOAT16_STEP = 2.0**-24  # between its values below 6e-5, which no kernel can give more exactly
 _CHUNK = 1 << 20  # elements are compared in pieces, to bound the temporary arrays
 
 
@@ -24,6 +25,7 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+    scale: float = 0  # the default atol is at least what values of this size would get
 
 
 class Reference(NamedTuple):
@@ -58,7 +60,22 @@ def explain(name: str, found: Difference, *, values: bool = True) -> str:
     total = view.count(found._where.size, "element")
     verb = "is" if found.count == 1 else "are"
     first = f"{element_name(name, found)} is {found._example if values else 'wrong'}"
+    if found._where.size == 1:
+        return f"{first}."
     return f"{first}. {found.count:,} of its {total} {verb} wrong."
+
+
+def explain_unwritten(name: str, where: Array) -> str:
+    found = never_written(where)
+    return f"{some_elements(name, found)} never written, starting at {element_name(name, found)}."
+
+
+def some_elements(name: str, found: Difference) -> str:
+    """Start a sentence about the mismatches, such as "3 of the 8 elements of y were"."""
+    if found._where.size == 1:
+        return f"The only element of {name} was"
+    verb = "was" if found.count == 1 else "were"
+    return f"{found.count:,} of the {view.count(found._where.size, 'element')} of {name} {verb}"
 
 
 def element_name(name: str, found: Difference) -> str:
@@ -94,7 +111,7 @@ def checked_tolerance(rtol: float | None, atol: float | None) -> Tolerance:
     for label, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
             raise ArgumentError(f"{label} is {value!r}. Give a number that is not negative.")
-    return Tolerance(rtol, atol)
+    return Tolerance(None if rtol is None else float(rtol), None if atol is None else float(atol))
 
 
 def between(got: Array, reference: Reference, tolerance: Tolerance) -> Difference:
@@ -175,6 +192,13 @@ def _numbers(array: Array, kind: CType) -> Array:
     return array.astype(np.float32) if "float" in array.dtype.name and array.dtype.kind != "f" else array
 
 
+def median_size(values: Array) -> float:
+    """Return the median magnitude of a sample of the finite values other than zero, or else 0."""
+    sizes = np.abs(values[:: len(values) // 4096 | 1].astype(np.complex128))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
 def _first(where: Array) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(where.argmax(), where.shape))) if where.any() else None
 
@@ -188,10 +212,11 @@ def _limits(column: Column, tolerance: Tolerance) -> tuple[float, float] | None:
     if tolerance.atol is not None:
         return rtol, tolerance.atol
     # A fixed atol would pass anything where the values are tiny, so it follows their usual size.
-    sizes = np.abs(column.wanted[:: len(column.wanted) // 4096 | 1].astype(np.complex128))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    typical = min(float(np.median(sizes)), 10.0) if sizes.size else 0.0
-    return rtol, float(f"{min(rtol, default) * typical:.1g}")
+    typical = max(min(median_size(column.wanted), 10.0), tolerance.scale)
+    atol = min(rtol, default) * typical
+    if column.precision == "float16" and rtol and typical > _FLOAT16_STEP:
+        atol = max(atol, _FLOAT16_STEP)
+    return rtol, float(f"{atol:.1g}")
 
 
 def _compare_in_pieces(

@@ -16,6 +16,8 @@ from cudabench.errors import CudabenchError
 _EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _LARGEST_ERROR = 0.05  # relative to the values; no more than this is put down to rounding
 _LONG_SUM = 32  # operations
+_NEAR_ZERO = 1e-4  # relative to the inputs
+_PROFILE_INSTRUCTIONS = 500_000  # by warps; so many take a moment
 _PROFILE_SECONDS = 5
 _16_BIT_SUMS = re.compile(r"\b(?:add|fma|atom|red)\.\S*b?f16(?:x2)?\s|mma\S*\.f16\.f16(?:\.f16\.f16)?\s")
 
@@ -48,6 +50,12 @@ def explain_mismatch(
 def explain(call: Invocation, compared: Sequence[Compared]) -> str | None:
     """If rounding could account for every mismatch, say so and give a tolerance that would pass."""
     wrong = [each for each in compared if each.difference.count]
+    if wrong and all(_misses_zero_by_little(call, each) for each in wrong):
+        atol = _rounded_up(2 * max(each.difference.max_abs_error for each in wrong))
+        return (
+            "The expected values are 0, or nearly so beside the inputs, so the tolerance allows no rounding. "
+            f"If terms cancel to give them, expecting 0 with atol={atol:g} would pass."
+        )
     errors = [
         _error(column)
         for each in wrong
@@ -56,7 +64,7 @@ def explain(call: Invocation, compared: Sequence[Compared]) -> str | None:
     ]
     if not errors or any(each.relative > _LARGEST_ERROR for each in errors):
         return None
-    length = _operations_per_result(call, min(each.got.size for each in wrong))
+    length = _operations_per_result(call, wrong)
     if length < _LONG_SUM or any(each.relative > _bound(call, each, length) for each in errors):
         return None
     # The margin is for sums whose order varies. One atol serves all outputs, so it may tighten none.
@@ -66,6 +74,22 @@ def explain(call: Invocation, compared: Sequence[Compared]) -> str | None:
     return (
         f"This may be only rounding: the errors are within what about {operations:,} floating-point "
         f"operations for each result can add up to. atol={_rounded_up(max(needed + in_use)):g} would pass."
+    )
+
+
+def _misses_zero_by_little(call: Invocation, compared: Compared) -> bool:
+    """Say whether an output and its reference are both far smaller than the inputs, as when a sum cancels."""
+    wanted = compared.reference.values
+    if compared.difference.tolerance is None or wanted.dtype.kind not in "iuf":
+        return False
+    terms = _float_inputs(call)
+    size = max(map(difference.median_size, terms), default=0)
+    largest = float(np.abs(wanted).max())
+    # Small values that are not zero may be meant, unless there are many terms of both signs.
+    if largest and not any(each.size >= _LONG_SUM * wanted.size and (each < 0).any() for each in terms):
+        return False
+    return (
+        largest <= _NEAR_ZERO * size and largest < compared.difference.max_abs_error < _LARGEST_ERROR * size
     )
 
 
@@ -83,20 +107,33 @@ def _error(column: Column) -> _Error:
     return _Error(relative, column.precision)
 
 
-def _operations_per_result(call: Invocation, results: int) -> float:
-    """Estimate the longest chain of operations behind one result, from a profile of two blocks.
+def _operations_per_result(call: Invocation, wrong: list[Compared]) -> float:
+    """Estimate the longest chain of operations behind one result, from a profile of some blocks.
 
     Threads add side by side and then combine their sums in a tree or with atomics, so a chain is one
-    thread's work and one result's share of the atomics. It cannot exceed one result's share of all the work.
+    thread's work, up to one result's share of all the work, and the largest result's share of the atomics.
     """
     config = call.config
     try:
         totals = profile(call, None if config.cooperative else 2, _PROFILE_SECONDS).totals
+        # Two blocks may both be idle, so more are profiled if that is cheap.
+        affordable = _PROFILE_INSTRUCTIONS * config.blocks // max(totals["instructions"], 1)
+        if min(affordable, config.blocks) > 2 and not config.cooperative:
+            totals = profile(call, min(affordable, 256), _PROFILE_SECONDS).totals
     except CudabenchError:  # without a count there is no ground for blaming rounding
         return 0
     warps = config.blocks * math.ceil(config.threads / 32)
     per_thread = totals["flops"] / max(totals["active_lanes"], 1) * totals["instructions"] / warps
-    return min(per_thread, totals["flops"] / results) + totals["atomics"] / results
+    results = min(each.got.size for each in wrong)
+    share = max(_largest_share(each) for each in wrong)
+    return min(per_thread, totals["flops"] / results) + totals["atomics"] * share
+
+
+def _largest_share(compared: Compared) -> float:
+    """Return the largest expected value as a share of them all. One bin of a histogram may get most terms."""
+    sizes = np.abs(difference.columns(compared.got, compared.reference)[0].wanted).astype(np.float64)
+    sizes = sizes[np.isfinite(sizes)]
+    return float(sizes.max() / sizes.sum()) if sizes.any() else 1 / compared.got.size
 
 
 def _bound(call: Invocation, error: _Error, length: float) -> float:
@@ -104,8 +141,7 @@ def _bound(call: Invocation, error: _Error, length: float) -> float:
     epsilon = _EPSILON[error.precision]
     if error.precision in ("float16", "bfloat16") and not _16_BIT_SUMS.search(call.module.ptx):
         return epsilon + _bound(call, error._replace(precision="float32"), length)
-    terms = [_sample(each.data) for each in call.arrays if each.copied_in and each.data.dtype.kind == "f"]
-    terms = [each for each in terms if each.size >= _LONG_SUM and each.any()]
+    terms = [each for each in map(_sample, _float_inputs(call)) if each.size >= _LONG_SUM and each.any()]
     # Errors mostly cancel, like the steps of a random walk. Terms that cancel too leave a smaller result.
     cancelling = not terms or any((each < 0).any() for each in terms)
     bound = epsilon * math.sqrt(length) * (4 if cancelling else 1)
@@ -115,8 +151,12 @@ def _bound(call: Invocation, error: _Error, length: float) -> float:
     return bound if cancelling else max(bound, (epsilon * length / 4) ** 3)
 
 
+def _float_inputs(call: Invocation) -> list[Array]:
+    return [each.data.reshape(-1) for each in call.arrays if each.copied_in and each.data.dtype.kind == "f"]
+
+
 def _sample(array: Array) -> Array:
-    return array.reshape(-1)[:: array.size // 1024 | 1]
+    return array[:: array.size // 1024 | 1]
 
 
 def _rounded_up(number: float) -> float:

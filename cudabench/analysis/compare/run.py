@@ -4,14 +4,15 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cudabench.analysis.bench.run import bench
-from cudabench.analysis.compare import difference, rounding
-from cudabench.analysis.compare.confirmation import Match, confirm, confirm_agreement
-from cudabench.analysis.compare.difference import Difference, Reference, Tolerance
+from cudabench.analysis.compare import difference, poison, rounding, spot_check
+from cudabench.analysis.compare.confirmation import Verdict, confirm, confirm_agreement
+from cudabench.analysis.compare.difference import Difference, Reference
 from cudabench.analysis.compare.path_result import PathResult
+from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.result import Comparison
 from cudabench.analysis.compare.rounding import Compared
 from cudabench.devices import selection
@@ -52,6 +53,10 @@ def compare(
             compared.append(Compared(result.outputs[name], reference, found[name]))
         return found
 
+    def trial(result: PathResult, against: Mapping[str, Reference]) -> Trial:
+        proxy = selection.choose(result.path, where.device)
+        return Trial(proxy, call, result.outputs, against, tolerance, result._seconds)
+
     for result in ran:
         result.against_expected = differences(result, wanted)
     for result, other in itertools.combinations(ran, 2):
@@ -59,9 +64,15 @@ def compare(
         result.against_paths[other.path] = other.against_paths[result.path] = found
     for result in ran:
         if result.status == "passed":
-            _confirm(result, call, where, wanted, tolerance, [each for each in ran if each is not result])
+            against = wanted or _as_references(next(each for each in ran if each is not result), call)
+            judge = confirm if wanted else confirm_agreement
+            _record(result, judge(trial(result, against)))
+        elif any(each.count for each in result.against_expected.values()):
+            result.reason = poison.explain(trial(result, wanted))
         if timed and (len(ran) == 1 or not selection.choose(result.path, where.device).uses_host_cores):
             result.timing = bench(call, where._replace(path=result.path))
+    if "cpu" in results and results["cpu"].ran:
+        _look_for_luck(call, [each for each in ran if each.status == "passed"])
     notes = [note for result in ran for note in result._notes]
     if only_rounding := rounding.explain(call, compared):
         notes.append(only_rounding)
@@ -90,7 +101,9 @@ def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str
 
 def _chosen(paths: Sequence[str] | None) -> list[str]:
     """Return the paths in the order given, except that the one that may be given up comes last."""
-    given = selection.PATHS if paths is None else [paths] if isinstance(paths, str) else list(paths)
+    if paths is None:
+        return list(selection.PATHS)
+    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if not given:
         raise ArgumentError("paths is empty. Name some of runtime, driver and cpu, or leave it out.")
     distinct = dict.fromkeys(map(selection.check_path, given))
@@ -105,23 +118,28 @@ def _as_references(result: PathResult, call: Invocation) -> dict[str, Reference]
     return {name: Reference(result.outputs[name], each.type) for name, each in _outputs(call).items()}
 
 
-def _confirm(
-    result: PathResult,
-    call: Invocation,
-    where: Placement,
-    wanted: Mapping[str, Reference],
-    tolerance: Tolerance,
-    others: list[PathResult],
-) -> None:
-    """Take back a path's pass unless the kernel computed the outputs that matched."""
-    proxy = selection.choose(result.path, where.device)
-    against = wanted or _as_references(others[0], call)
-    match = Match(proxy, call, result.outputs, against, tolerance, result._seconds)
-    verdict = confirm(match) if wanted else confirm_agreement(match)
+def _record(result: PathResult, verdict: Verdict) -> None:
     result.reason = verdict.reason
     result.against_expected |= verdict.mismatches
     result._overruled = None if verdict.status == "passed" else verdict.status
     result._notes = verdict.notes
+
+
+def _look_for_luck(call: Invocation, passed: list[PathResult]) -> None:
+    """Take back the passes of a kernel that uses uninitialised shared or local memory, and note other bugs.
+
+    No rerun can choose what that memory holds, and it is often zeros.
+    """
+    used = call.function.resources
+    if not (passed and (used.shared_bytes or used.local_bytes or call.config.shared)):
+        return
+    bugs, gap = spot_check.check(spot_check.prepared(call))
+    uninitialised = [each for each in bugs if each.kind == "uninitialized"]
+    for result in passed:
+        if uninitialised:
+            _record(result, Verdict("failed", spot_check.describe(uninitialised[0])))
+        elif note := spot_check.describe(bugs[0]) if bugs else gap:
+            result._notes += (note,)
 
 
 def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -> PathResult:

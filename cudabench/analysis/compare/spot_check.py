@@ -1,4 +1,4 @@
-"""Checking a few blocks of a variant on the CPU, since a race can give the right values by luck."""
+"""Checking a few blocks on the CPU, since races and uninitialised memory can give right values by luck."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,9 +15,9 @@ _SMALL_LAUNCH = 4096  # threads
 _BUGS = ("race", "barrier", "out-of-bounds", "misaligned", "uninitialized")
 
 
-class RaceCheck(NamedTuple):
-    bug: str | None = None
-    note: str | None = None  # why the check is incomplete
+class SpotCheck(NamedTuple):
+    bugs: tuple[Found, ...] = ()
+    gap: str | None = None  # why the check is incomplete
 
 
 def prepared(call: Invocation) -> Invocation:
@@ -28,25 +28,31 @@ def prepared(call: Invocation) -> Invocation:
     return replace(call, buffers=[replace(each, copied_in=True) for each in call.buffers])
 
 
-def check(call: Invocation, emulator: int) -> RaceCheck:
-    """Check the first sample of blocks that can run to its end in time."""
+def check(call: Invocation, emulator: int = 0) -> SpotCheck:
+    """Check the first sample of blocks that runs to its end in time."""
     for blocks in _samples(call.config):
         try:
             checked = _observe(call, blocks, emulator)
         except CudabenchError as error:
             if not (isinstance(error, KernelError) and error.kind == "timeout"):
                 summary = error.summary if isinstance(error, KernelError) else error
-                return RaceCheck(note=f"Not checked for races. {summary}")
+                return SpotCheck(gap=f"Not checked for races or uninitialised memory. {summary}")
             why = f"It takes over {_SECONDS} s on the CPU."
             continue
-        if bug := next((each for each in checked.findings if each.kind in _BUGS), None):
-            return RaceCheck(bug=_describe(bug))
+        if bugs := tuple(each for each in checked.findings if each.kind in _BUGS):
+            return SpotCheck(bugs)
         if not checked.findings:
-            return RaceCheck(
-                note=f"Not fully checked for races. {checked.notes[0]}" if checked.notes else None
+            return SpotCheck(
+                gap=f"Not fully checked for races. {checked.notes[0]}" if checked.notes else None
             )
         why = f"The blocks that were tried on the CPU did not finish ({checked.findings[0].kind})."
-    return RaceCheck(note=f"Not checked for races. {why}")
+    return SpotCheck(gap=f"Not checked for races or uninitialised memory. {why}")
+
+
+def describe(bug: Found) -> str:
+    lines = sorted({line for _, line in bug.places if line})
+    place = f", {'lines' if len(lines) > 1 else 'line'} {' and '.join(map(str, lines))}" if lines else ""
+    return f"The values are right, but check found a bug ({bug.kind}{place}): {bug.what}."
 
 
 def _samples(config: LaunchConfig) -> list[tuple[int, ...]]:
@@ -55,7 +61,10 @@ def _samples(config: LaunchConfig) -> list[tuple[int, ...]]:
         return [()]
     if config.blocks * config.threads <= _SMALL_LAUNCH or config.blocks <= 3:
         return [(), (0,)]
-    return [(0, 1, config.blocks - 1), (0,)]  # two neighbours, and the block at the ragged edge
+    # The first block, its neighbour along each axis, and the block at the ragged edge.
+    columns, rows, _ = config.grid
+    chosen = {0, 1, columns, columns * rows, config.blocks - 1} - {config.blocks}
+    return [tuple(sorted(chosen)), (0,)]
 
 
 def _observe(call: Invocation, blocks: tuple[int, ...], emulator: int) -> Checked:
@@ -63,9 +72,3 @@ def _observe(call: Invocation, blocks: tuple[int, ...], emulator: int) -> Checke
     if checked.needs_taint:
         checked = observe(call, "taint", _SECONDS, blocks, emulator)[0].observations
     return checked
-
-
-def _describe(bug: Found) -> str:
-    lines = sorted({line for _, line in bug.places if line})
-    place = f", {'lines' if len(lines) > 1 else 'line'} {' and '.join(map(str, lines))}" if lines else ""
-    return f"The values are right, but check found a bug ({bug.kind}{place}): {bug.what}."
