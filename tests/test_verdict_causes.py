@@ -42,6 +42,7 @@ __global__ void no_work(const float* x, float* work, float* y, int n) { EACH(n) 
 __global__ void first_blocks(const float* x, float* y) {
     if (blockIdx.x < 6) atomicAdd(y, x[blockIdx.x * blockDim.x + threadIdx.x]);
 }
+__global__ void scan(const float* x, float* y, int n) { float sum = 0; EACH(n) y[i] = sum += x[i]; }
 __global__ void split_sum(float* y) { if (!threadIdx.x) y[blockIdx.x] += 1; }
 """
 X = np.arange(1, 9, dtype=np.float32)
@@ -138,6 +139,14 @@ def test_rounding_is_named_where_a_long_sum_cancels_or_most_blocks_are_idle():
     x[:] = 0.1
     (note,) = compare("first_blocks", "cpu", x, np.zeros(1, "f4"), wanted=300, grid=64, block=500).notes
     assert "only rounding" in note and "3,000" in note
+
+
+def test_rounding_is_named_in_a_scan_but_not_in_a_long_loop_over_elements():
+    x = np.random.default_rng(0).standard_normal(100_000, "f4")
+    args = x, out(0 * x), x.size
+    (note,) = compare("scan", "cpu", *args, wanted=x.cumsum(dtype="f8"), block=1).notes
+    assert "only rounding" in note
+    assert compare("twice", "cpu", *args, wanted=2.00004 * x, block=1).notes == ()
 
 
 def attempt(name, **options):

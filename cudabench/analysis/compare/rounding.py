@@ -124,9 +124,22 @@ def _operations_per_result(call: Invocation, wrong: list[Compared]) -> float:
         return 0
     warps = config.blocks * math.ceil(config.threads / 32)
     per_thread = totals["flops"] / max(totals["active_lanes"], 1) * totals["instructions"] / warps
-    results = min(each.got.size for each in wrong)
+    results = min(1 if _is_running_sum(each) else each.got.size for each in wrong)
     share = max(_largest_share(each) for each in wrong)
     return min(per_thread, totals["flops"] / results) + totals["atomics"] * share
+
+
+def _is_running_sum(compared: Compared) -> bool:
+    """Say whether each element inherits the error of the one before, as it does in a scan."""
+    got, wanted, precision = difference.columns(compared.got, compared.reference)[0]
+    if precision not in _EPSILON or got.size < _LONG_SUM:
+        return False
+    assert precision
+    with np.errstate(all="ignore"):
+        errors = got.reshape(-1) - wanted.reshape(-1).astype(np.result_type(wanted, np.float64))
+        one_rounding = _EPSILON[precision] * np.abs(wanted.reshape(-1)[1:])
+        inherited = (np.abs(np.diff(errors)) <= one_rounding) & (np.abs(errors[1:]) > 4 * one_rounding)
+    return bool(inherited.mean() > 0.5)
 
 
 def _largest_share(compared: Compared) -> float:
