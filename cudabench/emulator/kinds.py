@@ -53,7 +53,7 @@ class Access:
     elements: int
     offset: int  # added to the address register
     spaces: int  # the `Space` flags that the address may lie in
-    operation: str = ""  # of an atomic, such as "add" or "cas"
+    operation: str = ""  # of an atomic, such as "add" or "cas"; "probe" for a load that only tests an address
 
     @property
     def width(self) -> int:

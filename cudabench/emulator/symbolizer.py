@@ -110,9 +110,10 @@ class Symbolizer:
                 f"{verb} {size} bytes at byte {offset} of {name}, whose address is not a multiple of {size}"
             )
             return "misaligned", what, f"Start at a multiple of {size} bytes, or use a narrower type"
+        allowed = "global" if verb == "updated" and re.search(r"\.v\d", opcode) else "global or shared"
         memory = str(region.space.name).lower()
         what = f"{verb} {name} with {opcode}, which cannot be used on {memory} memory"
-        return "out-of-bounds", what, "Keep that variable in global or shared memory"
+        return "out-of-bounds", what, f"Keep that variable in {allowed} memory"
 
     def _fix(self, region: Region, offset: int, partly: bool) -> str:
         if offset < 0:

@@ -147,6 +147,13 @@ def _sign(lower: Lowering, name: str, ftz: str, kind: str, packed: str) -> None:
     _apply_to_any_type(lower, magnitude if name == "abs" else lambda a: -a, kind, packed, ftz)
 
 
+def min_or_max(name: str, first: Value, second: Value, keeps_nan: bool = False) -> Value:
+    """PTX's "min" or "max" of floats: -0 is below +0, and a NaN loses to a number unless it `keeps_nan`."""
+    low, high = (first, second) if name == "min" else (second, first)
+    keeps: Any = (low < high) | ((low == high) & is_negative(low))
+    return where(keeps | is_nan(first if keeps_nan else second), first, second)
+
+
 @rule("min max", r"(\.ftz)?(\.NaN)?(\.xorsign)?(\.abs)?\.(f32|f64|b?f16)(x2)?")
 def _min_or_max(
     lower: Lowering, name: str, ftz: str, nan: str, xorsign: str, absolute: str, kind: str, packed: str
@@ -154,9 +161,7 @@ def _min_or_max(
     def function(*given: Value) -> Value:
         best, *rest = map(magnitude, given) if absolute else given
         for other in rest:
-            low, high = (best, other) if name == "min" else (other, best)
-            keeps: Any = (low < high) | ((low == high) & is_negative(low))  # -0 is below +0
-            best = where(keeps | is_nan(best if nan else other), best, other)
+            best = min_or_max(name, best, other, keeps_nan=bool(nan))
         return where(is_negative(given[0]) ^ is_negative(given[1]), -best, best) if xorsign else best
 
     _apply_to_any_type(lower, function, kind, packed, ftz)

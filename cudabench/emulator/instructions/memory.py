@@ -1,12 +1,14 @@
 """Loads, stores, atomics, fences, asynchronous copies and mbarriers."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
 from cudabench.emulator.instructions.bits import LOGIC
 from cudabench.emulator.instructions.float_formats import canonical, flush, on_halves
+from cudabench.emulator.instructions.floating_point import min_or_max
 from cudabench.emulator.jit import control, memory_access
 from cudabench.emulator.jit.ir import Value, maximum, minimum, where
 from cudabench.emulator.jit.state import Space
@@ -108,16 +110,18 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
 
 
 @functools.cache
-def _atomic_function(name: str, kind: str) -> Callable[..., Value]:
+def _atomic_function(name: str, kind: str, noftz: bool) -> Callable[..., Value]:
     """The function that gives an atomic's new value, in the form that `memory_access.atomic` takes."""
 
     def change(old: Value, *rest: Any) -> Value:
         *operands, shared = rest
         if "f16" in kind:
-            join = {"add": lambda a, b: a + b, "min": minimum, "max": maximum}[name]
+            join = operator.add if name == "add" else functools.partial(min_or_max, name)
             function = on_halves(join, kind.removesuffix("x2"), "x2" if kind.endswith("x2") else "")
             return function(old, operands[0]).to(old.kind)
         old, value, *other = (each.view(value_type(kind)) for each in (old, *operands))
+        if kind == "f32" and name == "add" and noftz:
+            return canonical(old + value)
         if kind == "f32" and name == "add":  # only global memory's adder flushes subnormals
             return canonical(where(shared, old + value, flush(flush(old) + flush(value))))
         if name in LOGIC:
@@ -156,6 +160,15 @@ def _emit_atomic(
     lower.emit(atomic, handler, registers[:1], [*registers[1:], base], [offset, atomic.spaces], polls=polls)
 
 
+def _probe_vector(lower: Lowering, address: Address, size: int) -> None:
+    """Fault unless a vector atomic lies in global memory and is aligned as a whole. The load is not used."""
+    base, offset = lower.address(address)
+    sinks = [Name("_")] * (size // 4)
+    probe = Access("load", "u32", len(sinks), offset, Space.GLOBAL, operation="probe")
+    handler = memory_access.load("u32", (32,) * len(sinks), storage(base))
+    lower.emit(probe, handler, sinks, [base], [offset, Space.GLOBAL])
+
+
 @rule(
     "atom red",
     rf"{_ATOMIC}\.(add|min|max|inc|dec|exch|cas|and|or|xor)(?:\.noftz)?{_ATOMIC}(?:\.noftz)?(?:\.v[248])?"
@@ -166,12 +179,14 @@ def _atomic(lower: Lowering, name: str, before: str, operation: str, after: str,
     values = flat(rest[:1])
     results = flat([result])
     assert isinstance(address, Address)
+    if len(values) > 1:
+        _probe_vector(lower, address, len(values) * int(value_type(kind)[1:]) // 8)
     for index, value in enumerate(values):  # a vector is atomic element by element
         element = Address(address.base, address.offset + index * int(value_type(kind)[1:]) // 8)
         operands = [value, rest[1]] if operation == "cas" else [value]
         target = results[index % len(results)]
         spaces = _spaces(before + after)
-        change = _atomic_function(operation, kind)
+        change = _atomic_function(operation, kind, ".noftz" in lower.opcode)
         _emit_atomic(
             lower,
             change,
@@ -200,13 +215,11 @@ def _convert_address(lower: Lowering, name: str, kind: str) -> None:
 @rule("isspacep", rf"\.({_SPACE})")
 def _in_space(lower: Lowering, name: str, space: str) -> None:
     address = lower.source(lower.operands[1], "u64")
-    lower.emit(
-        Simple.SPACE_TEST,
-        memory_access.in_space(storage(address)),
-        lower.operands[:1],
-        [address],
-        [Space[space.partition("::")[0].upper()]],
-    )
+    spaces = Space[space.partition("::")[0].upper()]
+    if spaces == Space.GLOBAL:  # a kernel's parameters lie within the global window
+        spaces |= Space.PARAM
+    handler = memory_access.in_space(storage(address))
+    lower.emit(Simple.SPACE_TEST, handler, lower.operands[:1], [address], [spaces])
 
 
 @rule("prefetch", r"(?:\.global|\.local)?\.(?:L1|L2|L2::evict_last|L2::evict_normal)")

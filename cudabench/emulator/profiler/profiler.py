@@ -129,7 +129,7 @@ class Profiler(Observer):
                 assert_never(op.kind)
 
     def _count_request(self, op: Op, access: Access, place: Place) -> list[Op]:
-        if re.search(r"\.(param|local|const)\b", op.opcode):
+        if re.search(r"\.(param|local|const)\b", op.opcode) or access.operation == "probe":
             return []
         if not place[1]:
             self._library_steps += 1
