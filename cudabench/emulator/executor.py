@@ -175,6 +175,8 @@ class Emulator:
                 self.space.remove(region)
             if heap is not self.heap:
                 heap.clear()
+            if observer:
+                observer.close()
             self._show(library.printed())
 
     def _observer(self, module: Module, blocks: int, options: Options) -> Observer | None:

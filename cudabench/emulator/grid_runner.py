@@ -16,7 +16,7 @@ from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.state import LAUNCH, WARP, Fault
 from cudabench.emulator.jit.step import HEADER
 from cudabench.emulator.layout import HOST_FUNCTIONS
-from cudabench.emulator.memory import AddressSpace, view
+from cudabench.emulator.memory import AddressSpace, callback_address, view
 from cudabench.emulator.observer import Observer
 from cudabench.emulator.options import Options
 from cudabench.emulator.plan import Plan
@@ -83,7 +83,7 @@ class GridRunner:
             "warps": slot_layout.warps,
             "grid_x": grid[0],
             "grid_y": grid[1],
-            "callback": ctypes.cast(self._callback, ctypes.c_void_p).value,
+            "callback": callback_address(self._callback),
             "depth_limit": plan.layout.depth_limit,
             "state_start": plan.file.state.start,
             "state_words": len(plan.file.state) // 8,
@@ -113,10 +113,10 @@ class GridRunner:
         self._work(0, groups[0])
         for thread in threads:
             thread.join()
+        del self._callback  # its cycle would keep the launch's memory until the next garbage collection
         if self._crash:
             raise self._crash
         slots = list(self._slots.values())
-        self._slots.clear()  # the callback keeps this object alive until the next garbage collection
         return GridEnd(slots, self._host_errors, self._frozen, self._all_started, self._resident)
 
     def _new_slots(self, count: int) -> list[int]:

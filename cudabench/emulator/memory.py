@@ -48,6 +48,11 @@ def view(dtype: Any, address: int, count: int = 1) -> Any:
     return np.frombuffer((ctypes.c_char * (np.dtype(dtype).itemsize * count)).from_address(address), dtype)
 
 
+def callback_address(callback: Any) -> int:
+    """The address of a ctypes callback. `ctypes.cast` would tie it, and all that it holds, in a cycle."""
+    return ctypes.c_uint64.from_address(ctypes.addressof(callback)).value
+
+
 class Arena:
     """Zeroed host memory that lives as long as this object does."""
 
@@ -147,7 +152,7 @@ class AddressSpace:
         """Unmap a region. It is remembered until its window is reused, to explain a use after free."""
         self._table[window_of(region.start)] = 0
         region.freed = True
-        region.owner = None
+        region.owner = region.written = None
         if (window := window_of(region.start)) >= FIRST_MEDIUM:
             self._medium.append(window - FIRST_MEDIUM)
         else:

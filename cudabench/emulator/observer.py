@@ -32,7 +32,7 @@ class PlacedArray(NamedTuple):
 
 
 class Observer:
-    """Watches one launch. The emulator calls `instrument`, `begin`, `admit` and `result`, in that order.
+    """Watches one launch. The emulator calls `instrument`, `begin`, `admit`, `result` and `close`.
 
     Each warp gets a record as its `observer_state`, whose first word must be the line of its latest call.
     `files` are the user's own.
@@ -72,6 +72,9 @@ class Observer:
 
     def forget(self, region: Region) -> None:
         """Called when the kernel frees a region, whose addresses may be used again."""
+
+    def close(self) -> None:
+        """Break any cycle of references, so that the launch's memory is freed at once."""
 
     def _attach_warp_states(self, slot: BlockSlot, dtype: np.dtype[Any]) -> Any:
         states = self._arena.array(dtype, len(slot.warps))

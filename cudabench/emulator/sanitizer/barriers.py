@@ -51,6 +51,7 @@ def block_started(block_address: Value) -> None:
     state: Any = Record(BLOCK_STATE, block.observer_state)
     check: Any = Record(CHECK, launch.observer_state)
     state.barrier = tick(check, block_address)
+    check.started += 1
     state.waits_at = 0
     for number in count(launch.warps):
         own = warp_state(_warp(block, number))

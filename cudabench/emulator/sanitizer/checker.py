@@ -9,7 +9,7 @@ from cudabench.emulator.host import Caller
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import WARP
 from cudabench.emulator.layout import Layout
-from cudabench.emulator.memory import AddressSpace, Region, view
+from cudabench.emulator.memory import AddressSpace, Region, callback_address, view
 from cudabench.emulator.observations import Checked
 from cudabench.emulator.observer import PlacedArray
 from cudabench.emulator.options import pack_mask
@@ -38,8 +38,7 @@ class Checker(InstrumentingObserver):
 
     def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
         self._arrays = arrays
-        callback = ctypes.cast(self._callback, ctypes.c_void_p).value
-        assert callback
+        callback = callback_address(self._callback)
         self._memory = ShadowMemory(layout, blocks, threads, callback, tracks_taint=self._taint is not None)
         self._memory.add_arrays(arrays, self._written_parameters or ())
         hooks = engine.addresses([barriers.block_started, barriers.barrier_released])
@@ -88,6 +87,9 @@ class Checker(InstrumentingObserver):
 
     def forget(self, region: Region) -> None:
         self._memory.forget(region)
+
+    def close(self) -> None:
+        del self._callback
 
     def _answer(self, request: int, warp_address: int, *arguments: int) -> int:
         """The callback of the CHECK record. Each `Request` has three arguments."""

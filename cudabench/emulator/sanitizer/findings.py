@@ -1,6 +1,7 @@
 """Putting the sanitizer's FINDING records into words, and merging those that are the same bug."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, NamedTuple, assert_never
 
 import numpy as np
@@ -23,10 +24,6 @@ _USES = {
     Use.ATOMIC: "was used by an atomic",
     Use.WARP: "was used by a warp operation",
     Use.CALL: "was passed to printf, malloc or free",
-}
-_STOPS = {
-    Stop.STRAY: "The run was stopped early, because a warp kept going out of bounds.",
-    Stop.CLOCK: "The run was stopped early, because it synchronised too often. Use a smaller grid.",
 }
 _SET_FIRST = {
     Space.SHARED: "Shared memory starts with garbage: set it first, then call __syncthreads()",
@@ -65,7 +62,7 @@ class Reporter:
     def report(self, failure: Failure | None) -> Checked:
         check = self.memory.check[0]
         found = [self._describe(each) for each in self.memory.findings.records()]
-        notes = [_STOPS[check["stop"]]] if check["stop"] else []
+        notes = self._why_stopped()
         if check["muted"]:
             notes.append("After the failed assert, only races and other asserts were looked for.")
         else:
@@ -77,6 +74,17 @@ class Reporter:
         if check["node_count"] == memory_order.EVERYTHING:
             notes.append(_TOO_MANY_FENCES)
         return Checked(_merge(found), notes)
+
+    def _why_stopped(self) -> list[str]:
+        check = self.memory.check[0]
+        if check["stop"] == Stop.STRAY:
+            return ["The run was stopped early, because a warp kept going out of bounds."]
+        if check["stop"] != Stop.CLOCK:
+            return []
+        place = f"block {int(check['started']):,} of {prod(self.symbolizer.grid):,}"
+        return [
+            f"The run was stopped at {place}, because the launch is too large to check. Use a smaller grid."
+        ]
 
     def _actor(self, stamp: Any) -> _Actor:
         stamp = int(stamp)

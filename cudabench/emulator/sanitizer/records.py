@@ -89,6 +89,7 @@ CHECK = record_type(
     "findings "  # a HashTable of FINDING records
     "shadows "  # the SHADOW record of each window, for regions that all blocks share
     "callback tracks_taint stop "
+    "started "  # how many blocks have started
     "muted "  # set once an assert has failed
     "nodes node_count "  # the graph of `memory_order`
     "query "  # the number of the search in progress, with which it marks the nodes that it has seen

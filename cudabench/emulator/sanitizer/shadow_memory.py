@@ -23,6 +23,7 @@ from cudabench.emulator.sanitizer import records
 _WANTS_CELLS = 5
 _SLACK = 64  # bytes past a region's end, for a widened load
 _MOST_FINDINGS = 2**14
+_MOST_BLOCKS = 2**24  # a stamp needs no room for more, since the clock runs out before they start
 
 
 @dataclass
@@ -56,7 +57,7 @@ class ShadowMemory:
         self.origins = self._arena.array(records.ORIGIN, records.ORIGINS)
         self.check = self._arena.array(records.CHECK)
         block_shift = records.LANE_SHIFT + max((threads - 1).bit_length(), 5)
-        tick = 1 << block_shift + (blocks - 1).bit_length()
+        tick = 1 << block_shift + (min(blocks, _MOST_BLOCKS) - 1).bit_length()
         self.check["tick"] = tick
         self.check["threads"] = tick - 2**records.LANE_SHIFT
         self.check["blocks"] = tick - 2**block_shift
