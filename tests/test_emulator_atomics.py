@@ -37,6 +37,7 @@ def test_atomic_extremes_skip_nan_and_order_the_zeros(kind, one, nan):
 
 def test_parameters_lie_in_the_global_window():
     assert run("const void* volatile p = &s; y[0] = __isGlobal(p); y[1] = __isShared(p);", [9, 9]) == [1, 0]
+    assert run("const void* volatile p = nullptr; y[0] = __isGlobal(p);", [9]) == [1]
 
 
 @pytest.mark.parametrize(

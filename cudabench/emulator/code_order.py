@@ -100,6 +100,11 @@ def split(entry: Label, items: Sequence[Op | Label]) -> BasicBlocks:
     return blocks
 
 
+def targets(ops: list[Op]) -> list[Label]:
+    """Where a basic block leads. After a branch, the target of the jump comes first."""
+    return [each for op in ops[-2:] if op.flow != "on" for each in op.data if isinstance(each, Label)]
+
+
 def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
     """Give the reachable basic blocks in order. Each loop gains a last one, its latch, through which it
     repeats.
@@ -107,23 +112,17 @@ def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
     `polling_calls` says whether any called function polls memory, so that a loop around a call may be a spin.
     """
 
-    def targets(label: Label) -> list[Label]:
-        return [
-            each
-            for op in blocks[label][-2:]
-            if op.flow != "on"
-            for each in op.data
-            if isinstance(each, Label)
-        ]
+    def after(label: Label) -> list[Label]:
+        return targets(blocks[label])
 
     def order(labels: list[Label]) -> list[Label]:
         found = []
-        for group in components(labels, targets):
-            if len(group) == 1 and group[0] not in targets(group[0]):
+        for group in components(labels, after):
+            if len(group) == 1 and group[0] not in after(group[0]):
                 found += group
                 continue
             outside = set(labels) - set(group) if len(group) > 1 else set()
-            entered = {each for label in outside for each in targets(label)}
+            entered = {each for label in outside for each in after(label)}
             head = next((each for each in group if each in entered), group[0])
             latch = Label("")
             ops = [op for label in group for op in blocks[label]]
@@ -137,7 +136,7 @@ def arrange(blocks: BasicBlocks, polling_calls: bool) -> BasicBlocks:
     reached = [next(iter(blocks))]
     seen = set(reached)
     for label in reached:
-        fresh = [each for each in dict.fromkeys(targets(label)) if each not in seen]
+        fresh = [each for each in dict.fromkeys(after(label)) if each not in seen]
         reached += fresh
         seen.update(fresh)
     return {label: blocks[label] for label in order([each for each in blocks if each in seen])}

@@ -1,11 +1,11 @@
 """The emulator's entry point: loading a PTX module, and running its kernels to their end."""
 
 import ctypes
-import functools
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
+from typing import TYPE_CHECKING
 
 from cudabench.compiler import names
 from cudabench.emulator import faults
@@ -26,14 +26,20 @@ from cudabench.errors import KernelError
 from cudabench.ptx import outline
 from cudabench.ptx.parser import parse
 
-# A check or a comparison loads its module afresh each time.
-_parse = functools.lru_cache(4)(parse)
+if TYPE_CHECKING:
+    from cudabench.emulator.sanitizer.checker import Checker
+
+# A check or a comparison loads its module afresh each time, so a few unloaded ones are kept, with their
+# translations. That is only for those whose variables are small.
+_SPARE_MODULES = 4
+_SPARE_BYTES = 2**20
 
 
 @dataclass
 class Module:
     """A loaded module, with memory for its variables."""
 
+    source: object  # what it was loaded from, to know it again
     loaded: LoadedModule
     files: dict[int, str]  # the user's own
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
@@ -57,6 +63,8 @@ class Kernel:
     plan: Plan
     module: Module
     entry: outline.Entry
+    # Its translations for the sanitizer, by the observer's name and whether the build is unoptimised.
+    checked: dict[tuple[str, bool], tuple["Checker", Plan]] = field(default_factory=dict)
 
 
 def _print(text: bytes) -> None:
@@ -75,6 +83,7 @@ class Emulator:
         self._show = show
         self.space = AddressSpace()
         self.heap = Heap(self.space)
+        self._spare: list[Module] = []
 
     def warm_up(self) -> None:
         """Compile the handlers that most kernels need."""
@@ -87,15 +96,28 @@ class Emulator:
 
         Messages cite the lines of `own_files` only, and index arrays by the `shapes` declared there.
         """
-        module = _parse(ptx)
+        source = ptx, tuple(own_files), shapes
+        for index, spare in enumerate(self._spare):
+            if spare.source == source:
+                spare.loaded.reset()
+                return self._spare.pop(index)
+        module = parse(ptx)
         files = {number: name for number, name in module.files.items() if name in own_files}
         try:
-            return Module(LoadedModule(module, self.space), files, shapes, outline.entries(ptx), {})
+            return Module(source, LoadedModule(module, self.space), files, shapes, outline.entries(ptx), {})
         except UnsupportedError as error:
             raise _refusal(error, "this program", files) from None
 
     def unload(self, module: Module) -> None:
-        """Free a module's global variables."""
+        """Free a module's global variables, now or once it has not been loaded again for a while."""
+        if sum(each.size for each in module.loaded.regions.values()) > _SPARE_BYTES:
+            self._free(module)
+            return
+        self._spare.append(module)
+        if len(self._spare) > _SPARE_MODULES:
+            self._free(self._spare.pop(0))
+
+    def _free(self, module: Module) -> None:
         for region in module.loaded.regions.values():
             if region.space == Space.GLOBAL:
                 self.space.remove(region)
@@ -128,12 +150,9 @@ class Emulator:
         host address, which is mapped for this launch. `resident_blocks` is how many blocks a GPU would hold.
         """
         module = kernel.module
-        plan = kernel.plan
-        observer = self._observer(module, prod(geometry.grid), options)
-        if observer:
-            plan = translate(module.loaded, plan.layout.functions[0], observer)
+        observer, plan = self._observed(kernel, prod(geometry.grid), options)
         parameters = bytearray(parameter_block[: kernel.entry.size])
-        regions = self._map_arrays(parameters, extents)
+        regions = self._map_arrays(parameters, extents, apart=bool(options.restricted))
         grid_barrier = 0
         if geometry.cooperative:
             regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
@@ -160,7 +179,15 @@ class Emulator:
                 counter=self._counter,
                 observer=observer,
             ).run(geometry.cooperative)
-            symbolizer = Symbolizer(plan, geometry.grid, geometry.block, self.space, module.shapes)
+            symbolizer = Symbolizer(
+                plan,
+                geometry.grid,
+                geometry.block,
+                self.space,
+                module=module.loaded.module,
+                shapes=module.shapes,
+                local_shapes=dict(options.unoptimised.shapes if options.unoptimised else ()),
+            )
             failure = faults.FaultExplainer(end, symbolizer, module.files).failure()
             end.slots.clear()  # or the traceback of an error would keep their memory
             if failure and not (observer and observer.reports_failures):
@@ -179,17 +206,26 @@ class Emulator:
                 observer.close()
             self._show(library.printed())
 
-    def _observer(self, module: Module, blocks: int, options: Options) -> Observer | None:
-        """The observer that the options ask for. Each is imported only when it is first needed."""
+    def _observed(self, kernel: Kernel, blocks: int, options: Options) -> tuple[Observer | None, Plan]:
+        """The observer that the options ask for, and the plan to run. Observers are imported on first use."""
+        if not options.observer:
+            return None, kernel.plan
+        module = kernel.module
+        function = kernel.plan.layout.functions[0]
         if options.observer == "profile":
             from cudabench.emulator.profiler.profiler import Profiler
 
-            return Profiler(module.files, options.blocks or range(blocks))
-        if options.observer:
+            profiler = Profiler(module.files, options.blocks or range(blocks))
+            return profiler, translate(module.loaded, function, profiler)
+        key = options.observer, options.unoptimised is not None
+        if key not in kernel.checked:
             from cudabench.emulator.sanitizer.checker import Checker
 
-            return Checker(module.files, self.space, tracks_taint=options.observer == "taint")
-        return None
+            checker = Checker(module.files, self.space, options)
+            kernel.checked[key] = checker, translate(module.loaded, function, checker)
+        checker, plan = kernel.checked[key]
+        checker.options = options
+        return checker, plan
 
     def _place(self, array: ObservedArray, module: Module, parameters: bytearray) -> PlacedArray:
         if array.position < 0:
@@ -200,14 +236,15 @@ class Emulator:
         assert found
         return PlacedArray(found, address - found.start, array)
 
-    def _map_arrays(self, parameters: bytearray, extents: Sequence[Extent]) -> list[Region]:
-        """Make a region for each array, or for each run of overlapping ones, and point the parameters at
-        them.
+    def _map_arrays(self, parameters: bytearray, extents: Sequence[Extent], apart: bool) -> list[Region]:
+        """Make a region for each array, and point the parameters at them.
+
+        Arrays that overlap share a region, unless they are to be kept `apart`.
         """
         hosts = {each: _pointer_at(parameters, each.position) for each in extents}
         groups: list[list[Extent]] = []
         for each in sorted(extents, key=hosts.__getitem__):
-            if groups and hosts[each] < max(hosts[other] + other.size for other in groups[-1]):
+            if groups and not apart and hosts[each] < max(hosts[other] + other.size for other in groups[-1]):
                 groups[-1].append(each)
             else:
                 groups.append([each])

@@ -98,10 +98,22 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """The start of a wmma.load or wmma.store, whose inputs are its address register and its stride.
+
+    Only an observer is given it, and must drop it, for it has no handler.
+    """
+
+    offset: int  # added to the address register
+    element_bits: int
+    fragment_bytes: int  # of one lane
+
+
+@dataclass(frozen=True)
 class HostCall:
     """A call to a device library function that Python answers."""
 
     function: str
 
 
-OpKind = Simple | Lanewise | Access | Barrier | WarpSync | Shuffle | Matrix | HostCall
+OpKind = Simple | Lanewise | Access | Barrier | WarpSync | Shuffle | Matrix | Tile | HostCall

@@ -76,7 +76,7 @@ class Layout:
         return start if 0 <= start <= self.parameters.size - size else None
 
     def _find_functions(self, kernel: Function) -> None:
-        """Walk the call graph, to set `functions` and the set of those that are `recursive`."""
+        """Walk the call graph, to set `functions`, their `callees` and those that are `recursive`."""
         module = self._loaded.module
         defined = {name: each for name, each in module.functions.items() if each.body is not None}
         callees: dict[Function, list[Function]] = {}
@@ -91,6 +91,7 @@ class Layout:
                 callees[function] = list(dict.fromkeys(each for each in found if each and not each.is_kernel))
                 pending += callees[function]
         self.functions = list(callees)
+        self.callees = callees
         groups = components(self.functions, callees.__getitem__)
         self.recursive = {
             each for group in groups for each in group if len(group) > 1 or each in callees[each]
@@ -118,6 +119,7 @@ class Layout:
         for variable, offset in offsets.items():
             size = variable.size or 0
             region = self._region(Space.SHARED, size, [(names.variable(variable.name), 0, size, 0)], offset)
+            region.variable = variable
             self._places[variable] = region.start, 0
         if any(name.startswith("%reserved_smem_offset") for name in used):  # cooperative groups' scratch
             end += -end % 128
@@ -140,12 +142,16 @@ class Layout:
         if self.recursive:
             self.depth_limit = min(MAX_DEPTH, max(_RECURSION_BYTES // (frame or 1), 4))
         stack = self._local(frame * (self.depth_limit + 1), "the stack")
-        for function, (offsets, size) in frames.items():
+        for function, (offsets, _) in frames.items():
             if function in self.recursive:
                 self._places |= {each: (stack + at, frame) for each, at in offsets.items()}
-            elif offsets:
-                start = self._local(size, f"the local arrays of {names.scopes(function.name)[-1]}")
-                self._places |= {each: (start + at, 0) for each, at in offsets.items()}
+                continue
+            for variable in offsets:
+                name = names.variable(variable.name)
+                if name.startswith("__local_depot"):  # where the compiler puts them all
+                    name = f"the local arrays of {names.scopes(function.name)[-1]}"
+                self._places[variable] = self._local(variable.size or 0, name), 0
+                self.regions[-1].variable = variable
 
     def _place_arguments(self) -> None:
         """Results and arguments lie at the caller's depth, in an order that both sides work out alike."""

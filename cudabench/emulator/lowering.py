@@ -106,7 +106,7 @@ class Lowering:
     def __init__(self, function: Function, layout: Layout, observed: bool) -> None:
         self.function = function
         self.layout = layout
-        self._observed = observed
+        self.observed = observed
         self.ops: list[Op | Label] = []
         self.opcode = ""
         self.operands: Sequence[Given] = ()
@@ -129,7 +129,7 @@ class Lowering:
         only = self.ops[start] if len(self.ops) == start + 1 else None
         if isinstance(only, Op) and only.kind is Simple.JUMP:
             self.ops[start] = Op(Simple.BRANCH, control.branch(), [], [test], [invert, *only.data], "fork")
-        elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self._observed):
+        elif isinstance(only, Op) and only.flow == "on" and not (only.pauses or self.observed):
             only.guarded = True
             self.ops.insert(start, internal(control.guard(), ins=[test], data=[invert]))
         else:

@@ -82,6 +82,7 @@ class Region:
     owner: Any = None  # what keeps the host memory alive
     freed: bool = False
     from_heap: bool = False
+    variable: Variable | None = None  # the declaration in the PTX, if it has one
     # Which bytes are initialised, or None for all of them. A checked launch reads and updates it.
     written: Mask | None = None
 
@@ -205,7 +206,18 @@ class LoadedModule:
                 start = small_start(len(self.constants) + 1)
                 self.regions[variable] = Region(Space.CONST, start, size, parts, host, owner=owner)
                 self.constants.append(self.regions[variable])
+        self._initialise()
+
+    def reset(self) -> None:
+        """Give the variables their initial values again."""
+        for region in self.regions.values():
+            ctypes.memset(region.host, 0, region.size)
+            region.written = None
+        self._initialise()
+
+    def _initialise(self) -> None:
         for variable, region in self.regions.items():
+            region.variable = variable
             data = b"".join(self._initial(each, variable) for each in variable.initial)
             ctypes.memmove(region.host, data, min(len(data), region.size))
 

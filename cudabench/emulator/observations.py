@@ -13,6 +13,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 # Lines are numbered from 1 as they are met. Zero is library code, which counts as the line that called it.
 LINE_BITS = 11
+NEVER_WRITTEN = "never written"  # the `group` of findings about the elements that an out() array lacks
 # For global and shared memory: what a request costs, and the counter of what it wastes.
 UNITS = (("global", "sectors", "excess_sectors"), ("shared", "wavefronts", "bank_conflicts"))
 
@@ -30,7 +31,8 @@ class Found:
     count: int
     variable: str | None
     rank: int = 0
-    group: str = ""  # keeps it apart from others of its kind and line
+    group: str = ""  # if set, it is merged by this and its variable, and not by its kind and line
+    private: bool = False  # whether it is about a thread's own variables, or its path through loops
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Checked:
     needs_taint: bool = False  # the launch must be run again, with taint tracking
     # For each observed array, a packed mask of the bytes that are initialised now, or None if all are.
     written: tuple[bytes | None, ...] = ()
+    work: int = 0  # how many instructions the warps ran
+    blocks_run: int = 0  # to their end
+    interrupted: bool = False  # whether it was stopped in the middle of a block
+    independent: bool = True  # false if its results may depend on the schedule, as with atomics or clocks
 
 
 @dataclass(frozen=True)

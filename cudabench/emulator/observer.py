@@ -32,7 +32,7 @@ class PlacedArray(NamedTuple):
 
 
 class Observer:
-    """Watches one launch. The emulator calls `instrument`, `begin`, `admit`, `result` and `close`.
+    """Watches one launch. The emulator calls its methods in the order in which they stand here.
 
     Each warp gets a record as its `observer_state`, whose first word must be the line of its latest call.
     `files` are the user's own.
@@ -50,6 +50,9 @@ class Observer:
     def places(self) -> list[Place]:
         """The place that each line number stands for."""
         return list(self._line_numbers)
+
+    def survey(self, layout: Layout) -> None:
+        """Called before `instrument`, which is then given each of the layout's functions in turn."""
 
     def instrument(self, function: list[Lowered]) -> list[Op | Label]:
         """Give one function's operations, with the observer's among them. The kernel comes first."""
@@ -74,7 +77,8 @@ class Observer:
         """Called when the kernel frees a region, whose addresses may be used again."""
 
     def close(self) -> None:
-        """Break any cycle of references, so that the launch's memory is freed at once."""
+        """Let go of the launch's memory."""
+        self._arena = Arena()
 
     def _attach_warp_states(self, slot: BlockSlot, dtype: np.dtype[Any]) -> Any:
         states = self._arena.array(dtype, len(slot.warps))

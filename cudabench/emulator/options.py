@@ -58,6 +58,18 @@ def unpack_mask(packed: bytes, size: int) -> Mask:
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=size).view(np.bool_)
 
 
+class Unoptimised(NamedTuple):
+    """For the check of an unoptimised build: its limits, and what its debugging information says.
+
+    Work is counted in instructions, each run by a warp.
+    """
+
+    enough_work: int = 2**63  # after which no further block starts
+    most_work: int = 2**63  # at which the launch is stopped, wherever it is
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of local variables, by their names in the PTX
+    registers: tuple[tuple[str, str, str], ...] = ()  # a function's symbol, a register, and its variable
+
+
 class Options(NamedTuple):
     """How to run a launch. The defaults run the whole grid, unobserved."""
 
@@ -67,3 +79,7 @@ class Options(NamedTuple):
     blocks: tuple[int, ...] = ()  # run only these blocks
     first_block: int = 0
     keeps_heap: bool = False  # whether what an observed kernel mallocs outlives the launch
+    unoptimised: Unoptimised | None = None
+    # The positions of __restrict__ parameters. With any, arrays that overlap are still told apart, and
+    # a check reports only the bytes that are written through one and used through another.
+    restricted: tuple[int, ...] = ()

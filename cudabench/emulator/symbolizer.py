@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from cudabench.compiler import names
 from cudabench.display.view import count
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import AddressSpace, Part, Region
 from cudabench.emulator.plan import Plan
+from cudabench.ptx import syntax
 from cudabench.ptx.indices import Dim3, unravel
 
 
@@ -29,7 +31,9 @@ class Symbolizer:
     grid: Dim3
     block: Dim3
     space: AddressSpace
+    module: syntax.Module
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    local_shapes: dict[str, tuple[int, ...]]  # by the variable's name in the PTX
 
     def position(self, block: int, thread: int) -> tuple[Dim3, Dim3]:
         """The blockIdx and the threadIdx of a thread, given as two flat numbers."""
@@ -55,12 +59,30 @@ class Symbolizer:
             return max(start - offset, offset - start - size + 1)
 
         name, start, size, itemsize = min(region.parts, key=distance)
-        # PTX keeps no shapes, so look for a declaration of this name whose shape fits.
-        declared = [] if itemsize else [each for label, each in self.shapes if label == name and all(each)]
+        declared = [] if itemsize else self._declared_shapes(region, name)
         fitting = [each for each in declared if size and size % prod(each) == 0]
         flat = (size // (itemsize or width),)
         shape = min(fitting, key=lambda each: abs(size // prod(each) - width), default=flat)
         return Located(name, offset - start, size, shape)
+
+    def _declared_shapes(self, region: Region, name: str) -> list[tuple[int, ...]]:
+        """The shapes that a variable may have. PTX keeps none, so they come from the source."""
+        if region.space == Space.LOCAL:
+            shape = self.local_shapes.get(region.variable.name) if region.variable else None
+            return [] if shape is None else [shape]
+        declared = [each for label, each in self.shapes if label == name and all(each)]
+        inner = (each for function in self.module.functions.values() for each in function.variables)
+        namesakes = [
+            each
+            for each in (*self.module.variables.values(), *inner)
+            if each.space != "local" and names.variable(each.name) == name
+        ]
+        # Several functions may use one name, and the compiler keeps them in the order of the source.
+        if region.variable in namesakes and len(namesakes) == len(declared):
+            pairs = dict(zip(namesakes, declared, strict=True))
+            if all((each.size or 0) % (prod(shape) * each.width) == 0 for each, shape in pairs.items()):
+                return [pairs[region.variable]]
+        return declared
 
     def element(self, address: int, width: int, extent: bool = False) -> str:
         """Name an address, as in "tile[3][4]". With `extent`, also say how large that array is."""
@@ -68,7 +90,7 @@ class Symbolizer:
         assert region
         name, offset, size, shape = self.locate(address, width)
         is_description = " " in name  # such as "memory from malloc"
-        if region.space in (Space.LOCAL, Space.PARAM) or is_description or (not shape and offset):
+        if is_description or (not shape and offset):
             text = f"byte {offset} of {name}"
             return f"{text} ({count(size, 'byte')})" if extent else text
         if not shape:
@@ -120,6 +142,8 @@ class Symbolizer:
             return "The index is negative: treat the first threads apart, or look for an int that overflows"
         if region is self.plan.layout.dynamic_shared:
             return "Its size in bytes is the third number in kernel[grid, block, shared_bytes]"
+        if region.space == Space.LOCAL and not partly:
+            return "A thread's local arrays have fixed sizes: make room for every index, or guard the access"
         if partly:
             return "Handle the last few elements one by one"
         if region.space == Space.GLOBAL and not region.from_heap:

@@ -23,6 +23,8 @@ def translate(loaded: LoadedModule, kernel: Function, observer: Observer | None 
     if _CLUSTERS & set(kernel.directives):
         raise UnsupportedError("thread block clusters")
     layout = Layout(loaded, kernel)
+    if observer:
+        observer.survey(layout)
     callees = layout.functions[1:]
     lowered = {function: _lower(function, layout, observer) for function in layout.functions}
 

@@ -13,7 +13,7 @@ from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum
 from cudabench.emulator.jit.state import MATRIX_CELLS, block_at
 from cudabench.emulator.jit.step import Step, handler
-from cudabench.emulator.kinds import Matrix
+from cudabench.emulator.kinds import Matrix, Tile
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import Constant, UnsupportedError
 from cudabench.ptx.syntax import Address, Group, Register
@@ -273,6 +273,9 @@ def _load_or_store_fragment(
     if size < 8:
         raise UnsupportedError
     sync_members(lower, -1, has_result=False)
+    if lower.observed:
+        tile = Tile(offset, bits, fragment_bytes=len(registers) * max(bits, 32) // 8)
+        lower.emit(tile, None, ins=[base, lower.source(stride, "u32")])
     for index in range(0, len(registers) * run, size // bits):
         major, minor = zip(*(place(lane, index)[:: 1 if by_rows else -1] for lane in range(32)), strict=True)
         element = lower.value("mad.lo.u32", Constant(major, 32), stride, Constant(minor, 32))

@@ -15,7 +15,17 @@ from cudabench.emulator.faults import Failure
 from cudabench.emulator.hash_table import HashTable
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import SMALL_WINDOWS, WINDOWS
-from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
+from cudabench.emulator.kinds import (
+    Access,
+    Barrier,
+    HostCall,
+    Lanewise,
+    Matrix,
+    Shuffle,
+    Simple,
+    Tile,
+    WarpSync,
+)
 from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import view, window_of
 from cudabench.emulator.observations import LINE_BITS, Profiled
@@ -104,6 +114,8 @@ class Profiler(Observer):
                     self._runs[-1].for_lane[place, "flops"] += flops
             for op in items:
                 if isinstance(op, Op):
+                    if isinstance(op.kind, Tile):
+                        continue
                     found += self._before(op, place)
                 found.append(op)
                 if isinstance(op, Label) or op.pauses or op.flow != "on":
@@ -117,7 +129,7 @@ class Profiler(Observer):
                 return self._count_request(op, op.kind, place)
             case Simple.CALL:
                 return self._before_call(place)
-            case Lanewise() | Barrier() | WarpSync() | Shuffle() | Matrix() | HostCall():
+            case Lanewise() | Barrier() | WarpSync() | Shuffle() | Matrix() | Tile() | HostCall():
                 return []
             case Simple.JUMP | Simple.BRANCH | Simple.SWITCH | Simple.RETURN | Simple.EXIT | Simple.TRAP:
                 return []

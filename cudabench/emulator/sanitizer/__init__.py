@@ -2,14 +2,21 @@
 
 In Python:
     checker          the observer, which joins the rest
-    instrumentation  which checks go around each operation, helped by `dataflow`
+    instrumentation  which checks go around each operation
+    access_rules     what the memory model makes of each access
+    dataflow, control_flow, unset_registers    what can be told from the code before it runs
     shadow_memory    allocates what the checks remember
-    findings         puts what they recorded into words
+    findings         gathers what they recorded, which `wording` puts into words
+    restrict         compares what was done through parameters that overlap
 
 In machine code, which calls Python only to allocate and to read an assert's text:
     records          the records that both sides share; read it first
     accesses         checks each load, store and atomic, and passes it on to `races`
     memory_order     whether one access happens before another
     barriers         checks barriers and warp operations, and records the order that they give
+    divergence       notes early exits, and counts the turns of loops that have barriers
+    async_copies     keeps each cp.async in flight until it is waited for
+    tensor_cores     checks the alignment, stride and lanes of wmma and its kin
+    work             counts instructions, and ends an unoptimised run that has had its share
     uninitialised    tracks uninitialised bits through registers, in a second and slower run
 """

@@ -18,7 +18,7 @@ from cudabench.emulator.jit.ir import (
 )
 from cudabench.emulator.jit.state import FAULTED, Space, launch_at, warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of
-from cudabench.emulator.sanitizer import races, records
+from cudabench.emulator.sanitizer import async_copies, races, records
 from cudabench.emulator.sanitizer.records import (
     GRAIN,
     LANE_SHIFT,
@@ -30,9 +30,11 @@ from cudabench.emulator.sanitizer.records import (
     SHADOW,
     SIZE,
     SPACES,
+    TRAITS,
     FindingKind,
     Request,
     Stop,
+    Trait,
     block_state,
     check_of,
     record_finding,
@@ -148,9 +150,15 @@ def check_access(step: Step, mode: str, size: int, address_bits: int) -> Any:
                 own.strayed |= lanes & own.expected
                 if mode == "store":
                     own.worked |= lanes
-                    own.unstored = lanes
+                    own.unstored = own.storing = lanes
             with when(shadow.writers != 0):
                 races.track(step, shadow, lanes, stamp, writes)
+                if mode == "load":
+                    with when((step.word(TRAITS) == Trait.READ_ONLY.value) & (shadow.written != 0)):
+                        races.check_read_only(warp.address, step.address, found, lanes, stamp)
+                elif mode == "store":
+                    with when(step.word(TRAITS) == Trait.ASYNCHRONOUS.value):
+                        async_copies.start(warp.address, found, lanes, size)
             with when(shadow.shadow_bits != 0):
                 _update_shadow_bits(step, shadow, region, lanes, mode, size)
         done_if(rest.value == 0)

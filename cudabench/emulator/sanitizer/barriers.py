@@ -17,6 +17,7 @@ from cudabench.emulator.jit.ir import (
 )
 from cudabench.emulator.jit.state import PARKED, RUN_ON_RELEASE, WARP, WARP_SYNC, block_at, launch_at, warp_at
 from cudabench.emulator.jit.step import Step, handler, mask_of, mask_to_vector
+from cudabench.emulator.sanitizer import async_copies
 from cudabench.emulator.sanitizer.memory_order import fence, fill, join_lanes, word
 from cudabench.emulator.sanitizer.records import (
     BLOCK_STATE,
@@ -50,13 +51,16 @@ def block_started(block_address: Value) -> None:
     launch = launch_at(block.launch)
     state: Any = Record(BLOCK_STATE, block.observer_state)
     check: Any = Record(CHECK, launch.observer_state)
+    for number in count(launch.warps):  # before the tick, so that they are older than this block
+        with when(warp_state(_warp(block, number)).copy_count != 0):
+            async_copies.complete(_warp(block, number).address, scheduler.ALL, 0)
     state.barrier = tick(check, block_address)
     check.started += 1
-    state.waits_at = 0
+    state.waits_at = state.turn_step = state.left = state.missed = 0
     for number in count(launch.warps):
         own = warp_state(_warp(block, number))
         own.who = block.index << check.block_shift | number << WARP_SHIFT
-        own.worked = own.publishing = own.expected = own.strayed = own.faults = 0
+        own.worked = own.publishing = own.expected = own.strayed = own.faults = own.left = 0
         with when(state.linked != 0):
             for nodes in (own.known, own.fenced):
                 ir.store(nodes.address, ir.constant(0, "u32", 32))
@@ -107,7 +111,11 @@ def barrier_released(block_address: Value, number: Value) -> None:
     check = Record(CHECK, launch_at(block.launch).observer_state)
     waiting = block.waiting[number]
     state.waits_at = where(number == 0, 0, state.waits_at)
-    with when(ir.intrinsic("ctpop", waiting) == block.live_warps):
+    state.turn_step = 0
+    state.missed = state.left
+    # A barrier with a thread count orders only those who come to it, even if all the others have exited.
+    everyone = where(block.expected[number] == 0, block.live_warps, launch_at(block.launch).warps)
+    with when(ir.intrinsic("ctpop", waiting) == everyone):
         state.barrier = tick(check, block_address)
     with when(state.linked != 0):
         known = Variable(word(state.published, number))

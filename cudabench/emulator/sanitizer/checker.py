@@ -1,7 +1,6 @@
 """The observer behind `check`. It sets up a launch's records, and answers the machine code's requests."""
 
 import ctypes
-from dataclasses import replace
 
 from cudabench.emulator.block_slots import BlockSlot
 from cudabench.emulator.faults import Failure
@@ -12,35 +11,44 @@ from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import AddressSpace, Region, callback_address, view
 from cudabench.emulator.observations import Checked
 from cudabench.emulator.observer import PlacedArray
-from cudabench.emulator.options import pack_mask
-from cudabench.emulator.sanitizer import barriers, records, uninitialised
-from cudabench.emulator.sanitizer.findings import Reporter
+from cudabench.emulator.options import Options, pack_mask
+from cudabench.emulator.sanitizer import barriers, records, restrict, uninitialised
+from cudabench.emulator.sanitizer.findings import report
 from cudabench.emulator.sanitizer.instrumentation import InstrumentingObserver
 from cudabench.emulator.sanitizer.records import Request, Stop, Use
 from cudabench.emulator.sanitizer.shadow_memory import ShadowMemory
+from cudabench.emulator.sanitizer.wording import Wording
 from cudabench.emulator.symbolizer import Symbolizer
 
 _Callback = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 6)
 
 
 class Checker(InstrumentingObserver):
-    """Checks one launch. Taint tracking is slower, so it is asked for only once a run has shown the need."""
+    """Checks launches of one kernel, one at a time.
+
+    Taint tracking is slower, so it is asked for only once a run has shown the need.
+    """
 
     reports_failures = True
 
-    def __init__(self, files: dict[int, str], space: AddressSpace, tracks_taint: bool) -> None:
-        super().__init__(files, tracks_taint)
+    def __init__(self, files: dict[int, str], space: AddressSpace, options: Options) -> None:
+        super().__init__(files, options)
         self._space = space
+
+    def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
+        self._arrays = arrays
         self._slots: dict[int, BlockSlot] = {}
         self._assertions: dict[int, str] = {}
         self._crash: BaseException | None = None
         self._callback = _Callback(self._answer)
-
-    def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
-        self._arrays = arrays
         callback = callback_address(self._callback)
         self._memory = ShadowMemory(layout, blocks, threads, callback, tracks_taint=self._taint is not None)
-        self._memory.add_arrays(arrays, self._written_parameters or ())
+        # Telling overlapping arrays apart takes the reads of each, even of those that are never written.
+        self._memory.add_arrays(arrays, range(2**16) if self.options.restricted else self._written_parameters)
+        self._memory.add_unset_registers([self._number(each.place) for each in self._unset])
+        if unoptimised := self.options.unoptimised:
+            self._memory.check["enough_work"] = unoptimised.enough_work
+            self._memory.check["most_work"] = unoptimised.most_work
         hooks = engine.addresses([barriers.block_started, barriers.barrier_released])
         self.launch_fields = {
             "observer_state": self._memory.check.ctypes.data,
@@ -54,16 +62,36 @@ class Checker(InstrumentingObserver):
         warps = self._attach_warp_states(slot, records.WARP_STATE)
         warps["check"] = self._memory.check.ctypes.data
         warps["block"] = block
+        warps["copies"] = self._memory.new_copy_lists(len(warps))
 
     def result(self, symbolizer: Symbolizer, failure: Failure | None) -> Checked:
         if self._crash:
             raise self._crash
-        if self._memory.check["stop"] == Stop.NEEDS_TAINT:
+        check = self._memory.check[0]
+        if check["stop"] == Stop.NEEDS_TAINT:
             return Checked([], [], needs_taint=True)
-        reporter = Reporter(self._memory, symbolizer, self.places, self._arrays, self._assertions)
-        checked = reporter.report(failure)
+        wording = Wording(
+            self._memory,
+            symbolizer,
+            self.places,
+            self._arrays,
+            self._assertions,
+            self._unset,
+            unoptimised=self.options.unoptimised is not None,
+        )
+        if self.options.restricted:
+            return Checked(restrict.misuses(wording, self.options.restricted), [])
+        findings, notes = report(wording, failure)
         self._memory.save_masks()
-        return replace(checked, written=tuple(map(_packed_mask, self._arrays)))
+        return Checked(
+            findings,
+            notes,
+            written=tuple(map(_packed_mask, self._arrays)),
+            work=int(check["work"]),
+            blocks_run=int(check["started"]) - bool(check["stop"] or failure),
+            interrupted=bool(failure) or check["stop"] not in (0, Stop.ENOUGH),
+            independent=self._independent,
+        )
 
     def host_access(self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool) -> None:
         region = self._space.around(address)
@@ -89,7 +117,9 @@ class Checker(InstrumentingObserver):
         self._memory.forget(region)
 
     def close(self) -> None:
-        del self._callback
+        super().close()
+        for name in ("_arrays", "_slots", "_crash", "_callback", "_memory"):
+            vars(self).pop(name, None)  # `begin` may have failed half way
 
     def _answer(self, request: int, warp_address: int, *arguments: int) -> int:
         """The callback of the CHECK record. Each `Request` has three arguments."""

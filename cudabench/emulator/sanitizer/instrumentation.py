@@ -3,18 +3,68 @@
 import re
 from typing import assert_never
 
+from cudabench.emulator.code_order import components
 from cudabench.emulator.jit import control
-from cudabench.emulator.kinds import Access, Barrier, HostCall, Lanewise, Matrix, Shuffle, Simple, WarpSync
+from cudabench.emulator.kinds import (
+    Access,
+    Barrier,
+    HostCall,
+    Lanewise,
+    Matrix,
+    Shuffle,
+    Simple,
+    Tile,
+    WarpSync,
+)
+from cudabench.emulator.layout import Layout, instructions
 from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import Constant, Lowered, Op, internal, storage
-from cudabench.emulator.sanitizer import accesses, barriers, dataflow, memory_order, records, uninitialised
+from cudabench.emulator.options import Options
+from cudabench.emulator.sanitizer import (
+    async_copies,
+    barriers,
+    dataflow,
+    memory_order,
+    tensor_cores,
+    uninitialised,
+    work,
+)
+from cudabench.emulator.sanitizer.access_rules import BLOCK_SCOPED, AccessRules
+from cudabench.emulator.sanitizer.control_flow import FlowGraph
+from cudabench.emulator.sanitizer.divergence import Divergence
 from cudabench.emulator.sanitizer.records import Use
+from cudabench.emulator.sanitizer.unset_registers import UnsetRegister, unset_registers
 from cudabench.ptx.outline import Place
-from cudabench.ptx.syntax import Label, Register
+from cudabench.ptx.syntax import Function, Instruction, Label, Number, Register
 
 _SYNCTHREADS = re.compile(r"bar(\.cta)?\.(sync|red).*|barrier.*\.aligned.*")
 # These are done by the warp as a whole, and programs do not put __syncwarp around them.
 _TOGETHER = ("wmma.load", "wmma.store", "ldmatrix", "stmatrix")
+# A store's own release is dealt with at the store, and a proxy fence orders no other thread.
+_PUBLISHES_NOTHING = re.compile(r"^ld|^st|\.proxy|\.acquire")
+
+
+def _has_barrier(function: Function) -> bool:
+    return any(re.match(r"bar(rier)?\.(?!warp)", each.opcode) for each in instructions(function))
+
+
+def _ends_run(item: Op | Label, earlier_labels: set[object]) -> bool:
+    """Whether the work so far must be counted here, as it is at any branch or return, and in any loop."""
+    if isinstance(item, Label) or item.flow == "on":
+        return False
+    return item.kind is not Simple.JUMP or item.data[0] in earlier_labels
+
+
+def _async_steps(instruction: Instruction) -> list[Op]:
+    """The steps that commit or complete copies, for an instruction of the cp.async family."""
+    match instruction.opcode.split(".")[2], instruction.operands:
+        case "commit_group", _:
+            return [internal(async_copies.commit_group())]
+        case "wait_group", [Number(groups)]:
+            return [internal(async_copies.wait_for_copies(), data=[groups + 1])]
+        case "wait_all" | "mbarrier", _:  # an mbarrier's arrival comes after the copies
+            return [internal(async_copies.wait_for_copies(), data=[0])]
+    return []
 
 
 def _take(items: list[Op | Label]) -> Op:
@@ -27,36 +77,94 @@ def _take(items: list[Op | Label]) -> Op:
 class InstrumentingObserver(Observer):
     """The half of the sanitizer that acts during translation. `Checker` adds the half for run time."""
 
-    def __init__(self, files: dict[int, str], tracks_taint: bool) -> None:
+    def __init__(self, files: dict[int, str], options: Options) -> None:
         super().__init__(files)
-        self._taint = uninitialised.TaintTracker() if tracks_taint else None
-        self._written_parameters: set[int] | range | None = None  # of the kernel
+        self.options = options
+        self._taint = uninitialised.TaintTracker() if options.observer == "taint" else None
+        self._unset: list[UnsetRegister] = []  # each has the ORIGIN record of its index plus one
+        self._independent = True  # of the schedule
+
+    def survey(self, layout: Layout) -> None:
+        self._functions = iter(layout.functions)
+        waiting: set[Function] = set()
+        for group in reversed(components(layout.functions, layout.callees.__getitem__)):  # callees first
+            if any(_has_barrier(each) or waiting.intersection(layout.callees[each]) for each in group):
+                waiting.update(group)
+        self._waiting_functions = {each.name for each in waiting}
 
     def instrument(self, function: list[Lowered]) -> list[Op | Label]:
-        ops = [op for lowered in function for op in lowered.items if isinstance(op, Op)]
-        self._read = {each for op in ops for each in op.ins}
-        self._guesses = dataflow.guesses(ops)
-        if self._written_parameters is None:
-            self._written_parameters = dataflow.written_parameters(ops)
+        declared = next(self._functions)
+        items = [item for lowered in function for item in lowered.items]
+        ops = [op for op in items if isinstance(op, Op)]
+        graph = FlowGraph(items)
+        self._rules = AccessRules(ops)
+        self._divergence = Divergence(
+            graph, self._waits, declared.is_kernel, count_turns=self.options.unoptimised is not None
+        )
         found: list[Op | Label] = []
+        if declared.is_kernel:
+            self._written_parameters = dataflow.written_parameters(ops)
+            if self.options.unoptimised:
+                found.append(internal(work.admit_block()))
+        found += [*self._divergence.at_entry(), *self._mark_unset(declared, graph, ops)]
+        labels: set[object] = set()
+        uncharged = 0
         for lowered, place in self._with_places(function):
-            items = self._instruction(lowered, place)
-            for op in items:
+            checked = self._instruction(lowered, place)
+            labels.update(each for each in lowered.items if isinstance(each, Label))
+            uncharged += lowered.instruction is not None
+            if any(_ends_run(each, labels) for each in lowered.items):
+                checked.insert(0, internal(work.charge(), data=[uncharged]))
+                uncharged = 0
+            for op in checked:
                 if isinstance(op, Op):
                     op.source = lowered.instruction
-            found += items
+            found += checked
+        self._independent &= self._rules.only_plain
+        return found
+
+    def _waits(self, op: Op) -> bool:
+        """Whether an operation is a block barrier, or a call that may come to one."""
+        if op.kind is not Simple.CALL:
+            return isinstance(op.kind, Barrier)
+        callee = op.data[0] if op.data else None  # none for a call through a pointer
+        return callee.name in self._waiting_functions if isinstance(callee, Label) else True
+
+    def _mark_unset(self, function: Function, graph: FlowGraph, ops: list[Op]) -> list[Op]:
+        """The steps that mark the registers which the user's code may read before it has set them."""
+        unoptimised = self.options.unoptimised
+        if not (self._taint or unoptimised):
+            return []
+        registers = unoptimised.registers if unoptimised else ()
+        names = {register: name for symbol, register, name in registers if symbol == function.name}
+        unset = unset_registers(graph, ops, self._files, names)
+        if not self._taint:
+            return [internal(uninitialised.needs_taint())] if unset else []
+        found = []
+        for each in unset:
+            self._unset.append(each)
+            found.append(self._taint.unset(each.register, len(self._unset)))
         return found
 
     def _instruction(self, lowered: Lowered, place: Place) -> list[Op | Label]:
         """One instruction's operations, with the checks among them."""
-        together = bool(lowered.instruction and lowered.instruction.opcode.startswith(_TOGETHER))
+        instruction = lowered.instruction
+        opcode = instruction.opcode if instruction else ""
+        together = opcode.startswith(_TOGETHER)
         found: list[Op | Label] = []
         rest = list(lowered.items)
         while rest:
             item = rest.pop(0)
-            found += [item] if isinstance(item, Label) else self._checked(item, rest, place, together)
+            if isinstance(item, Label):
+                found += [item, *self._divergence.after_label(item)]
+            else:
+                found += self._divergence.before(item, lambda: self._number(place))
+                found += self._checked(item, rest, place, together)
         if together:
             found.append(internal(barriers.after_warp_sync(), ins=[Constant(2**32 - 1, 32)], data=[True, 0]))
+        if instruction and opcode.startswith("cp.async"):
+            start = 1 if instruction.guard else 0  # after the branch that a guard has become
+            found[start:start] = _async_steps(instruction)
         return found
 
     def _checked(self, op: Op, rest: list[Op | Label], place: Place, together: bool) -> list[Op]:
@@ -68,7 +176,7 @@ class InstrumentingObserver(Observer):
             case Access():
                 line = self._number(place)
                 before, after = taint.access(op, op.kind, line) if taint else ([], [])
-                return [*before, *self._access(op, op.kind, line), op, *after]
+                return [*before, *self._rules.checked(op, op.kind, line), *after]
             case Barrier():
                 return self._barrier(op, op.kind, rest, place)
             case WarpSync():
@@ -78,6 +186,11 @@ class InstrumentingObserver(Observer):
                 while rest and isinstance(rest[0], Op) and isinstance(rest[0].kind, Matrix):
                     stages.append(_take(rest))
                 return [*taint.matrix(stages), *stages] if taint else stages
+            case Tile(offset, element_bits, fragment_bytes):
+                # The programming guide asks for 32 and 16 bytes, the PTX ISA for less with small fragments.
+                multiples = min(fragment_bytes, 32), min(fragment_bytes, 16)
+                data = [offset, element_bits, *multiples, self._number(place)]
+                return [internal(tensor_cores.check_tile(storage(op.ins[0])), ins=op.ins, data=data)]
             case HostCall(function):
                 if function == "__assertfail":
                     return [internal(barriers.failed_assert(), data=[self._number(place)]), op]
@@ -87,13 +200,16 @@ class InstrumentingObserver(Observer):
             case Simple.CALL:
                 return [*self._before_call(place), *self._decides_branch(op, place), op]
             case Simple.FENCE:
-                # The fence of an ld.acquire publishes nothing, and a proxy fence orders no other thread.
-                if op.opcode.startswith("ld") or "proxy" in op.opcode:
+                if _PUBLISHES_NOTHING.search(op.opcode):
                     return [op]
-                return [internal(memory_order.before_fence(), data=[".cta" in op.opcode]), op]
+                return [
+                    internal(memory_order.before_fence(), data=[bool(BLOCK_SCOPED.search(op.opcode))]),
+                    op,
+                ]
             case Simple.EXIT:
                 return [internal(barriers.at_exit()), op]
             case Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER | Simple.SPACE_TEST:
+                self._independent &= op.kind is not Simple.SPECIAL_REGISTER or "ctaid" in op.outs[0].name
                 return [*taint.clean(op.outs), op] if taint else [op]
             case Simple.JUMP | Simple.RETURN | Simple.TRAP | Simple.SLEEP | Simple.INTERNAL:
                 return [op]
@@ -121,35 +237,6 @@ class InstrumentingObserver(Observer):
             found += [result, *self._taint.clean(result.outs)] if self._taint else [result]
         return found
 
-    def _access(self, op: Op, access: Access, line: int) -> list[Op]:
-        """The steps that come just before a load, a store or an atomic."""
-        opcode = op.opcode
-        if access.mode == "atomic":
-            order = records.READ_MODIFY_WRITE
-        elif re.search(r"relaxed|acquire|release", opcode) or not self._guesses.isdisjoint(op.outs):
-            order = records.ATOMIC
-        else:
-            order = records.VOLATILE if "volatile" in opcode else records.PLAIN
-        block_scope = re.search(r"\.cta\b", opcode) is not None
-        if block_scope:
-            order |= records.BLOCK_SCOPE
-        # The compiler widens loads, and leaves unused what it added.
-        used = [i for i in range(access.elements) if access.mode != "load" or op.outs[i] in self._read]
-        live = sum((2**access.width - 1) << index * access.width for index in used)
-        grain = min(access.size if len(used) == access.elements else access.width, 16)
-        reach = max(live.bit_length() - access.width, 0)
-        acquires = opcode.startswith(("atom", "mbarrier"))
-        address = op.ins[-1]
-        data = [access.offset, access.spaces, access.size, line, order, live, grain, reach, acquires]
-        data += [*map(storage, op.outs), 0]
-        check = internal(
-            accesses.check_access(access.mode, access.size, storage(address)), ins=[address], data=data
-        )
-        if access.mode == "atomic" and re.search(r"release|acq_rel|^mbarrier|^cp", opcode):
-            block_scope = block_scope or not opcode.startswith(("atom", "red"))
-            return [internal(memory_order.before_fence(), data=[block_scope]), check]
-        return [check]
-
     def _warp_operation(
         self, op: Op, sync: WarpSync, rest: list[Op | Label], line: int, together: bool
     ) -> list[Op]:
@@ -174,6 +261,8 @@ class InstrumentingObserver(Observer):
         if result:
             assert isinstance(result.kind, Shuffle) or result.kind is Simple.WARP_RESULT, result.kind
             on_release.append(result)
+        if op.opcode.startswith(("mma", "wmma", "ldmatrix", "stmatrix", "movmatrix")):
+            after.append(internal(tensor_cores.check_whole_warp(), data=[line]))
         op.handler = control.warp_sync(sync.value_bits, True)  # the step below must run on release too
         orders_memory = together or op.opcode == "bar.warp.sync"
         synced = internal(barriers.after_warp_sync(), ins=[members], data=[orders_memory, len(on_release)])

@@ -11,7 +11,7 @@ from typing import Any
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, forever, give, when, where
 from cudabench.emulator.jit.state import warp_at
-from cudabench.emulator.jit.step import Step, handler, mask_of, mask_to_vector
+from cudabench.emulator.jit.step import Step, handler, mask_of, mask_to_vector, merge
 from cudabench.emulator.sanitizer.records import (
     CHECK,
     LANE_SHIFT,
@@ -114,8 +114,32 @@ def fence(warp_address: Value, lanes: Value, block_scope: Value) -> None:
 
 @handler
 def before_fence(step: Step) -> None:
-    """Record a fence or a releasing atomic. Operand 0 is whether it has block scope."""
+    """Record a fence. Operand 0 is whether it has block scope."""
     fence(step.warp.address, step.mask, step.word(0))
+
+
+@handler
+def before_release(step: Step) -> None:
+    """Like `before_fence`, for a releasing store or atomic. `after_release` must follow that access."""
+    own = warp_state(step.warp)
+    merge(32)(own.held_fenced.address, own.fenced.address, step.mask)
+    own.held_publishing = _select(step.mask, own.publishing, own.held_publishing)
+    own.held_worked = _select(step.mask, own.worked, own.held_worked)
+    fence(step.warp.address, step.mask, step.word(0))
+
+
+@handler
+def after_release(step: Step) -> None:
+    """Take the fence back, since a release publishes through its own address only. It has no operands."""
+    own = warp_state(step.warp)
+    merge(32)(own.fenced.address, own.held_fenced.address, step.mask)
+    own.publishing = _select(step.mask, own.held_publishing, own.publishing)
+    own.worked = _select(step.mask, own.held_worked, own.worked)
+
+
+def _select(lanes: Value, chosen: Value, rest: Value) -> Value:
+    """A mask with the bits of `chosen` for these lanes, and those of `rest` for the others."""
+    return chosen & lanes | rest & ~lanes
 
 
 def _covers(check: Any, node: Any, stamp: Value, sees_block_scope: Any) -> Any:

@@ -24,20 +24,23 @@ from cudabench.emulator.jit.step import Step, mask_of
 from cudabench.emulator.sanitizer import records
 from cudabench.emulator.sanitizer.memory_order import join, node_at, ordered, word
 from cudabench.emulator.sanitizer.records import (
-    ACQUIRES,
     ATOMIC,
     BLOCK_SCOPE,
     DEFERRED,
     DEFERRED_READS,
+    IN_FLIGHT,
     LANE_SHIFT,
     LIVE,
     PLAIN,
     READ_MODIFY_WRITE,
     SHADOW,
     SIZE,
+    TRAITS,
     VOLATILE,
+    VOLATILE_DATA,
     WARP_SHIFT,
     FindingKind,
+    Trait,
     block_state,
     check_of,
     order_in,
@@ -49,6 +52,7 @@ from cudabench.emulator.sanitizer.records import (
 SAME_WARP, SAME_BLOCK, OTHER_BLOCK = range(3)
 EARLIER_WROTE = 4
 LATER_WROTE = 8
+EARLIER_IN_FLIGHT = 16
 _EARLIER_WRITE = PLAIN | BLOCK_SCOPE  # an order that no access has, for a write kept among the readers
 
 
@@ -58,7 +62,7 @@ class _QuickTests:
     def __init__(self, warp: Any, region: Any) -> None:
         check = check_of(warp)
         shared = region.in_block != 0
-        self.threads = check.threads
+        self.threads = check.threads | IN_FLIGHT  # not even its own thread may touch a copy in flight
         self.barrier = block_state(warp).barrier
         # Shared memory may hold the stamps of an earlier block, which are all below the barrier.
         self.blocks = where(shared, 0, check.blocks)
@@ -83,7 +87,8 @@ def _tolerates(check: Any, writer: Value, other: Value, lowest: int) -> Any:
     The other must have at least the memory order `lowest`, and both their scopes must include the other.
     """
     in_scope = ((writer | other) & BLOCK_SCOPE == 0) | ((writer ^ other) & check.blocks == 0)
-    return (order_in(writer) >= ATOMIC) & (order_in(other) >= lowest) & in_scope
+    is_polled = (writer & 7 == VOLATILE_DATA) & (order_in(other) >= ATOMIC)
+    return (order_in(writer) >= ATOMIC) & (order_in(other) >= lowest) & in_scope | is_polled
 
 
 @Native
@@ -101,9 +106,10 @@ def _report_race(
     apart = (earlier ^ mine) & check_of(warp).threads
     distance = (apart >= 2**WARP_SHIFT).to("u64") + (apart & check_of(warp).blocks != 0).to("u64")
     earlier = where(earlier & 7 == _EARLIER_WRITE, earlier & -8, earlier)
-    fresh = record_finding(
-        warp, FindingKind.RACE, mine, earlier, distance | wrote, Record(SHADOW, shadow).number, address
-    )
+    earlier, mine = (where(each & 7 == VOLATILE_DATA, each ^ BLOCK_SCOPE, each) for each in (earlier, mine))
+    variant = distance | wrote | where(earlier >= IN_FLIGHT, EARLIER_IN_FLIGHT, 0)
+    number = Record(SHADOW, shadow).number
+    fresh = record_finding(warp, FindingKind.RACE, mine, earlier, variant, number, address)
     with when(fresh != 0):
         Record(records.FINDING, fresh).step = ir.load("u64", step_address + 8)
     give(1)
@@ -195,6 +201,31 @@ def _changes(cell: _Cell, lane: Value) -> Any:
     return own.changed >> cell.location - start & (1 << (1 << cell.shadow.shift)) - 1 != 0
 
 
+def _with_volatile_order(cell: _Cell, stamp: Value) -> Value:
+    """A store's stamp, in which a volatile flag has become ATOMIC and a polled value VOLATILE_DATA.
+
+    The memory model counts every volatile access as atomic. But that would pass counters that lose updates,
+    and lanes that exchange their values with no barrier.
+    """
+    check = cell.check
+    own = warp_state(cell.warp)
+    lane = stamp >> LANE_SHIFT & 31
+    fenced = word(own.fenced, lane)
+    trait = cell.step.word(TRAITS)
+    readers = cell.reader[0], cell.other[0]
+    last_read = ir.maximum(*(where((each ^ stamp) & check.threads == 0, each, 0) for each in readers))
+    # After a fence it publishes, unless it only updates what it has just read.
+    has_news = (last_read < node_at(check, fenced).time) | (own.publishing >> lane & 1 != 0)
+    publishes = (fenced != 0) & has_news
+    one_address = own.storing & mask_of(own.addresses.all() != own.addresses[lane]) == 0
+    signals = one_address & (trait == Trait.NONE.value)
+    may_be_lost = (trait == Trait.UPDATES.value) & ((last_read != 0) | (own.storing != 1 << lane))
+    # In shared memory, a missing barrier is far likelier than a poll.
+    may_be_polled = one_address & ~may_be_lost & (cell.region.in_block == 0)
+    order = where(publishes | signals, ATOMIC, where(may_be_polled, VOLATILE_DATA, VOLATILE))
+    return where(order_in(stamp) == VOLATILE, stamp & -8 | order, stamp)
+
+
 @Native
 def _write(warp_address: Value, step_address: Value, shadow: Value, address: Value, given: Value) -> None:
     """Check a write that the quick tests could not clear, and record it. Gives whether it races."""
@@ -207,29 +238,21 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
     last = cell.writer[0]
     readers = [cell.reader[0], cell.other[0]]
     fenced = word(own.fenced, lane)
-    # After a fence, a volatile store is a flag that publishes, unless it only updates what it has just read.
-    reread = [
-        ((each ^ given) & check.threads == 0) & (each >= node_at(check, fenced).time) for each in readers
-    ]
-    flag = (
-        (order_in(given) == VOLATILE)
-        & (fenced != 0)
-        & (~(reread[0] | reread[1]) | (own.publishing >> lane & 1 != 0))
-    )
-    mine = given + flag.to("u64")  # from VOLATILE to ATOMIC
+    trait = cell.step.word(TRAITS)
+    mine = _with_volatile_order(cell, given)
     with when(order_in(mine) >= ATOMIC):
         published = cell.published(mine)
-        cell.acquire(where(cell.step.word(ACQUIRES) != 0, published, 0), mine)
+        cell.acquire(where(trait == Trait.ACQUIRES.value, published, 0), mine)
         with when(check.node_count != 0):
-            cell.link[0] = join(
-                check.address, where(order_in(mine) == READ_MODIFY_WRITE, published, 0), fenced
-            )
+            # What was released stays so through updates, and through later stores by the same thread.
+            continues = (order_in(mine) == READ_MODIFY_WRITE) | ((last ^ mine) & check.threads == 0)
+            cell.link[0] = join(check.address, where(continues, published, 0), fenced)
     for stamp in readers:
         wrote = (order_in(stamp) == READ_MODIFY_WRITE) | (stamp & 7 == _EARLIER_WRITE)
         harmless = _tolerates(check, mine, stamp, VOLATILE) | (raced.value != 0)
         with when(cell.unordered(stamp, mine, harmless, (~wrote).to("u64"))):
             raced.value = cell.race(stamp, mine, where(wrote, EARLIER_WROTE | LATER_WROTE, LATER_WROTE))
-    together = _tolerates(check, last, mine, ATOMIC)
+    together = _tolerates(check, last, mine, ATOMIC) | _tolerates(check, mine, last, ATOMIC)
     with when(cell.unordered(last, mine, together | (raced.value != 0), 0)):
         differs = Variable(1)
         with when((order_in(mine) != READ_MODIFY_WRITE) & (order_in(last) != READ_MODIFY_WRITE)):
@@ -237,10 +260,11 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
         with when(differs.value != 0):
             raced.value = cell.race(last, mine, EARLIER_WROTE | LATER_WROTE)
     with when(together):  # a plain access must wait for every atomic write, so keep one more
-        cell.other[0] = tests.riskier(last | READ_MODIFY_WRITE, readers[1], mine)
+        kept = where(last & 7 == VOLATILE_DATA, last & -8, last) | READ_MODIFY_WRITE
+        cell.other[0] = tests.riskier(kept, readers[1], mine)
         cell.shadow.was_read = 1
     # Every later atomic must wait for a plain write that this one replaces, so keep that too.
-    with when((order_in(mine) >= ATOMIC) & (order_in(last) < ATOMIC) & (last != 0)):
+    with when((order_in(mine) >= ATOMIC) & (order_in(last) < ATOMIC) & (last != 0) & ~together):
         cell.other[0] = tests.riskier(readers[0], readers[1], mine)
         cell.reader[0] = last & -8 | _EARLIER_WRITE
         cell.shadow.was_read = 1
@@ -248,6 +272,26 @@ def _write(warp_address: Value, step_address: Value, shadow: Value, address: Val
         cell.reader[0] = cell.other[0] = 0
     cell.writer[0] = mine
     give(raced.value)
+
+
+@Native
+def check_read_only(
+    warp_address: Value, step_address: Value, shadow: Value, lanes: Value, stamp: Value
+) -> None:
+    """Report the lanes that load through the read-only cache what this launch has written."""
+    warp = warp_at(warp_address)
+    live = Step.reader(step_address, warp_address).word(LIVE)
+    for lane in lanes_of(lanes):
+        for offset in lanes_of(live):
+            address = warp_state(warp).addresses[lane] + offset
+            cell = _Cell(warp_address, step_address, shadow, address)
+            starts_cell = offset & (1 << cell.shadow.shift) - 1 == 0
+            with when(starts_cell & ((writer := cell.writer[0]) != 0)):
+                mine = stamp | lane << LANE_SHIFT
+                kind = FindingKind.STALE_READ
+                fresh = record_finding(warp, kind, mine, writer, region=cell.shadow.number, address=address)
+                with when(fresh != 0):
+                    Record(records.FINDING, fresh).step = cell.step.next
 
 
 def _track_contiguous(shadow: Any, tests: _QuickTests, first: Value, stamp: Value, writes: bool) -> None:

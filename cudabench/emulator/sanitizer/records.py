@@ -17,14 +17,17 @@ from cudabench.emulator.observer import line_of
 # The memory orders, from the weakest. They are the low two bits of a stamp.
 PLAIN = 0
 VOLATILE = 1
-ATOMIC = 2  # a relaxed, acquire or release load or store
+ATOMIC = 2  # a relaxed, acquire or release load or store, or a volatile one of a flag
 READ_MODIFY_WRITE = 3
 BLOCK_SCOPE = 4  # added for an access that is atomic only within its block
+# A volatile store of data to one address. It is atomic only to an atomic, or to a thread that polls for it.
+VOLATILE_DATA = VOLATILE | BLOCK_SCOPE
 
 LINE_SHIFT = 3
 LANE_SHIFT = LINE_SHIFT + LINE_BITS
 WARP_SHIFT = LANE_SHIFT + 5
 LINE_MASK = 2**LINE_BITS - 1
+IN_FLIGHT = 2**63  # added to the stamp of a cp.async, until its thread has waited for it
 
 # The operands of a `check_access` step. Operand 0 is the address register.
 OFFSET = 1
@@ -35,8 +38,19 @@ ORDER = 5
 LIVE = 6  # a bit for each byte that is used, since the compiler widens loads
 GRAIN = 7  # the largest cell that keeps those bytes apart from the rest
 REACH = 8  # where the last element that is used starts
-ACQUIRES = 9  # whether an atomic's thread sees the old value
+TRAITS = 9
 OUTS = 10  # from here on, the bits of each result register, and then a zero
+
+
+class Trait(enum.IntEnum):
+    """What sets an access apart, beside its memory order."""
+
+    NONE = 0
+    ACQUIRES = 1  # an atomic whose thread sees the old value
+    READ_ONLY = 2  # a load through the read-only cache, as by __ldg
+    ASYNCHRONOUS = 3  # the store of a cp.async
+    UPDATES = 4  # a volatile store of a value that is computed from a volatile load
+    CARRIES_DATA = 5  # or from another load
 
 
 class FindingKind(enum.IntEnum):
@@ -49,6 +63,12 @@ class FindingKind(enum.IntEnum):
     ABSENT_LANE = 5  # a lane that a member mask names never comes
     NOT_IN_MASK = 6  # a lane's own member mask leaves it out
     ASSERT = 7
+    STALE_READ = 8  # a READ_ONLY load of what this launch has written
+    OTHER_TURN = 9  # threads meet at one barrier in different turns of a loop
+    PART_OF_WARP = 10  # at a tensor-core instruction
+    TILE_ADDRESS = 11  # the misaligned pointer of a wmma load or store
+    TILE_STRIDE = 12
+    TILE_PER_LANE = 13  # its lanes give different pointers or strides
 
 
 class Use(enum.IntEnum):
@@ -68,6 +88,8 @@ class Stop(enum.IntEnum):
     STRAY = 2  # a warp keeps running out of bounds
     CLOCK = 3  # the clock has run out of bits
     FAILURE = 4  # the callback raised an exception
+    ENOUGH = 5  # the blocks so far have done all the work that was asked for
+    BUDGET = 6  # the limit on work was reached in the middle of a block
 
 
 class Request(enum.IntEnum):
@@ -81,6 +103,7 @@ NODES = 2**22
 ORIGINS = 2**22
 SEARCH_STEPS = 512
 DEFERRED_READS = 2**13
+COPIES = 2**9  # in flight, for each warp
 
 # One for the launch.
 CHECK = record_type(
@@ -90,6 +113,7 @@ CHECK = record_type(
     "shadows "  # the SHADOW record of each window, for regions that all blocks share
     "callback tracks_taint stop "
     "started "  # how many blocks have started
+    "work enough_work most_work "  # the instructions that warps have run, and the limits of `Unoptimised`
     "muted "  # set once an assert has failed
     "nodes node_count "  # the graph of `memory_order`
     "query "  # the number of the search in progress, with which it marks the nodes that it has seen
@@ -105,6 +129,8 @@ BLOCK_STATE = record_type(
     "linked "  # whether any of its threads has a node in the graph
     "shadows "  # the SHADOW record of each small window, for shared and local memory
     "first_shadow "  # the list of those that each new block finds uninitialised
+    "left missed "  # the stamp of its first early exit, and the same once a barrier has gone without it
+    "turn_step turn_path turn_waiter turn_skipped_at "  # of the first thread at a barrier; see `divergence`
     "waits_at waiter",  # the __syncthreads() step where threads are waiting, and the first one's stamp
     published=("u4", 16),  # for each named barrier, the node of the warps that have arrived
 )
@@ -120,9 +146,17 @@ WARP_STATE = record_type(
     "strayed "  # those of them that went on to access memory instead
     "awaited "  # the stamp of that warp operation
     "faults "  # how many bad addresses it has used
-    "unstored changed",  # for the store being checked: the lanes yet to store, and the bytes that one changed
+    "left "  # the stamp of its first early exit
+    "copies copy_count "  # the COPY records of its cp.async that are in flight
+    "held_publishing held_worked "  # as they were before the releasing access that is being made
+    "storing "  # the lanes of the store that is being checked
+    "unstored changed",  # those of them that are yet to store, and the bytes that one of them changed
     known=("u4", 32),  # for each lane, the node that it has acquired
     fenced=("u4", 32),  # and the node that it would publish
+    held_fenced=("u4", 32),  # as it was before the releasing access that is being made
+    groups=("u4", 32),  # how many groups of cp.async it has committed
+    skipped_at=("u4", 32),  # the line where it last skipped the barrier of a loop's turn
+    passed_paths=("u8", 32),  # from a call to its function; see `divergence`
     shadow_bits=("u4", 32),  # of the values in a shuffle
     origins=("u4", 32),
     addresses=("u8", 32),  # of the access being checked
@@ -141,14 +175,19 @@ SHADOW = record_type(
 )
 # A warp's read of shared memory that has not been entered in the cells.
 DEFERRED = record_type("step lanes stamp", addresses=("u8", 32))
+# A cp.async of a warp, with the number of the group that each lane's part belongs to.
+COPY = record_type("shadow lanes size", groups=("u4", 32), addresses=("u8", 32))
 # A fence of some `lanes`, or with none a join of its parents, `first` and `second`. See `memory_order`.
 NODE = record_type(
     "time barrier synced who", lanes="u4", block_scope="u4", seen="u4", first="u4", second="u4"
 )
 # A read of uninitialised memory. With a `size` of zero, it is a shuffle from the absent lane at `location`.
-ORIGIN = record_type("stamp location size region")
+# With a `size` of UNSET_REGISTER, `location` is an index into the list of those. `cause` is the stamp of an
+# early exit that may explain it.
+ORIGIN = record_type("stamp location size region cause")
+UNSET_REGISTER = 2**32
 # How often a bug was seen, and one example: the stamps of its two sides, and the address at `location`.
-FINDING = record_type("key count stamp other location size step")
+FINDING = record_type("key count stamp other location size step cause")
 
 
 def warp_state(warp: Any) -> Any:
@@ -199,7 +238,7 @@ def tick(check: Any, block: Value) -> Value:
 def _record(warp_address: Value, key: Value, stamp: Value, other: Value, address: Value, size: Value) -> None:
     """The machine code of `record_finding`, given the finding's key."""
     check = check_of(warp_at(warp_address))
-    kind = key & 7
+    kind = key & 255
     # The threads that an assert has ended are missed by the others, which is no news.
     with when((check.muted != 0) & (kind != FindingKind.RACE.value) & (kind != FindingKind.ASSERT.value)):
         give()

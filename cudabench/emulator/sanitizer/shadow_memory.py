@@ -64,6 +64,7 @@ class ShadowMemory:
         self.check["block_shift"] = block_shift
         self.check["findings"] = self.findings.address
         self.check["shadows"] = self._arena.zeros(8 * WINDOWS)
+        self.check["enough_work"] = self.check["most_work"] = 2**63
         self.check["callback"] = callback
         self.check["tracks_taint"] = tracks_taint
         self.check["nodes"] = self._arena.zeros(records.NODES * records.NODE.itemsize)
@@ -83,6 +84,14 @@ class ShadowMemory:
                 self._shadow_bits(shadow)[span] = _bits_of(unpack_mask(array.written, array.size))
             elif "shadow_bits" in shadow.arrays and region.written is None and not region.from_heap:
                 shadow.arrays["shadow_bits"][span] = 0
+
+    def add_unset_registers(self, lines: list[int]) -> None:
+        """Give the first ORIGIN records to the registers that may be read unset, on these lines."""
+        origins = self.origins[1 : len(lines) + 1]
+        origins["stamp"] = np.array(lines, np.uint64) << np.uint64(records.LINE_SHIFT)
+        origins["location"] = range(len(lines))
+        origins["size"] = records.UNSET_REGISTER
+        self.check["origin_count"] = len(lines)
 
     def save_masks(self) -> None:
         """Note in each global region that the launch has touched which of its bytes are now initialised."""
@@ -143,6 +152,11 @@ class ShadowMemory:
         block = self._arena.array(records.BLOCK_STATE)
         block["shadows"] = self._arena.zeros(8 * SMALL_WINDOWS)
         return int(block.ctypes.data)
+
+    def new_copy_lists(self, warps: int) -> Any:
+        """For each warp of a new slot, the address of its room for COPY records."""
+        size = records.COPIES * records.COPY.itemsize
+        return self._arena.zeros(warps * size) + size * np.arange(warps)
 
     def _extent(self, region: Region) -> int:
         """The bytes of a region. For local memory, those of all the block's threads."""

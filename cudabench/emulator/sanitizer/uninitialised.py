@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from cudabench.emulator.instructions.warp import shuffle_source
 from cudabench.emulator.jit import ir, memory_access
 from cudabench.emulator.jit.ir import Cells, Native, Record, Value, Variable, give, lanes_of, when, where
-from cudabench.emulator.jit.state import warp_at
+from cudabench.emulator.jit.state import FAULTED, Space, warp_at
 from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, merge
 from cudabench.emulator.kinds import Access, Lanewise, Matrix, OperandTypes
 from cudabench.emulator.ops import Constant, Op, Source, internal, storage
@@ -29,6 +29,7 @@ from cudabench.emulator.sanitizer.records import (
     FindingKind,
     Stop,
     Use,
+    block_state,
     check_of,
     line_in,
     record_finding,
@@ -46,7 +47,9 @@ _CARRIES = re.compile(r"(add|sub|neg|(mul|mad)\.(lo|wide))\.[su]\d+")
 
 
 @Native
-def _new_origin(warp_address: Value, stamp: Value, address: Value, size: Value, region: Value) -> None:
+def _new_origin(
+    warp_address: Value, stamp: Value, address: Value, size: Value, region: Value, cause: Value
+) -> None:
     """Record where an uninitialised value came from, and give that record's number.
 
     Once the records have run out, it gives the number of the line's last one.
@@ -60,6 +63,7 @@ def _new_origin(warp_address: Value, stamp: Value, address: Value, size: Value, 
         origin.location = address
         origin.size = size
         origin.region = region
+        origin.cause = cause
     give(check.last_origins[line_in(stamp)].to("u64"))
 
 
@@ -68,9 +72,11 @@ def report_use(warp_address: Value, stamp: Value, number: Value, use: Value) -> 
     """Record a finding: the value whose origin has this `number` was put to a `Use`."""
     warp = warp_at(warp_address)
     origin: Any = Record(ORIGIN, check_of(warp).origins + number * ORIGIN.itemsize)
-    record_finding(
+    fresh = record_finding(
         warp, FindingKind.UNINITIALISED, stamp, origin.stamp, use, origin.region, origin.location, origin.size
     )
+    with when(fresh != 0):
+        Record(records.FINDING, fresh).cause = origin.cause
 
 
 @handler
@@ -143,7 +149,8 @@ def _load_shadow(step: Step, reports: str, kind: str, register_bits: int, addres
                     origin.value = stored_origins[first_byte].to("u64")
                     with when(origin.value == 0):  # nothing was ever stored here, so this read is the origin
                         stamp = stamp_of(warp, step.word(4), lane)
-                        origin.value = _new_origin(warp.address, stamp, address, size, shadow.number)
+                        cause = where(region.space == Space.SHARED.value, block_state(warp).missed, 0)
+                        origin.value = _new_origin(warp.address, stamp, address, size, shadow.number, cause)
                     if reports != "none":
                         with when(found.value == -1 if reports == "all" else found.value != 0):
                             stamp = stamp_of(warp, step.word(4), lane)
@@ -180,7 +187,7 @@ def shuffle_shadow(step: Step, mode: str) -> None:
             with when((step.cells(4)[lane].to("u64") & warp.alive | step.mask) >> source & 1 == 0):
                 step.cells(0)[lane] = -1
                 stamp = stamp_of(warp, step.word(5), lane)
-                step.cells(1)[lane] = _new_origin(warp.address, stamp, source, 0, 0)
+                step.cells(1)[lane] = _new_origin(warp.address, stamp, source, 0, 0, own.left)
                 with when(~tracks_taint):
                     records.stop(warp, Stop.NEEDS_TAINT)
 
@@ -190,6 +197,13 @@ def _latest_origin(step: Step) -> None:
     """Set operand 0 to the newest origin. A tensor-core result mixes the origins of all lanes."""
     latest = check_of(step.warp).origin_count.to("u32")
     lanewise(step, lambda: latest, (("u32", 32),), ())
+
+
+@handler
+def needs_taint(step: Step) -> Any:
+    """End a run that does not track taint, so that it is made again. It has no operands."""
+    records.stop(step.warp, Stop.NEEDS_TAINT)
+    return FAULTED
 
 
 def _as_integers(types: OperandTypes) -> OperandTypes:
@@ -226,6 +240,7 @@ def _rule(name: str, outs: OperandTypes, ins: OperandTypes) -> Native:
         "and": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & b | shadow_b & a,
         "or": lambda shadow_a, shadow_b, a, b: shadow_a & shadow_b | shadow_a & ~b | shadow_b & ~a,
         "clean": lambda: [ir.constant(0, kind) for kind in kinds],
+        "unset": lambda origin: [ir.constant(-1, kinds[0]), origin],
         "origin": first_origin,
     }
     return handler(lanewise)(rules[name], outs, ins)
@@ -269,6 +284,12 @@ class TaintTracker:
             )
             for each in registers
         ]
+
+    def unset(self, register: Register, origin: int) -> Op:
+        """Mark a register as uninitialised, with the ORIGIN record of this number."""
+        bits = storage(register)
+        rule = _rule("unset", ((f"u{bits}", bits), ("u32", 32)), (("u32", 32),))
+        return internal(rule, outs=self.shadow(register), ins=[Constant(origin, 32)])
 
     def access(self, op: Op, access: Access, line: int) -> tuple[list[Op], list[Op]]:
         """Carry shadows between registers and memory. Gives what comes before the access, and what after."""

@@ -1,0 +1,303 @@
+"""Putting each of the sanitizer's FINDING records into words."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, assert_never
+
+from cudabench.emulator.jit.state import Space
+from cudabench.emulator.observations import Found
+from cudabench.emulator.observer import PlacedArray
+from cudabench.emulator.sanitizer import races, records
+from cudabench.emulator.sanitizer.records import FindingKind, Use
+from cudabench.emulator.sanitizer.shadow_memory import ShadowMemory
+from cudabench.emulator.sanitizer.unset_registers import UnsetRegister
+from cudabench.emulator.symbolizer import Symbolizer
+from cudabench.ptx.indices import Dim3
+from cudabench.ptx.outline import Place
+
+_USES = {
+    Use.ADDRESS: "was used in an address",
+    Use.BRANCH: "decided a branch",
+    Use.ATOMIC: "was used by an atomic",
+    Use.WARP: "was used by a warp operation",
+    Use.CALL: "was passed to printf, malloc or free",
+}
+_SET_FIRST = {
+    Space.SHARED: "Shared memory starts with garbage: set it first, then call __syncthreads()",
+    Space.LOCAL: "A local array starts with garbage: initialise it, as in float a[8] = {}",
+}
+_HIGHEST_RANK = 6  # above that of any other race
+_OUT_NOT_COPIED = "An out() array is not copied in: pass it without out(), or write first"
+_NEVER_WRITTEN = (
+    "That memory was never written: cudabench.empty and cudaMalloc leave garbage, and no copy or earlier "
+    "launch has put a value there. Check their sizes and guards"
+)
+
+
+class Actor(NamedTuple):
+    """A stamp, taken apart."""
+
+    place: Place
+    block: Dim3
+    thread: Dim3
+    order: int
+
+    def __str__(self) -> str:
+        return f"thread {self.thread} of block {self.block}"
+
+
+class Origin(NamedTuple):
+    """The fields of an ORIGIN record that say where an uninitialised value came from."""
+
+    stamp: int
+    location: int
+    size: int
+    cause: int
+
+
+@dataclass
+class Wording:
+    """Knows the lines, threads and variables of one checked launch."""
+
+    memory: ShadowMemory
+    symbolizer: Symbolizer
+    places: list[Place]  # by the line number in a stamp
+    arrays: list[PlacedArray]
+    assertions: dict[int, str]  # the condition of each failed assert, by its finding's key
+    unset: list[UnsetRegister]
+    unoptimised: bool
+
+    def actor(self, stamp: Any) -> Actor:
+        stamp = int(stamp)
+        check = self.memory.check[0]
+        shift = int(check["block_shift"])
+        block = (stamp & int(check["blocks"])) >> shift
+        thread = stamp % 2**shift >> records.LANE_SHIFT
+        return Actor(self.places[records.line_in(stamp)], *self.symbolizer.position(block, thread), stamp & 7)
+
+    def describe(self, record: Any) -> Found | None:
+        """Word a FINDING record. Gives None for what an unoptimised build does without harm."""
+        key, times, address, size, step, cause = (
+            int(record[name]) for name in ("key", "count", "location", "size", "step", "cause")
+        )
+        mine = self.actor(record["stamp"])
+        other = self.actor(record["other"])
+        variant = key >> 8 & 255
+        match kind := FindingKind(key & 255):
+            case FindingKind.RACE:
+                # Calls hide what a volatile access or a first guess is for.
+                if self.unoptimised and mine.order | other.order != records.PLAIN:
+                    return None
+                return self._race(mine, other, variant, address, step, times)
+            case FindingKind.STALE_READ:
+                return self._stale_read(mine, other, address, step, times)
+            case FindingKind.UNINITIALISED:
+                origin = Origin(int(record["other"]), address, size, cause)
+                finding = self.uninitialised(origin, mine, _USES[Use(variant)], times)
+                # It branches where the optimiser only selects, so garbage may steer a value that is dropped.
+                harmless = variant == Use.BRANCH and not finding.private
+                return None if self.unoptimised and harmless else finding
+            case FindingKind.ADDRESS:
+                name, what, fix = self.symbolizer.bad_access(step, address, size)
+                finding = found(name, mine, f"{mine} {what}", fix, times, variable=self._variable(address))
+                return replace(finding, private=self._is_local(address))
+            case FindingKind.ASSERT:
+                return found("assert", mine, f"{mine} failed assert({self.assertions[key]})", "", times)
+            case FindingKind.DIVERGENT_BARRIER:
+                what = f"{mine} waits at one __syncthreads() while thread {other.thread} waits at another"
+                what += on_line(other.place, mine.place)
+                fix = "All threads must reach the same one: move it out of the branch or the uneven loop"
+                return found("barrier", mine, what, fix, times, other=other.place)
+            case FindingKind.NOT_IN_MASK:
+                what = f"{mine} takes part in a warp operation whose mask, {size:#010x}, leaves it out"
+                return found("barrier", mine, what, "Name every lane that takes part", times)
+            case FindingKind.ABSENT_LANE:
+                what = (
+                    f"{mine} waits in a warp operation whose mask names lane {address}, which never arrives"
+                )
+                fix = "Let all the lanes run it, or take the mask from __ballot_sync() before the branch"
+                return found("barrier", mine, what, fix, times)
+            case FindingKind.OTHER_TURN:
+                return self._other_turn(mine, other, self.places[cause], times)
+            case FindingKind.PART_OF_WARP:
+                what = f"{mine} runs a tensor-core instruction in a warp that has only {size} of its 32 lanes"
+                fix = "Use a multiple of 32 threads in a block, and let no lane of the warp return early"
+                return replace(found("barrier", mine, what, fix, times), group="part of a warp")
+            case FindingKind.TILE_PER_LANE:
+                what = f"{mine} and lane {address} of its warp give wmma different pointers or strides"
+                fix = "All lanes must name the same tile: compute it from the warp's number, not the thread's"
+                return found("barrier", mine, what, fix, times)
+            case FindingKind.TILE_ADDRESS:
+                variable = self._variable(address)
+                start = (
+                    f"byte {self.symbolizer.locate(address, 1).offset} of {variable}"
+                    if variable
+                    else "a tile"
+                )
+                what = f"{mine} points wmma at {start}, whose address is not a multiple of {size}"
+                fix = f"Start each tile at a multiple of {size} bytes, and declare arrays __align__({size})"
+                return found("misaligned", mine, what, fix, times, variable=variable)
+            case FindingKind.TILE_STRIDE:
+                what = f"{mine} gives wmma a stride of {address} bytes, which is not a multiple of {size}"
+                return found("misaligned", mine, what, f"Pad each row to a multiple of {size} bytes", times)
+            case _:
+                assert_never(kind)
+
+    def _is_local(self, address: int) -> bool:
+        region = self.symbolizer.space.around(address)
+        return region is not None and region.space == Space.LOCAL
+
+    def _variable(self, address: int) -> str | None:
+        return self.symbolizer.locate(address, 1).name if self.symbolizer.space.around(address) else None
+
+    def _race(self, mine: Actor, other: Actor, variant: int, address: int, step: int, times: int) -> Found:
+        if variant & races.EARLIER_IN_FLIGHT:
+            return self._copy_in_flight(mine, other, variant, address, step, times)
+        distance = variant & 3
+        my_verb = _verb(mine, bool(variant & races.LATER_WROTE))
+        other_verb = _verb(other, bool(variant & races.EARLIER_WROTE))
+        both_wrote = my_verb == other_verb == "wrote"
+        where = {
+            races.SAME_WARP: "of the same warp",
+            races.SAME_BLOCK: "of another warp",
+            races.OTHER_BLOCK: f"of block {other.block}",
+        }[distance]
+        what = (
+            f"{mine} {my_verb} {self.symbolizer.element(address, self.symbolizer.width(step))}, and "
+            f"thread {other.thread} {where} {other_verb} it{on_line(other.place, mine.place)}, "
+            "with nothing to order the two"
+        )
+        fix = _race_fix(mine, other, distance, both_wrote)
+        finding = found("race", mine, what, fix, times, other=other.place, variable=self._variable(address))
+        # The example to keep is the one whose fix covers the others.
+        return replace(finding, rank=2 * distance + int(both_wrote))
+
+    def _copy_in_flight(
+        self, mine: Actor, copier: Actor, variant: int, address: int, step: int, times: int
+    ) -> Found:
+        element = self.symbolizer.element(address, self.symbolizer.width(step))
+        what = (
+            f"{mine} {_verb(mine, bool(variant & races.LATER_WROTE))} {element} before thread "
+            f"{copier.thread} had waited for its asynchronous copy{on_line(copier.place, mine.place)}"
+        )
+        fix = (
+            "Commit the copies, wait for their group with __pipeline_wait_prior or cp.async.wait_group, and "
+            "then call __syncthreads(), which does not wait for them itself"
+        )
+        finding = found("race", mine, what, fix, times, other=copier.place, variable=self._variable(address))
+        return replace(finding, rank=_HIGHEST_RANK)
+
+    def _stale_read(self, mine: Actor, writer: Actor, address: int, step: int, times: int) -> Found:
+        what = (
+            f"{mine} read {self.symbolizer.element(address, self.symbolizer.width(step))} through the "
+            f"read-only cache, which may lack what {writer} wrote there{on_line(writer.place, mine.place)}"
+        )
+        fix = "Use neither __ldg nor a const __restrict__ pointer for memory that the same launch writes"
+        return found("race", mine, what, fix, times, other=writer.place, variable=self._variable(address))
+
+    def _other_turn(self, mine: Actor, other: Actor, skipped_at: Place, times: int) -> Found:
+        what = f"{mine} and thread {other.thread} meet at this barrier in different turns of a loop"
+        if skipped_at[1]:
+            what += f", because one of them skipped it by the branch on line {skipped_at[1]}"
+        fix = (
+            "Every thread must reach it in every turn: guard the work with an if, and do not continue past it"
+        )
+        finding = found("barrier", mine, what, fix, times, other=skipped_at if skipped_at[1] else None)
+        return replace(finding, private=True)
+
+    def uninitialised(self, origin: Origin, user: Actor, use: str, times: int) -> Found:
+        """Word the `use` that a `user` made of an uninitialised value."""
+        reader = self.actor(origin.stamp)
+        ending = f"and the value {use}{on_line(user.place, reader.place)}"
+        if origin.size == records.UNSET_REGISTER:
+            variable = self.unset[origin.location].variable
+            reader = user._replace(place=reader.place)
+            what = f"{reader} used {variable or 'a variable'}, which had not been set, {ending}"
+            fix = "A variable starts with garbage: give it a value where it is declared"
+            finding = found("uninitialized", reader, what, fix, times, other=user.place, variable=variable)
+            return replace(finding, private=True)
+        if not origin.size:
+            what = f"{reader} shuffled from lane {origin.location}, which did not take part, {ending}"
+            fix = "Keep all the lanes in the shuffle, with a neutral value for the spare ones"
+            return self._with_exit(found("barrier", reader, what, fix, times, other=user.place), origin.cause)
+        address = origin.location
+        element = self.symbolizer.element(address, origin.size)
+        what = f"{reader} read {element}, which nothing had written, {ending}"
+        fix = self._how_to_initialise(address)
+        if origin.cause:
+            fix = (
+                "If that thread was to write it, guard its work with an if, and let it reach the barrier. "
+                + fix
+            )
+        finding = found(
+            "uninitialized", reader, what, fix, times, other=user.place, variable=self._variable(address)
+        )
+        return self._with_exit(replace(finding, private=self._is_local(address)), origin.cause)
+
+    def _with_exit(self, finding: Found, cause: int) -> Found:
+        """Name the early exit with the stamp `cause`, if there was one."""
+        left = self.actor(cause)
+        if not left.place[1]:
+            return finding
+        what = (
+            f"{finding.what}. Thread {left.thread} had returned early{on_line(left.place, finding.places[0])}"
+        )
+        return replace(finding, what=what, places=tuple(dict.fromkeys([*finding.places, left.place])))
+
+    def _how_to_initialise(self, address: int) -> str:
+        region = self.symbolizer.space.around(address)
+        assert region
+        arrays = [each.array for each in self.arrays if each.region is region]
+        if region.written is not None or any(each.written and not each.uninitialised for each in arrays):
+            return _NEVER_WRITTEN
+        if region.from_heap or not all(each.whole for each in arrays):
+            return "New memory holds garbage: write to it before reading"
+        return _SET_FIRST.get(region.space, _OUT_NOT_COPIED)
+
+
+def _verb(actor: Actor, wrote: bool) -> str:
+    if records.order_in(actor.order) == records.READ_MODIFY_WRITE:
+        return "updated"
+    return "wrote" if wrote else "read"
+
+
+def _race_fix(mine: Actor, other: Actor, distance: int, both_wrote: bool) -> str:
+    same_line = mine.place == other.place
+    barrier = "__syncwarp()" if distance == races.SAME_WARP else "__syncthreads()"
+    if distance == races.OTHER_BLOCK and (mine.order | other.order) & records.BLOCK_SCOPE:
+        fix = "A _block atomic is atomic only within its block: use the ordinary one"
+    elif same_line and both_wrote:
+        fix = "Give each thread an element of its own, or use an atomic such as atomicAdd"
+    elif distance == races.OTHER_BLOCK:
+        fix = (
+            "Blocks run in any order. Use an atomic such as atomicAdd, write to a second array, split "
+            "the work into two launches, or call __threadfence() before the atomic that hands data over"
+        )
+    elif same_line:
+        fix = f"Use an atomic such as atomicAdd, or read first, call {barrier}, and then write"
+    else:
+        fix = f"Call {barrier} between the two, and in a loop also before it goes round"
+    if records.VOLATILE in (mine.order, other.order):
+        fix += ". volatile alone orders nothing"
+    return fix
+
+
+def on_line(place: Place, beside: Place) -> str:
+    """Such as " on line 7", for a second place in a message. It is empty if that adds nothing."""
+    file, line = place
+    if place == beside or not line:
+        return ""
+    return f" on line {line}" if file == beside[0] else f" on line {line} of {file}"
+
+
+def found(
+    kind: str,
+    who: Actor,
+    what: str,
+    fix: str,
+    times: int,
+    *,
+    other: Place | None = None,
+    variable: str | None = None,
+) -> Found:
+    places = tuple(dict.fromkeys([who.place, other or who.place]))
+    return Found(kind, places, who.block, who.thread, what, fix, times, variable)
