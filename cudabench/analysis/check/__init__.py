@@ -1,1 +1,1 @@
-"""`launch.check`: finding a launch's bugs."""
+"""`launch.check`: finding a launch's bugs. Start at `run`."""

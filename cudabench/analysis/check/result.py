@@ -50,13 +50,19 @@ class Finding(Result):
 
 @dataclass(frozen=True, repr=False)
 class Report(Result):
-    """What `launch.check` found. True if the launch ran to its end without a finding."""
+    """What `launch.check` found. True if the launch ran to its end without a finding.
+
+    `notes` say what could not be checked, and make it false. `notices` say why the kernel is old code, and
+    `caveats` where the unoptimised build did less than the real one; neither changes `ok`.
+    """
 
     findings: list[Finding]
     notes: list[str]
     stdout: str
     _kernel: str
     _threads: int
+    notices: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -73,11 +79,15 @@ class Report(Result):
             "ok": self.ok,
             "findings": findings,
             "notes": self.notes,
+            "notices": self.notices,
+            "caveats": self.caveats,
             "stdout": self.stdout,
         }
 
     def _view(self) -> list[Block]:
-        return view.report(self._kernel, self._threads, [each._view() for each in self.findings], self.notes)
+        findings = [each._view() for each in self.findings]
+        blocks = view.report(self._kernel, self._threads, findings, self.notes)
+        return blocks + view.remarks(self.notices, self.caveats)
 
 
 def report(

@@ -50,3 +50,7 @@ def report(kernel: str, threads: int, findings: Sequence[list[Block]], notes: Se
     if len(findings) > SHOWN:
         blocks.append(Text(f"... and {len(findings) - SHOWN} more in .findings.", "dim"))
     return blocks + [Text(note, "warn") for note in notes]
+
+
+def remarks(notices: Sequence[str], caveats: Sequence[str]) -> list[Block]:
+    return [*(Text(each, "warn") for each in notices), *(Text(each, "dim") for each in caveats)]

@@ -1,0 +1,160 @@
+"""The other builds of a kernel's source that a check runs. Each lives as long as its module."""
+
+import functools
+import re
+import weakref
+from dataclasses import dataclass, replace
+
+from cudabench.analysis.check import debug_info
+from cudabench.analysis.check.debug_info import Local, Pointer, Variables
+from cudabench.analysis.check.restrict import RestrictFinder
+from cudabench.compiler import build, names
+from cudabench.compiler.build import Module
+from cudabench.devices.invocation import Invocation
+from cudabench.errors import CompileError
+from cudabench.ptx import outline
+
+# Without the macro, the source is preprocessed as it is for the real build.
+_UNOPTIMISED = ("-G", "-U__CUDACC_DEBUG__")
+UNFUSED = ("--fmad=false",)  # which rounds as the unoptimised build does
+WITHOUT_RESTRICT = (*UNFUSED, "-D__restrict__=", "-D__restrict=")
+_OVERRIDDEN = re.compile(r"--?(dopt|Ofc|Ofast|fmad)")
+
+_FUNCTION = re.compile(
+    r"^(?:\.\w+ +)?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)\s*\([^)]*\)[^;{]*\{.*?^\}$", re.M | re.S
+)
+_BEGIN = re.compile(r"^(\$?L\w*func_begin\d+):", re.M)
+_DEBUG_LABEL = re.compile(r"^(\$?L__(?:tmp|func_begin|func_end)\d+):$", re.M)
+_DEPOT = re.compile(r"\.local\s[^;]*__local_depot\d+\[\d+\];")
+# The two ways in which unoptimised code names a place in its frame: [%SP+8] and add.u64 %rd1, %SP, 8.
+_FRAME_ACCESS = re.compile(r"\[%SPL?(?:\+(\d+))?\]")
+_FRAME_ADDRESS = re.compile(r"add\.u64\s+(%\w+), %SPL?, (\d+);")
+
+
+@dataclass(frozen=True)
+class DebugBuild:
+    """An unoptimised build, in whose PTX each local variable of the user's has bounds of its own."""
+
+    module: Module
+    variables: dict[str, Variables]  # by the function's symbol
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of those local variables, by their names in the PTX
+    callees: dict[str, set[str]]
+    restricted: dict[str, list[Pointer]]  # each function's __restrict__ pointers
+
+    @functools.cached_property
+    def registers(self) -> tuple[tuple[str, str, str], ...]:
+        """Each function's symbol with each of its registers and the variable in that."""
+        return tuple(
+            (symbol, *pair) for symbol, each in self.variables.items() for pair in each.registers.items()
+        )
+
+    def restrict_places(self, kernel: str) -> list[tuple[str, int]]:
+        """Where a kernel, or a function that it calls, declares a __restrict__ pointer."""
+        reached = [kernel]
+        for symbol in reached:
+            reached += sorted(self.callees.get(symbol, set()).difference(reached))
+        return sorted(
+            {(each.file, each.line) for symbol in reached for each in self.restricted.get(symbol, ())}
+        )
+
+
+_debug_builds: weakref.WeakKeyDictionary[Module, DebugBuild] = weakref.WeakKeyDictionary()
+_rebuilt: weakref.WeakKeyDictionary[Module, dict[tuple[str, ...], Module]] = weakref.WeakKeyDictionary()
+
+
+def rebuilt(module: Module, options: tuple[str, ...]) -> Module:
+    """The module's source, compiled with further options. Raises CompileError."""
+    known = _rebuilt.setdefault(module, {})
+    if options not in known:
+        known[options] = _compile(module, options)
+    return known[options]
+
+
+def _compile(module: Module, options: tuple[str, ...]) -> Module:
+    assert module.origin
+    request, templates = module.origin
+    kept = (each for each in request.options if not _OVERRIDDEN.match(each) and each not in options)
+    return build.build(replace(request, options=(*kept, *options)), templates)
+
+
+def debug_build(module: Module) -> DebugBuild:
+    """Raises CompileError if the source cannot be built so."""
+    if module not in _debug_builds:
+        _debug_builds[module] = _with_bounds(_compile(module, _UNOPTIMISED))
+    return _debug_builds[module]
+
+
+def _with_bounds(module: Module) -> DebugBuild:
+    by_label = debug_info.read(module.ptx, module.sources)
+    variables = {}
+    callees = {}
+    shapes: list[tuple[str, tuple[int, ...]]] = []
+
+    def rewrite(function: re.Match[str]) -> str:
+        text, symbol = function[0], function[1]
+        callees[symbol] = set(re.findall(r"\bcall[.\w]*\s+(?:\(\w+\),\s*)?([\w$]+)", text))
+        if (begin := _BEGIN.search(text)) and begin[1] in by_label:
+            variables[symbol] = by_label[begin[1]]
+            # Mangled like a function's static variable, from which the emulator takes the name.
+            frame = {
+                f"_ZZ5frameE{len(each.name)}{each.name}_{len(shapes) + index}": each
+                for index, each in enumerate(variables[symbol].locals)
+                if each.size and each.name.isascii()
+            }
+            shapes.extend((name, each.shape) for name, each in frame.items())
+            text = _split_frame(text, frame)
+        # Labels that only the DWARF uses would cut the code into many small basic blocks.
+        targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
+        return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
+
+    ptx = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", module.ptx))
+    assert module.origin
+    finder = RestrictFinder(module.sources, module.origin[0].defines)
+    restricted = {
+        symbol: [
+            each._replace(line=line)
+            for each in described.pointers
+            if (line := finder.line_of(each.name, each.file, each.line))
+        ]
+        for symbol, described in variables.items()
+    }
+    return DebugBuild(replace(module, ptx=ptx, cubin=b""), variables, tuple(shapes), callees, restricted)
+
+
+def _split_frame(text: str, frame: dict[str, Local]) -> str:
+    """Take these variables out of a function's one local array, and declare each by itself."""
+
+    def place(offset: int) -> str | None:
+        inside = (name for name, each in frame.items() if 0 <= offset - each.offset < each.size)
+        return next((f"{name}+{offset - frame[name].offset}" for name in inside), None)
+
+    def access(match: re.Match[str]) -> str:
+        return f"[{found}]" if (found := place(int(match[1] or 0))) else match[0]
+
+    def address(match: re.Match[str]) -> str:
+        return f"cvta.local.u64 {match[1]}, {found};" if (found := place(int(match[2]))) else match[0]
+
+    # Five mentions declare the two registers and set them. With any other use, the frame must stay whole.
+    other_uses = re.findall(r"%SP", _FRAME_ADDRESS.sub("", _FRAME_ACCESS.sub("", text)))
+    if len(other_uses) > 5:
+        return text
+    declarations = "".join(f" .local .align 16 .b8 {name}[{each.size}];" for name, each in frame.items())
+    text = _DEPOT.sub(lambda depot: depot[0] + declarations, text)
+    return _FRAME_ADDRESS.sub(address, _FRAME_ACCESS.sub(access, text))
+
+
+def in_module(call: Invocation, module: Module) -> Invocation:
+    """The same launch in another build. Raises CompileError if that lacks its kernel or a variable."""
+    symbols = {names.stable(each): each for each in (*module.functions, *outline.variables(module.ptx))}
+
+    def counterpart(symbol: str) -> str:
+        if names.stable(symbol) not in symbols:
+            raise CompileError(f"That build has no {names.variable(symbol)}.")
+        return symbols[names.stable(symbol)]
+
+    # It keeps the real build's resources, since those decide whether the launch fits on a GPU.
+    function = replace(call.function, symbol=counterpart(call.function.symbol))
+    buffers = [
+        replace(each, name=counterpart(each.name)) if each.is_variable else each for each in call.buffers
+    ]
+    return replace(call, module=module, function=function, buffers=buffers)
