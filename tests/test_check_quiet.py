@@ -221,4 +221,4 @@ def test_cubs_block_algorithms():
         for n in (threads * items, threads * items - 41):
             x = np.random.default_rng(n).integers(0, 99, n, "i4")
             report = program[name][1, threads].check(x, out(x.copy()), out(np.zeros(16, "i4")), n)
-            assert report.ok, report
+            assert report.ok and "too much library code" in report.caveats[0], report

@@ -18,6 +18,8 @@ from cudabench.ptx import outline
 _UNOPTIMISED = ("-G", "-U__CUDACC_DEBUG__")
 UNFUSED = ("--fmad=false",)  # which rounds as the unoptimised build does
 WITHOUT_RESTRICT = (*UNFUSED, "-D__restrict__=", "-D__restrict=")
+# In the real build's PTX. Unoptimised, much more of CUB takes a minute to compile and to translate.
+_MOST_CUB_STATEMENTS = 3000
 _OVERRIDDEN = re.compile(r"--?(dopt|Ofc|Ofast|fmad)")
 
 _FUNCTION = re.compile(
@@ -60,6 +62,16 @@ class DebugBuild:
 
 _debug_builds: weakref.WeakKeyDictionary[Module, DebugBuild] = weakref.WeakKeyDictionary()
 _rebuilt: weakref.WeakKeyDictionary[Module, dict[tuple[str, ...], Module]] = weakref.WeakKeyDictionary()
+
+
+def why_no_debug_build(module: Module) -> str | None:
+    """The reason why a check must do without an unoptimised build, if there is one."""
+    if not module.origin:
+        return "The kernel comes from a package"
+    uses_cub = any(each.startswith("cub/") for each in module.origin[0].sources.toolkit_headers)
+    if uses_cub and module.ptx.count(";") > _MOST_CUB_STATEMENTS:
+        return "The program has too much library code to run unoptimised"
+    return None
 
 
 def rebuilt(module: Module, options: tuple[str, ...]) -> Module:

@@ -40,10 +40,8 @@ def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
         return Report([], ["The grid has no blocks, so nothing ran."], "", name, 0, list(call.notices)), call
     real = _run(call, timeout)
     second = _SecondLook(call, timeout, real, real.checked.findings, [])
-    if not call.module.origin:
-        second.caveats.append(
-            "It comes from a package, so bugs that the optimiser removed were not looked for."
-        )
+    if reason := builds.why_no_debug_build(call.module):
+        second.caveats.append(f"{reason}, so bugs that the optimiser removed were not looked for.")
     elif real.checked.findings or not real.checked.notes:
         try:
             second.take()
