@@ -1,5 +1,6 @@
 """Finding and running nvcc and the C++ compiler."""
 
+import functools
 import os
 import re
 import shutil
@@ -23,7 +24,7 @@ _BUILD_FOLDERS = re.compile(
     rf"(?<![\w./+-])(?:/[\w./+-]*?/{SOURCES}/)?+(?:\./)*+(?:{LINKS}/\d+/)?+(?<=/)", re.ASCII
 )
 _MAX_LOG_BYTES = 16 * 2**20
-_CHECK_SECONDS = 0.12  # measuring the memory means listing every process
+_CHECK_SECONDS = 0.25  # measuring the memory means listing every process
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ def find() -> Toolchain:
         )
     if not (cxx := shutil.which("g++")):
         raise UnavailableError("nvcc needs a C++ compiler. Install g++, as with: apt-get install g++")
-    # The nvcc on PATH may be a link or a script, so it is asked where its toolkit is.
+    return Toolchain(nvcc, cxx, _home(nvcc, os.path.realpath(nvcc)))
+
+
+@functools.cache
+def _home(nvcc: str, link_target: str) -> Path:
+    """Ask nvcc where its toolkit is, since it may be a link or a script. A changed link is asked again."""
     dry_run = subprocess.run(
         [nvcc, "--dryrun", "-E", "x.cu"], capture_output=True, text=True, errors="replace"
     )
@@ -69,7 +75,7 @@ def find() -> Toolchain:
             f"nvcc cannot run from {home}, since it hands the {found[0]} in that path to a shell. "
             "Install it in a folder with a plainer name."
         )
-    return Toolchain(nvcc, cxx, home.resolve())
+    return home.resolve()
 
 
 def without_build_folder(output: str) -> str:
@@ -86,7 +92,7 @@ def run(command: Sequence[str], folder: Path, subject: str, own: Mapping[str, st
     log = bytearray()
     limits = Limits(subject)
     with subprocesses.started(command, cwd=folder, env=environment) as process:
-        next_check = 0.0
+        next_check = time.monotonic() + _CHECK_SECONDS
         for piece in subprocesses.output(process):
             if len(log) < _MAX_LOG_BYTES:
                 log += piece

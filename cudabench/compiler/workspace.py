@@ -5,6 +5,7 @@ user's choosing: it reaches a folder or a library through a link, and a source t
 """
 
 import contextlib
+import functools
 import hashlib
 import math
 import os
@@ -141,10 +142,13 @@ class Workspace:
         cut_short = {"./" + name.partition('"')[0] + "\\" for name in self.own if '"' in name}
         names = [name for name in names if name not in cut_short]
         system = tuple(f"{folder}/" for folder in (self.tools.home, *_SYSTEM_FOLDERS))
+        real_folder = functools.cache(os.path.realpath)  # hundreds of headers share a few folders
         digests = []
         for name in dict.fromkeys(names):
-            file = os.path.realpath(self.folder / name)
-            if not file.startswith(system):
+            file = os.path.join(self.folder, name)
+            if os.path.join(real_folder(os.path.dirname(file)), "").startswith(system):
+                continue
+            if not (file := os.path.realpath(file)).startswith(system):
                 digests.append([os.path.basename(name), _digest(file, unchanged_since)])
         environment = [os.environ.get(name) for name in _ENVIRONMENT]
         # `own` also has the headers that __has_include only looks for, which the compiler does not list.
