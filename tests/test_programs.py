@@ -107,17 +107,18 @@ def test_compiler_arguments_timing_and_the_cache(shell, tmp_path, monkeypatch):
     assert "median of 5 runs" in timed and printed[2] not in timed
 
 
-@pytest.mark.parametrize(
-    "flags",
-    ['-p -a "--section LaunchStats"', '--profile --profiler ncu --profiler-args "--section LaunchStats"'],
-)
-def test_the_profiler(shell, where, flags):
+def test_the_profiler(shell, where):
     source = program("fill<<<1, 32>>>(device);")
-    if where == "cpu":
-        with pytest.raises(UnavailableError, match="ncu needs a GPU.*--counters"):
-            magic(shell, f"%%cuda {flags}", source)
-    else:
-        assert "Launch Statistics" in magic(shell, f"%%cuda {flags} --path runtime", source).stdout
+    # One test, since only one ncu at a time can profile a GPU.
+    for flags in (
+        '-p -a "--section LaunchStats"',
+        '--profile --profiler ncu --profiler-args "--section LaunchStats"',
+    ):
+        if where == "cpu":
+            with pytest.raises(UnavailableError, match="ncu needs a GPU.*--counters"):
+                magic(shell, f"%%cuda {flags}", source)
+        else:
+            assert "Launch Statistics" in magic(shell, f"%%cuda {flags} --path runtime", source).stdout
 
 
 def test_choosing_the_other_profiler(shell):
