@@ -137,3 +137,12 @@ def test_limits_are_the_targets():
 def test_an_empty_endless_loop_is_stopped():
     with pytest.raises(KernelError, match="timeout"):
         kernel('__global__ void k() { asm volatile("top: bra top;"); }')[4, 64](path="cpu", timeout=0.2)
+
+
+def test_a_single_warp_that_spins_has_its_line_in_every_tool():
+    launch = kernel(f"{PREAMBLE}while (*(volatile int*)x != 77) {{}}\n}}")[1, 1]
+    (finding,) = launch.check(np.zeros(1, np.int32), 0).findings
+    assert (finding.kind, finding.line) == ("deadlock", 8)
+    with pytest.raises(KernelError) as caught:
+        launch.profile(np.zeros(1, np.int32), 0)
+    assert (caught.value.kind, caught.value.line) == ("deadlock", 8)

@@ -1,5 +1,6 @@
 """Explaining why a launch failed: which line, which thread and which array."""
 
+import bisect
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -142,6 +143,8 @@ class FaultExplainer:
     def _groups(self, slot: BlockSlot, queue: str) -> list[_LaneGroup]:
         """The groups in each warp's "ready" or "wait" queue, from the lowest thread up."""
         found = []
+        # An observer's own steps come from no instruction, so the next step that does stands for them.
+        own_steps = sorted(step for step, source in self.symbolizer.plan.sources.items() if source)
         for number, warp in enumerate(slot.warps):
             for index in range(int(warp[f"{queue}_count"])):
                 key = int(warp[f"{queue}_keys"][index])
@@ -151,6 +154,7 @@ class FaultExplainer:
                 step = key & STEP_MASK
                 if queue == "wait" and reason != DEFERRED:
                     step = self.symbolizer.plan.pauses.get(step, step)
+                step = own_steps[min(bisect.bisect_left(own_steps, step), len(own_steps) - 1)]
                 place = self._place(slot, number, lane, step, MAX_DEPTH - (key >> DEPTH_SHIFT))
                 found.append(_LaneGroup(32 * number + lane, place, lanes, reason % RUN_ON_RELEASE))
         return sorted(found, key=lambda each: each.first_thread)

@@ -156,6 +156,7 @@ class GridRunner:
                     if min(self._frozen_reports.values()) >= 2:
                         self._frozen = True
                         self._launch["failed"] = 1
+                        return  # in another round an observer would stop the lanes, and lose their place
         except BaseException as error:
             self._crash = error
             self._launch["failed"] = 1
