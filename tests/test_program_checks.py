@@ -50,6 +50,7 @@ def assert_findings(shell, source):
 def test_a_missing_wait_is_a_finding(shell):
     source = """
     __managed__ int total;
+    __global__ void look(const int* in, int* out) { out[threadIdx.x] = in[threadIdx.x]; }
     __global__ void count() { atomicAdd(&total, 1); }
     int main() {
         int *x, *d = device(), sum = 0;
@@ -77,6 +78,8 @@ def test_a_missing_wait_is_a_finding(shell):
         sum += x[7];  // read byte 28 of array 2 from cudaMallocHost without waiting for an asynchronous copy
         cudaMemcpyAsync(d, x = pinned(), 128, cudaMemcpyHostToDevice, a);
         x[9] = 1;  // may still be reading
+        look<<<1, 32>>>(x = managed(), d);
+        x[10] = x[11];  // wrote in[10] without waiting for look, which on a GPU may still be reading
         count<<<1, 4>>>();
         printf("%d ", total);  // of total without waiting for count
         part<<<1, 8>>>(x = managed(8192), 5000);

@@ -18,6 +18,11 @@ REGISTERS = 65536  # of a multiprocessor, and so of a block
 DEFAULT_SHARED = 48 * 1024  # a kernel must opt into more
 CONSTANT_BYTES = 64 * 1024
 PARAMETER_BYTES = 32 * 1024
+MAX_REGISTERS_PER_THREAD = 255
+MAX_PITCH = 2**31 - 1
+PITCH_ALIGNMENT = 512  # of the rows that cudaMallocPitch gives
+DEFAULT_STACK_BYTES = 1024  # of a thread
+DEFAULT_PRINTF_BYTES = 2**20
 
 # Warps, blocks and KiB of shared memory per multiprocessor. A capability that is missing has the row before.
 _MULTIPROCESSOR = {

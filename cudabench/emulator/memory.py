@@ -85,6 +85,8 @@ class Region:
     variable: Variable | None = None  # the declaration in the PTX, if it has one
     # Which bytes are initialised, or None for all of them. A checked launch reads and updates it.
     written: Mask | None = None
+    # If this is a dict, a checked launch puts in it the bytes that it read (False) and wrote (True).
+    accessed: dict[bool, Mask] | None = None
 
     @property
     def name(self) -> str:

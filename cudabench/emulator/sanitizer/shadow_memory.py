@@ -97,6 +97,10 @@ class ShadowMemory:
         """Note in each global region that the launch has touched which of its bytes are now initialised."""
         for shadow in self._shadows.values():
             region = shadow.region
+            if region.accessed is not None and "writers" in shadow.arrays:
+                grain = 1 << int(shadow.record["shift"][0])
+                for writes, cells in ((False, "readers"), (True, "writers")):
+                    region.accessed[writes] = (shadow.arrays[cells] != 0).repeat(grain)[: region.size]
             if region.space == Space.GLOBAL and "shadow_bits" in shadow.arrays:
                 written = shadow.arrays["shadow_bits"][: region.size] == 0
                 if region.written is None:
@@ -128,7 +132,7 @@ class ShadowMemory:
         record = np.zeros(1, records.SHADOW)
         shadow = self._shadows[_key(region, slot)] = RegionShadow(region, record)
         record["number"] = self._numbers.setdefault(region.name, len(self._numbers) + 1)
-        if slot and region.space in (Space.GLOBAL, Space.SHARED):
+        if region.accessed is not None or (slot and region.space in (Space.GLOBAL, Space.SHARED)):
             record["shift"] = _WANTS_CELLS
         is_internal = region.start == self.layout.arguments_start or region is self.layout.reserved_shared
         garbage_in_each_block = region.in_block and not is_internal

@@ -5,10 +5,7 @@ import ctypes
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from cudabench.devices.config import LaunchConfig
-from cudabench.emulator.memory import Region
 from cudabench.emulator.observations import Checked
 from cudabench.errors import KernelError
 from cudabench.executables.substitute.kernels import Kernel, Launch
@@ -19,7 +16,6 @@ from cudabench.executables.substitute.streams import Position
 # The unoptimised build is several times slower, so it runs this many threads of a large grid.
 _UNOPTIMISED_THREADS = 2**14
 _UNOPTIMISED_LAUNCHES = 3  # of each kernel
-_WORD_BYTES = 4
 
 
 def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Checked:
@@ -28,28 +24,18 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
     for region in shared:
         state.memory.infer_written(region)
     hidden = _run_unoptimised(state, kernel, launch)
-    before = [state.memory.contents(region) for region in shared]
+    for region in shared:
+        region.accessed = {}
     checked = kernel.run(launch, "taint")
     assert isinstance(checked, Checked)
     if kernel.may_signal_host:
         state.wait_for(position.stream)
     else:
-        for region, contents in zip(shared, before, strict=True):
-            for footprint in _footprints(state, region, contents):
+        for region in shared:
+            for writes, touched in (region.accessed or {}).items():
+                footprint = Footprint.of_mask(region, touched, writes=writes)
                 state.missing_waits.add(kernel.name, position, footprint)
     return replace(checked, findings=hidden.findings) if hidden and not checked.findings else checked
-
-
-def _footprints(state: State, region: Region, before: bytes) -> Iterator[Footprint]:
-    """Yield what the kernel did to a region, to judge by the elements that it has changed."""
-    after = state.memory.contents(region)
-    if after == before:
-        return
-    changed = np.frombuffer(before, np.uint8) != np.frombuffer(after, np.uint8)
-    itemsize = region.parts[0][3]
-    grain = itemsize if itemsize in (1, 2, 8) else _WORD_BYTES
-    elements = np.logical_or.reduceat(changed, np.arange(0, region.size, grain))
-    yield Footprint.of_mask(region, elements.repeat(grain)[: region.size], writes=True)
 
 
 def _run_unoptimised(state: State, kernel: Kernel, launch: Launch) -> Checked | None:

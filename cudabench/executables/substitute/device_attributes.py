@@ -6,17 +6,11 @@ from cudabench.compiler.targets import Target
 from cudabench.devices import limits
 from cudabench.emulator.host import HEAP_BYTES
 
-MAX_REGISTERS_PER_THREAD = 255
-MAX_PITCH = 2**31 - 1
-PITCH_ALIGNMENT = 512  # of the rows that cudaMallocPitch gives
-DEFAULT_STACK_BYTES = 1024  # of a thread
-DEFAULT_PRINTF_BYTES = 2**20
-
 # Values of cudaLimit, and what a GPU starts with for each.
 STACK_LIMIT, PRINTF_LIMIT, HEAP_LIMIT = range(3)
 DEFAULT_LIMITS = {
-    STACK_LIMIT: DEFAULT_STACK_BYTES,
-    PRINTF_LIMIT: DEFAULT_PRINTF_BYTES,
+    STACK_LIMIT: limits.DEFAULT_STACK_BYTES,
+    PRINTF_LIMIT: limits.DEFAULT_PRINTF_BYTES,
     HEAP_LIMIT: HEAP_BYTES,
 }
 
@@ -33,7 +27,7 @@ def attributes(target: Target) -> dict[int, int]:
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": hardware.shared,
         "TOTAL_CONSTANT_MEMORY": limits.CONSTANT_BYTES,
         "WARP_SIZE": limits.WARP_SIZE,
-        "MAX_PITCH": MAX_PITCH,
+        "MAX_PITCH": limits.MAX_PITCH,
         "MAX_REGISTERS_PER_BLOCK": limits.REGISTERS,
         "MAX_REGISTERS_PER_MULTIPROCESSOR": limits.REGISTERS,
         "MULTIPROCESSOR_COUNT": hardware.multiprocessors,

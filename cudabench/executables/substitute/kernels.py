@@ -22,7 +22,6 @@ from cudabench.emulator.options import ObservedArray, ObserverName, Options
 from cudabench.errors import LaunchError
 from cudabench.executables.substitute import parameters
 from cudabench.executables.substitute.allocations import Allocations
-from cudabench.executables.substitute.device_attributes import MAX_REGISTERS_PER_THREAD
 from cudabench.executables.substitute.parameters import Pointer
 from cudabench.executables.substitute.units import Unit
 from cudabench.ptx import outline
@@ -127,7 +126,7 @@ class Kernel:
             raise LaunchError("Its grid has no blocks.")
         kernel = KernelInfo(self.name, self.symbol, self.entry, registers=0, static_shared=0)
         # A small block fits whatever its registers are, which spares most programs the assembler.
-        may_lack_registers = config.threads * MAX_REGISTERS_PER_THREAD > limits.REGISTERS
+        may_lack_registers = config.threads * limits.MAX_REGISTERS_PER_THREAD > limits.REGISTERS
         if config.cooperative or config.shared or may_lack_registers:
             kernel = kernel._replace(
                 registers=self.resources.registers, static_shared=self.resources.shared_bytes

@@ -1,8 +1,8 @@
 """The calls that allocate and free memory, and those that ask about it."""
 
+from cudabench.devices.limits import PITCH_ALIGNMENT
 from cudabench.errors import UnavailableError
 from cudabench.executables.substitute.allocations import MemoryType
-from cudabench.executables.substitute.device_attributes import PITCH_ALIGNMENT
 from cudabench.executables.substitute.registry import runtime_call
 from cudabench.executables.substitute.state import State
 
