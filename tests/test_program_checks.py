@@ -182,8 +182,13 @@ def test_the_unoptimised_build_is_checked_too_and_leaves_no_trace(shell):
     __global__ void overrun(int* out) {
         int own[4] = {};
     #pragma unroll
-        for (int i = 0; i <= 4; i++) own[i] = out[0];  // wrote byte 16
+        for (int i = 0; i <= 4; i++) own[i] = out[0];  // wrote own[4]
         out[1] = own[0];
+    }
+    __global__ void unset(int* out) {
+        int sum;
+        for (int i = 0; i < 4; i++) sum += out[0];  // sum
+        out[1] = sum;
     }
     __global__ void once(int* x) { x[last - 1] += 1; printf("%d ", ++calls); }
     int main() {
@@ -193,6 +198,7 @@ def test_the_unoptimised_build_is_checked_too_and_leaves_no_trace(shell):
         cudaMemcpyToSymbol(last, &one, 4);
         once<<<1, 1>>>(x);
         overrun<<<1, 1>>>(x);
+        unset<<<1, 1>>>(x);
         cudaDeviceSynchronize();
         printf("%d", x[0]);
     }"""

@@ -3,7 +3,9 @@
 import functools
 import re
 import weakref
+from collections.abc import Container
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cudabench.analysis.check import debug_info
 from cudabench.analysis.check.debug_info import Local, Pointer, Variables
@@ -96,8 +98,17 @@ def debug_build(module: Module) -> DebugBuild:
     return _debug_builds[module]
 
 
-def _with_bounds(module: Module) -> DebugBuild:
-    by_label = debug_info.read(module.ptx, module.sources)
+class Bounded(NamedTuple):
+    """Unoptimised PTX in which each local variable has bounds of its own. See `DebugBuild`."""
+
+    ptx: str
+    variables: dict[str, Variables]
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    callees: dict[str, set[str]]
+
+
+def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
+    by_label = debug_info.read(ptx, own_files)
     variables = {}
     callees = {}
     shapes: list[tuple[str, tuple[int, ...]]] = []
@@ -119,7 +130,12 @@ def _with_bounds(module: Module) -> DebugBuild:
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
-    ptx = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", module.ptx))
+    rewritten = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", ptx))
+    return Bounded(rewritten, variables, tuple(shapes), callees)
+
+
+def _with_bounds(module: Module) -> DebugBuild:
+    ptx, variables, shapes, callees = with_bounds(module.ptx, module.sources)
     assert module.origin
     finder = RestrictFinder(module.sources, module.origin[0].defines)
     restricted = {
@@ -130,7 +146,7 @@ def _with_bounds(module: Module) -> DebugBuild:
         ]
         for symbol, described in variables.items()
     }
-    return DebugBuild(replace(module, ptx=ptx, cubin=b""), variables, tuple(shapes), callees, restricted)
+    return DebugBuild(replace(module, ptx=ptx, cubin=b""), variables, shapes, callees, restricted)
 
 
 def _split_frame(text: str, frame: dict[str, Local]) -> str:

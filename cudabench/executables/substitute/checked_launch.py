@@ -35,7 +35,11 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
             for writes, touched in (region.accessed or {}).items():
                 footprint = Footprint.of_mask(region, touched, writes=writes)
                 state.missing_waits.add(kernel.name, position, footprint)
-    return replace(checked, findings=hidden.findings) if hidden and not checked.findings else checked
+    if not hidden or checked.findings:
+        return checked
+    # Some blocks may wait for one that was left out, and unoptimised calls take more stack.
+    excused = ("deadlock", "stack-overflow")
+    return replace(checked, findings=[each for each in hidden.findings if each.kind not in excused])
 
 
 def _run_unoptimised(state: State, kernel: Kernel, launch: Launch) -> Checked | None:
