@@ -62,3 +62,35 @@ def test_the_tools_and_mixed_launches_are_guarded_too(gpu_path):
     with pytest.raises(KernelError, match="past the end of y") as caught:
         launch(cudabench.to_device(x), y, z, 257, path=gpu_path)
     assert caught.value.line == 3 and not z.any()
+
+
+def test_a_refused_launch_in_between_is_not_taken_for_an_overrun(gpu_path):
+    poke, (x, y, z) = kernel(POKE), arrays(257)
+    for _ in range(4):
+        poke[1, 1](x, y, z, 0, path=gpu_path)
+        with pytest.raises(cudabench.LaunchError, match="shared memory"):
+            poke[1, 1, 2**20](*arrays(5000), 0, path=gpu_path)
+    assert y[0] == 1
+
+
+@pytest.mark.parametrize("size", [1000, 1023, 2**20 - 1], ids=["small", "one element", "large"])
+@pytest.mark.parametrize("dtype", ["f4", "u4"])
+def test_adding_what_lies_past_an_input_is_found(size, dtype, gpu_path):
+    source = f"""__global__ void k(const {NAMES[dtype]}* x, {NAMES[dtype]}* y, int first) {{
+        y[first + threadIdx.x] += x[first + threadIdx.x]; }}"""
+    launch, zeros = kernel(source)[1, 1024], np.zeros(size, dtype)
+    launch(np.zeros(2 * size, dtype), np.zeros(2 * size, dtype), 0, path=gpu_path)  # leaves zeros behind
+    for y in (zeros.copy(), zeros.copy()):
+        with pytest.raises(KernelError, match="past the end of y"):
+            launch(zeros, y, size - size % 1024, path=gpu_path)
+
+
+@pytest.mark.parametrize("cast", ["const_cast<float*>(x)", "((float *) x)"])
+def test_an_array_whose_const_is_cast_away_is_guarded(cast, gpu_path):
+    launch = kernel(f"__global__ void k(const float* x, const float* y, int at) {{\n {cast}[at] = *y; }}")
+    x, y = np.zeros(257, "f4"), np.ones(257, "f4")
+    for _ in range(3):
+        launch[1, 1](x, y, 0, path=gpu_path)
+    with pytest.raises(KernelError, match="past the end of x") as caught:
+        launch[1, 1](x, y, 400, path=gpu_path)
+    assert caught.value.line == 2 and not x.any()

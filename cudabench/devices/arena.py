@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from cudabench.devices import guard_zones
 from cudabench.devices.guard_zones import Zone
-from cudabench.devices.invocation import Array, Buffer, raw
+from cudabench.devices.invocation import Array, Buffer, Invocation, raw
 from cudabench.errors import ArgumentError
 
 _ALIGNMENT = 256  # as cudaMalloc's
@@ -23,18 +23,27 @@ class Layout(NamedTuple):
     size: int
     inputs_end: int
     outputs_start: int
-    zones: tuple[Zone, ...]
+    zones: tuple[Zone, ...] = ()
+    padding: tuple[tuple[int, int], ...] = ()  # the offset and size of the gap after each unguarded input
 
 
-def place(buffers: list[Buffer], guarded: bool = False) -> Layout:
-    """Give each buffer its offset. Arrays that overlap on the host overlap in the same way in the arena.
+def place(buffers: list[Buffer]) -> Layout:
+    """Give each buffer its offset. Arrays that overlap on the host overlap in the same way in the arena."""
+    return Layout(*_place(buffers, gap=1, trust_const=True)[:3])
 
-    If `guarded`, a guard zone lies on each side of every array that the kernel may write.
-    """
+
+def place_guarded(call: Invocation) -> Layout:
+    """Place the buffers with a guard zone on each side of every array that the kernel may write."""
+    casts = guard_zones.casts_away_const(tuple(call.module.sources.values()))
+    return _place(call.buffers, gap=guard_zones.SIZE, trust_const=not casts)
+
+
+def _place(buffers: list[Buffer], gap: int, trust_const: bool) -> Layout:
     inputs, variables, both, outputs = [], [], [], []
     for group in _alias_groups(buffers):
         first = group[0]
-        if not (first.copied_out or (len(group) > 1 and any(each.copied_out for each in group))):
+        written = first.copied_out or (len(group) > 1 and any(each.copied_out for each in group))
+        if not written and (trust_const or first.is_variable):
             inputs.append(group)
         elif first.is_variable:
             variables.append(group)
@@ -43,14 +52,16 @@ def place(buffers: list[Buffer], guarded: bool = False) -> Layout:
         else:
             outputs.append(group)
     end = 0
+    padding = []
     for group in inputs:
-        end = _aligned(_place_group(group, end) + 1)
+        used = _place_group(group, end)
+        end = _aligned(used + 1)
+        padding.append((used, end - used))
     outputs_start = end
     for group in variables:
         end = _aligned(_place_group(group, end) + 1)
     inputs_end = end
     zones = []
-    gap = guard_zones.SIZE if guarded else 1
     before = None
     for group in (*both, *outputs):
         start = end
@@ -61,9 +72,10 @@ def place(buffers: list[Buffer], guarded: bool = False) -> Layout:
         if group[0].copied_in or len(group) > 1:
             inputs_end = end
     if before:
-        zones.append(Zone(end, _aligned(end + gap) - end, before, None))
+        start = end
         end = _aligned(end + gap)
-    return Layout(end, inputs_end, outputs_start, tuple(zones) if guarded else ())
+        zones.append(Zone(start, end - start, before, None))
+    return Layout(end, inputs_end, outputs_start, tuple(zones), tuple(padding))
 
 
 def _aligned(offset: int) -> int:

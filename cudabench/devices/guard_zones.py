@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import random
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.errors import KernelError
 
 SIZE = 4096  # at least; a zone also fills the space up to the next array's alignment
+# What follows an input. Were it zero, an overrun in y[i] += x[i] would leave the zone after y as it was. As a
+# float it is tiny, but larger than any in a zone.
+PADDING = b"\xac"
 _TABLE_SIZE = 2**16
 
 
@@ -39,11 +43,26 @@ def pattern(index: int, zone: Zone) -> bytes:
     return _table()[start : start + zone.size]
 
 
-def fill(device: Device, arena: int, zones: Sequence[Zone], stream: int = DEFAULT_STREAM) -> None:
-    for index, zone in enumerate(zones):
+@functools.lru_cache(64)
+def casts_away_const(sources: tuple[str, ...]) -> bool:
+    """Whether the code has a const_cast, or a C cast to a pointer that is not const."""
+    cast = r"\bconst_cast\b|\((?![^()]*\bconst\b)[\w\s:<>]{1,80}\*\s*\)"
+    return any(re.search(cast, each) for each in sources)
+
+
+def fill(
+    device: Device,
+    arena: int,
+    zones: Sequence[Zone],
+    padding: Sequence[tuple[int, int]],
+    stream: int = DEFAULT_STREAM,
+) -> None:
+    parts = [(zone.offset, pattern(index, zone)) for index, zone in enumerate(zones)]
+    parts += [(offset, PADDING * size) for offset, size in padding]
+    for offset, part in parts:
         # A copy from pageable memory has read it by the time that it returns.
-        data = ctypes.create_string_buffer(pattern(index, zone))
-        device.copy(arena + zone.offset, ctypes.addressof(data), zone.size, stream)
+        data = ctypes.create_string_buffer(part)
+        device.copy(arena + offset, ctypes.addressof(data), len(part), stream)
 
 
 def check(

@@ -74,7 +74,7 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
         variables.anchor(resident, call.module)
     else:
         variables.hand_to(resident, call.module)
-    staged = _StagedArrays(device, call.buffers)
+    staged = _StagedArrays(device, call)
     parameters = ctypes.create_string_buffer(call.parameters)
     for position, address in [
         *staged.pointers,
@@ -104,11 +104,11 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
 class _StagedArrays:
     """An arena for the host arrays of a launch that also has device arrays."""
 
-    def __init__(self, device: Device, buffers: list[Buffer]) -> None:
+    def __init__(self, device: Device, call: Invocation) -> None:
         self._device = device
-        self._buffers = buffers
+        self._buffers = buffers = call.buffers
         self.views: list[View] = []
-        self._layout = arena.place(buffers, guarded=True)
+        self._layout = arena.place_guarded(call)
         if buffers:
             view = interop.resolve(memory.allocate(device, self._layout.size or 1, np.uint8))
             assert isinstance(view, View)
@@ -120,7 +120,9 @@ class _StagedArrays:
 
     def upload(self, queue: int) -> None:
         if self._buffers:
-            guard_zones.fill(self._device, self.views[0].address, self._layout.zones, queue)
+            guard_zones.fill(
+                self._device, self.views[0].address, self._layout.zones, self._layout.padding, queue
+            )
         for each in self._buffers:
             if each.copied_in and each.data.nbytes:
                 self._device.copy(self._address(each), each.data.ctypes.data, each.data.nbytes, queue)

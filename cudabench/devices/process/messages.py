@@ -40,6 +40,7 @@ class Order(NamedTuple):
     # For a small arena, which travels with the order: where its inputs end, its outputs start, and it ends.
     staged: tuple[int, int, int] | None
     zones: tuple[Zone, ...]
+    padding: tuple[tuple[int, int], ...]
     prints: bool
     timed: bool
     emulation: Emulation | None

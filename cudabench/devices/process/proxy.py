@@ -107,7 +107,8 @@ class Proxy:
                 outcome.repeatable = Repeatable(order, self.client.worker, self.client.memory)
 
     def _place(self, call: Invocation) -> arena.Layout:
-        return arena.place(call.buffers, guarded=self.info is not CPU)  # the emulator checks every access
+        # The emulator checks every access.
+        return arena.place(call.buffers) if self.info is CPU else arena.place_guarded(call)
 
     def _order(
         self,
@@ -140,6 +141,7 @@ class Proxy:
             ),
             staged=(layout.inputs_end, layout.outputs_start, layout.size) if staged else None,
             zones=layout.zones,
+            padding=layout.padding,
             prints=call.module.prints,
             timed=timed,
             emulation=emulation,

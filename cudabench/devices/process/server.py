@@ -194,6 +194,8 @@ class Server:
 
     def run(self, encoded: bytes) -> tuple[float | None, Any]:
         """Launch and wait. Gives the kernel's microseconds if it is timed, and what any observer saw."""
+        # The client has staged this launch's arrays already, also if it is now refused.
+        guarded, self._guarded = self._guarded, None
         order, launch = self._prepare(encoded)
         device = self._device
         arena = self._small_arena if order.staged else self._arena
@@ -204,9 +206,8 @@ class Server:
         try:
             if order.shared:
                 self._point_at_shared(order)
-            if order is not self._guarded:
+            if order is not guarded:
                 self._fill_zones(order, arena)
-            self._guarded = None
             if inputs_end:
                 device.copy(arena, self._staging, inputs_end)
             if order.variables:
@@ -237,8 +238,10 @@ class Server:
 
     def _fill_zones(self, order: Order, arena: int) -> None:
         if not order.staged:
-            guard_zones.fill(self._device, arena, order.zones)
+            guard_zones.fill(self._device, arena, order.zones, order.padding)
             return
+        for offset, size in order.padding:
+            self._memory[offset : offset + size] = guard_zones.PADDING * size
         self._patterns = []
         for index, zone in enumerate(order.zones):
             place = slice(zone.offset, zone.offset + zone.size)
