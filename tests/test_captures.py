@@ -145,3 +145,49 @@ def test_another_thread_may_use_the_device_during_our_capture():
     graph.launch()
     graph.launch(graph.stream)
     assert x.numpy()[0] == 2
+
+
+def test_another_thread_may_wait_or_capture_during_our_capture():
+    launch, x, y = kernel(ADD_ONE)[1, 1], zero(), zero()
+    counter = kernel(VARIABLES)[1, 1]
+    counter.kernel.program.globals["step"] = 5
+
+    def other_work():
+        counter(y)
+        cudabench.synchronize()
+        with cudabench.Graph() as its_graph:
+            launch(y)
+        its_graph.launch()
+        return y.numpy()[0], counter.kernel.program.globals["total"]
+
+    with ThreadPoolExecutor(1) as other, cudabench.Graph() as graph:
+        launch(x)
+        assert other.submit(other_work).result(20) == (6, 5)
+    graph.launch()
+    assert x.numpy()[0] == 1
+
+
+def test_a_launch_without_arrays_joins_their_capture(capture):
+    launch = kernel("__device__ int turns; __global__ void k(int by) { turns += by; }")[1, 1]
+    launch(1)
+    with capture() as run_graph:
+        assert launch(10).status == "captured"
+    run_graph()
+    run_graph()
+    assert launch.kernel.program.globals["turns"] == 21
+
+
+def test_events_streams_and_new_arrays_do_not_spoil_their_capture(capture):
+    launch, x, side = kernel(ADD_ONE)[1, 1], zero(), cudabench.Stream()
+    cudabench.synchronize()
+    with capture() as run_graph:
+        event = cudabench.Event().record()
+        launch(x)
+        side.wait(event)
+        side.wait(None)
+        launch.kernel[1, 1, 0, side](x)
+        x.numpy(on_host := cudabench.pinned(1), stream=side)
+    run_graph()
+    assert on_host[0] == 2
+    with pytest.raises(LaunchError, match="outside any Graph"):
+        event.synchronize()

@@ -20,6 +20,11 @@ class Capture:
     kept: list[object] = field(default_factory=list)  # alive for as long as the graph
     count: int = 0  # of launches and copies
 
+    @property
+    def calls_back(self) -> bool:
+        """Whether its steps are Python calls, so that we see them run. Otherwise CUDA runs them."""
+        return self.device.cuda_stream(self.stream) is None
+
 
 by_thread: dict[int, Capture] = {}
 after_fork(by_thread.clear)

@@ -13,7 +13,17 @@ from cudabench.devices.process import faults
 from cudabench.devices.process.mappings import MappingError
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
-from cudabench.launching import capture, copies, in_process, isolation, memory, ordering, streams, watchers
+from cudabench.launching import (
+    capture,
+    copies,
+    in_process,
+    isolation,
+    libraries,
+    memory,
+    ordering,
+    streams,
+    watchers,
+)
 from cudabench.launching.in_process import Launched
 from cudabench.launching.isolation import Mapped
 from cudabench.launching.options import Placement
@@ -35,6 +45,8 @@ def launch(call: Invocation, where: Placement, stream: Any, variables: Variables
     graph = capture.current()
     home = home_gpu(call, stream, where.device)
     if watchers.open_now and not graph:
+        if where.path not in (None, "auto"):
+            selection.check_path(where.path)
         proxy = selection.emulator()
     else:
         proxy = selection.choose(where.path, where.device if home is None else home)
@@ -60,9 +72,11 @@ def launch(call: Invocation, where: Placement, stream: Any, variables: Variables
 def home_gpu(call: Invocation, stream: Any, asked: int | None) -> int | None:
     """The GPU whose memory or stream in this process the launch uses, if it uses any."""
     graph = capture.current()
-    captured_on_gpu = graph and graph.device.cuda_stream(graph.stream) is not None
+    captured_on_gpu = graph and not graph.calls_back
     if not (call.device_buffers or captured_on_gpu or streams.cuda_handle(stream) is not None):
-        return None
+        # A launch with no arrays at all can join another library's capture.
+        capturing = None if call.buffers or graph else libraries.capturing_gpu()
+        return capturing if asked in (None, capturing) else None
     claims = {f"{each.name} is on": each.view.device for each in call.device_buffers if each.view.nbytes}
     claims |= {"the stream is on": streams.gpu_of(stream), "device= asks for": asked}  # type: ignore[dict-item]
     known = {who: index for who, index in claims.items() if index is not None}

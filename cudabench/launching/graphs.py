@@ -56,7 +56,7 @@ class Graph:
             raise LaunchError("This Graph has captured nothing. Put launches inside `with graph:` first.")
         if capture.current():
             raise LaunchError("A Graph cannot be launched inside another's capture. Capture its steps again.")
-        if self._device.cuda_stream(self._capture.stream) is not None:  # its launches never come back to us
+        if not self._capture.calls_back:
             for watcher in watchers.open_now:
                 watcher.miss(
                     "A Graph ran on the GPU, unchecked. Capture it with CUDABENCH_PATH=cpu to check it."

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 
+from cudabench.devices import selection
 from cudabench.devices.device import CUDA_MEMORY, Device
 
 NAMES = ("cupy", "torch")
@@ -24,3 +25,14 @@ def capturing_stream(device: Device) -> int | None:
     kind, index = device.dlpack_device
     readers = filter(None, map(current_stream_reader, NAMES)) if kind == CUDA_MEMORY else ()
     return next((stream for read in readers if device.is_capturing(stream := read(index))), None)
+
+
+def capturing_gpu() -> int | None:
+    """The index of the GPU on which one of the libraries is capturing a graph in this thread, if one is."""
+    for read in filter(None, map(current_stream_reader, NAMES)):
+        for gpu in selection.inventory().devices:
+            # The default stream cannot be captured, and a GPU with no other is left unopened.
+            stream = read(gpu.index)
+            if stream and selection.in_this_process("driver", gpu.index).is_capturing(stream):
+                return gpu.index
+    return None

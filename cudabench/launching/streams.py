@@ -6,7 +6,7 @@ from typing import Any
 from cudabench.devices import selection
 from cudabench.devices.device import DEFAULT_STREAM, Device, DeviceInfo
 from cudabench.errors import LaunchError, UnavailableError
-from cudabench.launching import capture, lifetimes, options
+from cudabench.launching import capture, libraries, lifetimes, options
 
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # CUDA's own names for the two default streams
 
@@ -69,7 +69,9 @@ class Stream:
         if capture.current():  # a graph runs its steps in order
             return
         if handle is not None:
-            order(_device_of(other, self._device), handle, self._device, self._handle)
+            source = _device_of(other, self._device)
+            if not _diverted(source, handle):
+                order(source, handle, self._device, self._handle)
         elif other._recorded:
             _wait_for(other._device, other._handle, self._device, self._handle)
 
@@ -97,7 +99,7 @@ class Event:
             self._create(_device_of(stream, self._device))  # CUDA records an event on its own GPU only
             self._follows_streams = True
         handle = handle_on(self._device, stream) or DEFAULT_STREAM
-        self._recorded = not capture.current()
+        self._recorded = not (capture.current() or _diverted(self._device, handle))
         if self._recorded:
             self._device.record(self._handle, handle)
         return self
@@ -123,6 +125,11 @@ class Event:
         self.synchronize()
         end.synchronize()
         return self._device.elapsed_us(self._handle, end._handle)
+
+
+def _diverted(device: Device, stream: int) -> bool:
+    """Whether our work for this stream goes to another one, on which CuPy or PyTorch captures a graph."""
+    return libraries.capturing_stream(device) is not None and not device.is_capturing(stream)
 
 
 def capture_stream(index: object) -> Stream:

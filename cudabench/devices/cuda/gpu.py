@@ -80,8 +80,9 @@ class Gpu:
         self._shared = releases is not None
         self._releases = releases or Releases()
         self._lock = threading.RLock()
-        # Synchronizing the context would spoil a capture, so one of our own holds this lock too.
-        self._not_capturing = threading.RLock()
+        # Synchronizing the context would spoil a capture, so none of ours may begin meanwhile.
+        self._synchronizing = threading.Lock()
+        self._captured_streams: set[int] = set()
         self._apis: dict[str, Api] = {}
         try:
             driver.call(cu.cuInit, 0)
@@ -173,7 +174,8 @@ class Gpu:
     def pin(self, address: int, size: int) -> None:
         if self._releases.pending_bytes >= _PATIENT_BYTES:
             self._releases.collect()
-        self._call(cu.cuMemHostRegister, address, size, _PORTABLE)
+        with relaxed():
+            self._call(cu.cuMemHostRegister, address, size, _PORTABLE)
 
     def unpin(self, address: int) -> None:
         self._call(cu.cuMemHostUnregister, address)
@@ -338,9 +340,12 @@ class Gpu:
             raise driver.error("cuStreamSynchronize", status)
 
     def synchronize_all(self) -> None:
-        with self._not_capturing:
-            self.synchronize()
-            self._call(cu.cuCtxSynchronize)
+        self.synchronize()
+        with self._synchronizing:
+            if self._captured_streams:  # by other threads
+                self._wait_until_idle()
+            else:
+                self._call(cu.cuCtxSynchronize)
         self._releases.collect()
 
     # Events
@@ -369,12 +374,9 @@ class Gpu:
     # Graphs
 
     def begin_capture(self, stream: int) -> None:
-        self._not_capturing.acquire()
-        try:
+        with self._synchronizing:
             self._call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        except BaseException:
-            self._not_capturing.release()
-            raise
+            self._captured_streams.add(stream)
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and (status := cu.cuStreamIsCapturing(_stream(stream))[1]) and int(status))
@@ -388,7 +390,7 @@ class Gpu:
         try:
             graph = self._call(cu.cuStreamEndCapture, stream)
         finally:
-            self._not_capturing.release()
+            self._captured_streams.discard(stream)
         try:
             return self._call(cu.cuGraphInstantiate, graph, 0)
         finally:
