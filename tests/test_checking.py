@@ -113,3 +113,29 @@ def test_variables_and_printed_text_carry_on(capsys):
         launch()
     assert report and report.stdout == capsys.readouterr().out == "1 2 "
     assert launch.kernel.program.globals["n"] == 2
+
+
+def test_repeated_launches_on_a_slice_leave_the_rest_uninitialised(kernels):
+    fill, _, total, _ = kernels
+    x = empty(32)
+    for target in (empty(16), empty(16), empty(16), x[:16], x[:16], x[:16]):
+        fill[1, 16](target)
+    assert total[1, 16].check(x, np.zeros(1, "f4"))
+    assert found(total[1, 32].check(x, np.zeros(1, "f4"))) == [("total", "uninitialized")]
+    fill[1, 16](x[16:])
+    assert total[1, 32].check(x, np.zeros(1, "f4"))
+
+
+def test_a_copy_in_a_graph_passes_a_gap_on(kernels, monkeypatch):
+    monkeypatch.setenv("CUDABENCH_PATH", "cpu")  # where a graph's launches can be checked
+    fill, _, total, _ = kernels
+    x, y, result = empty(32), empty(32), to_device(np.zeros(1, "f4"))
+    with cudabench.Graph() as graph:
+        fill[1, 31](x)
+        y.set(x)
+        total[1, 32](y, result)
+    with checking() as report:
+        graph.launch()
+        with pytest.raises(cudabench.LaunchError, match="no path 'gpu'"):
+            fill[1, 31](x, path="gpu")
+    assert found(report) == [("total", "uninitialized")]

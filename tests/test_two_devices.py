@@ -159,6 +159,16 @@ print(*cards())
     assert "keeps its GPUs" in printed[2] and printed[3:] == [" ".join(second)]
 
 
+def test_a_launch_that_has_become_fast_follows_the_visible_devices():
+    printed = python(f"""{VISIBLE}
+for _ in range(3):
+    launch(np.zeros(1, "i4"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+print(launch(np.zeros(1, "i4")).path)
+""")
+    assert printed.splitlines()[-1] == "cpu"
+
+
 def test_a_change_after_another_library_has_started_cuda_is_explained():
     printed = python(f"""
 import os

@@ -16,11 +16,12 @@ from typing import Any
 
 from cudabench import settings
 from cudabench.devices import selection
+from cudabench.devices.cuda import inventory
 from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import mailbox
 from cudabench.devices.process.proxy import Outcome
-from cudabench.launching import capture, libraries, lifetimes, ordering, watchers
+from cudabench.launching import capture, libraries, lifetimes, memory, ordering, watchers
 from cudabench.launching.dispatch import Dispatched
 from cudabench.launching.guards import Guards
 from cudabench.launching.in_process import Launched
@@ -103,7 +104,11 @@ def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
     given = _without_defaults(options)
     guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
     guards.require("not (captures or watchers)", captures=capture.by_thread, watchers=watchers.open_now)
-    for name in ("CUDABENCH_PATH", "CUDABENCH_ISOLATED"):
+    _guard_environment(guards, ("CUDABENCH_PATH", "CUDABENCH_ISOLATED"))
+
+
+def _guard_environment(guards: Guards, names: Sequence[str]) -> None:
+    for name in names:
         environment, key = settings.raw_environment(name)
         guards.scope |= {"environment": environment, name: key}
         guards.require_unchanged(f"environment({name})")
@@ -118,6 +123,7 @@ def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 def _through_mailbox(guards: Guards, repeat: Repeat, done: Dispatched, outcome: Outcome) -> str:
     pack = guards.packer(repeat.call.function.entry.offsets)
+    _guard_environment(guards, inventory.NUMBERING)  # which counts until this process has started CUDA
     guards.scope["repeat"] = mailbox.Mailbox(done.proxy, repeat.call, outcome, pack).launch
     return _THROUGH_CHILD.format(
         before="pass", arrays=", ".join(guards.arrays.values()), values=", ".join(guards.values)
@@ -136,11 +142,15 @@ def _isolated(guards: Guards, repeat: Repeat, mapped: Mapped) -> str:
 
 def _marks(guards: Guards, call: Invocation) -> list[str]:
     """Statements that mark our arrays as initialised, if the kernel may write to them."""
-    return [
-        f"{guards.arrays[each.position]}._memory.initialised.mask = True"
-        for each in call.device_buffers
-        if each.view.library == "cudabench" and not each.type.const
-    ]
+    guards.scope["mark_written"] = memory.mark_written
+    statements = []
+    for each in call.device_buffers:
+        if each.view.library == "cudabench" and not each.type.const:
+            array = guards.arrays[each.position]
+            whole = f"{array}._memory.initialised.mask = True"
+            part = f"{array}._memory.initialised.mask is True or mark_written({array})"
+            statements.append(whole if memory.is_whole(each.view.owner) else part)
+    return statements
 
 
 def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str:

@@ -38,7 +38,7 @@ _LIBRARIES = {
         placement=("{array}.shape",),
         address="0",
     ),
-    # One token stands for the dtype, the alignment and the device.
+    # One token stands for the dtype, the alignment, the device, and whether it is a slice.
     "cudabench": _Library(
         {"dtype": "{array}._kind", "contiguous": None, "aligned": "{array}._kind", "writable": None},
         placement=("{array}._kind",),

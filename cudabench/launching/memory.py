@@ -39,8 +39,8 @@ class Allocation:
 
 
 @functools.lru_cache(256)
-def _kind(dtype: np.dtype[Any], device: int, alignment: int) -> object:
-    """Arrays with the same token suit the same parameters."""
+def _kind(dtype: np.dtype[Any], device: int, alignment: int, whole: bool) -> object:
+    """Arrays with the same token suit the same fast launchers."""
     return object()
 
 
@@ -57,7 +57,7 @@ class DeviceArray:
         self._address = address
         self._shape = shape
         self._dtype = dtype
-        self._kind = _kind(dtype, memory.device.info.index, address % 32)
+        self._kind = _kind(dtype, memory.device.info.index, address % 32, is_whole(self))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -144,8 +144,12 @@ class DeviceArray:
         pageable = from_host and not blocks.block_of(found)  # type: ignore[arg-type]
         device = _gpu_of(found) if isinstance(found, View) and self._in_host_memory else self._device
         _copy(device, self._resolve(), found, stream, pageable)
-        # A graph copies later, when its source may be otherwise.
-        mark_written(self, None if capture.current() else written_bytes(source))
+        if not (graph := capture.current()):
+            mark_written(self, written_bytes(source))
+        elif graph.calls_back:
+            graph.device.capture_host_call(graph.stream, lambda: mark_written(self, written_bytes(source)))
+        else:
+            mark_written(self)  # the graph copies later, when its source may be otherwise
 
     def _check_like(self, other: View | Array, what: str) -> None:
         if (other.shape, other.dtype) != (self._shape, self._dtype):
@@ -193,6 +197,11 @@ class DeviceArray:
         if stream is not None and stream not in (-1, 1) and not self._device.is_blocking(stream):
             streams.order(self._device, DEFAULT_STREAM, self._device, stream)
         return dlpack.write(self, self._address, self._shape, self._dtype, found.device)
+
+
+def is_whole(array: DeviceArray) -> bool:
+    """Whether it has all of its allocation, as a slice need not."""
+    return array.nbytes == array._memory.initialised.size
 
 
 def written_bytes(array: object) -> Array | None:

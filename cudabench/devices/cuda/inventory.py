@@ -12,7 +12,7 @@ from cudabench.worker import Worker, WorkerDiedError
 
 _SECONDS = 60
 # CUDA reads these once in each process, and they decide which GPU an index means.
-_NUMBERING = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+NUMBERING = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 Numbering = tuple[str | None, ...]
 
 
@@ -26,12 +26,12 @@ class Inventory:
 
 
 def numbering() -> Numbering:
-    return tuple(map(os.environ.get, _NUMBERING))
+    return tuple(map(os.environ.get, NUMBERING))
 
 
 def adopt(chosen: Numbering) -> None:
     """Make a child that has not yet started CUDA number the GPUs in this way."""
-    for name, value in zip(_NUMBERING, chosen, strict=True):
+    for name, value in zip(NUMBERING, chosen, strict=True):
         if value is None:
             os.environ.pop(name, None)
         else:
