@@ -94,3 +94,11 @@ def test_an_array_whose_const_is_cast_away_is_guarded(cast, gpu_path):
     with pytest.raises(KernelError, match="past the end of x") as caught:
         launch[1, 1](x, y, 400, path=gpu_path)
     assert caught.value.line == 2 and not x.any()
+
+
+def test_no_array_is_blamed_that_cannot_be_the_one(gpu_path):
+    launch, (x, y, z) = kernel(POKE)[1, 1], arrays(256)
+    with pytest.raises(KernelError, match="past the end of y, or before the start of z"):
+        launch(x, y, z, 1256, path=gpu_path)
+    with pytest.raises(KernelError, match="wrote past the end of y"):
+        launch(y, y, z, 256, path=gpu_path)

@@ -83,12 +83,12 @@ def _aligned(offset: int) -> int:
 
 
 def _ends(group: list[Buffer]) -> tuple[Buffer, Buffer]:
-    """The buffer that starts first, and the one that ends last."""
+    """The buffer that starts first, and the one that ends last. Of equals, one that may be written."""
     if len(group) == 1:
         return group[0], group[0]
-    return min(group, key=lambda each: each.offset), max(
-        group, key=lambda each: each.offset + each.data.nbytes
-    )
+    first = min(group, key=lambda each: (each.offset, not each.copied_out))
+    last = max(group, key=lambda each: (each.offset + each.data.nbytes, each.copied_out))
+    return first, last
 
 
 def _place_group(group: list[Buffer], start: int) -> int:

@@ -15,6 +15,7 @@ SIZE = 4096  # at least; a zone also fills the space up to the next array's alig
 # float it is tiny, but larger than any in a zone.
 PADDING = b"\xac"
 _TABLE_SIZE = 2**16
+_NEXT_TO = 16  # bytes, as of the widest store
 
 
 class Zone(NamedTuple):
@@ -78,12 +79,14 @@ def check(
 
 
 def overrun(index: int, zone: Zone, found: bytes, kernel: str) -> OverrunError:
-    """Blame whichever neighbour the changed bytes are nearer to."""
+    """Blame the neighbour that the changed bytes are next to. Further off, it may have been either."""
     changed = [
         at for at, (old, new) in enumerate(zip(pattern(index, zone), found, strict=True)) if old != new
     ]
-    if zone.before and (not zone.after or changed[0] < zone.size - changed[-1]):
+    if zone.before and (not zone.after or changed[0] < _NEXT_TO):
         what = f"past the end of {zone.before}. Guard the access, as in if (i < n)"
-    else:
+    elif not zone.before or zone.size - changed[-1] <= _NEXT_TO:
         what = f"before the start of {zone.after}. Look for a negative index"
+    else:
+        what = f"past the end of {zone.before}, or before the start of {zone.after}. Check its indices"
     return OverrunError(f"{kernel} wrote {what}.", "out-of-bounds")
