@@ -182,3 +182,11 @@ def test_a_packaged_kernel_is_tuned_with_the_defines_that_it_was_built_with():
     build("k.cu", defines={"V": 2})
     options = {"expected": {"x": 2}, "block": 1, "grid": 1, "path": "cpu"}
     assert cudabench.tune(launchers()["fill"].kernel, np.zeros(1, "i4"), **options).best
+
+
+@pytest.mark.parametrize("rest", [{}, {"files": [], "units": {}}, {"files": {"../other": ""}, "units": {}}])
+def test_a_damaged_manifest_is_explained(rest):
+    Path("damaged").mkdir()
+    Path("damaged/cudabench.json").write_text(json.dumps({"format": 1, **rest}))
+    with pytest.raises(cudabench.CudabenchError, match="is damaged"):
+        cudabench.compile("__global__ void k() {}").export("damaged")

@@ -24,7 +24,7 @@ USE = """
 import numpy as np, ops
 x = np.zeros(4, np.float32)
 ops.fill.kernel.program.globals["bias"] = 1
-run = ops.fill[1, 4](x, 5, path={path!r})
+run = ops.fill[1, 4](x, 5, path={path!r}, isolated=None)
 ops.twice_float[1, 4](x, path={path!r})
 print(x[3], run.path, ".entry" in ops.FILL_PTX, ops.fill[1, 5].check(x, 1).findings[0].line)
 """

@@ -29,15 +29,22 @@ def manifest(folder: Path) -> dict[str, Any]:
     try:
         found: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         newer = found["format"] > FORMAT
+        sound = newer or _is_sound(found)
     except (OSError, ValueError, TypeError, KeyError):
-        raise CudabenchError(
-            f"{folder / MANIFEST} is damaged, or not cudabench's. Build into a new folder."
-        ) from None
+        sound = False
+    if not sound:
+        raise CudabenchError(f"{folder / MANIFEST} is damaged, or not cudabench's. Build into a new folder.")
     if newer:
         raise CudabenchError(
             f"{folder} has format {found['format']}, which needs a newer cudabench. Upgrade it."
         )
     return found
+
+
+def _is_sound(found: Mapping[str, Any]) -> bool:
+    """Whether a manifest has both of its tables, and lists only files of its own folder."""
+    tables = isinstance(found["files"], dict) and isinstance(found["units"], dict)
+    return tables and all(name == Path(name).name for name in found["files"])
 
 
 def intact(folder: Path, name: str, old: Mapping[str, Any]) -> bytes | None:
