@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,3 +103,15 @@ def test_ptx_that_the_driver_refuses_is_assembled_by_nvjitlink(place, gpu_path):
     run = add[3, 128](x, x, x, 257, path=gpu_path)
     assert "assembled by nvJitLink from PTX for compute_75" in run.image
     np.testing.assert_array_equal(x, 2 * X)
+
+
+def test_a_loop_of_changing_shapes_does_not_make_a_fast_launcher_each_turn(gpu_path, monkeypatch):
+    add, now = kernel(VECTOR_ADD)[3, 128], [0.0]
+    monkeypatch.setattr("cudabench.launching.fast.time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+    def makes_one(size):
+        return "builtins.exec" in python_calls(add, X, X + 1, X[:size] + 1, size, path=gpu_path)
+
+    made = [makes_one(size) for size in range(1, 20)]
+    now[0] += 1
+    assert made[1] and not any(made[10:]) and makes_one(20)

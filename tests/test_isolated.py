@@ -129,3 +129,12 @@ def test_a_repeated_one_skips_the_check_but_not_the_waiting_or_the_line(path):
     with pytest.raises(KernelError) as caught:
         far(x, 2**40, timeout=30)
     assert caught.value.line == 2 and x.numpy()[0] == 1
+
+
+def test_it_comes_after_work_on_one_of_our_streams():
+    add, slow = kernel(VECTOR_ADD)[3, 128], kernel(SLOW_ADD)[1, 1, 0, cudabench.Stream()]
+    x, y = to_device(0 * X), to_device(0 * X)
+    for turn in range(1, 5):
+        slow(x, 30)
+        add(x, x, y, 257, isolated=True)
+        assert y.numpy()[0] == 2 * turn

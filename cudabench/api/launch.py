@@ -61,7 +61,7 @@ class Launch:
         self.kernel = kernel
         self._config = config
         self._stream = None if type(stream) is int and not stream else stream
-        self._called = False
+        self._pace = fast.Pace()
         self._quickest: Callable[..., Run] = self._call
 
     @property
@@ -127,7 +127,7 @@ class Launch:
             _kernel=call.function.name,
             notices=call.notices,
         )
-        if self._called:  # a launch that is called only once would not repay a fast launcher
+        if self._pace.is_due():
             repeat = fast.Repeat(
                 call=call,
                 args=args,
@@ -145,7 +145,6 @@ class Launch:
                 before=program._watch.launch_guard(call.notices),
             )
             self._quickest = fast.launcher(repeat, done) or self._call
-        self._called = True
         return run
 
     if TYPE_CHECKING:

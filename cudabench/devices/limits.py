@@ -117,6 +117,8 @@ def check_shape(kernel: KernelInfo, config: LaunchConfig) -> None:
 
 
 def _check_axes(limit: Limit, sizes: Dim3, largest: Dim3) -> None:
+    if sizes[0] <= largest[0] and sizes[1] <= largest[1] and sizes[2] <= largest[2]:
+        return
     for axis, size, allowed in zip("xyz", sizes, largest, strict=True):
         if size > allowed:
             raise LaunchError(

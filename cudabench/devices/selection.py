@@ -46,7 +46,8 @@ class _Devices:
     def _start(self) -> None:
         self.lock = threading.Lock()
         self.inventory: Inventory | None = None
-        self.numbering = self.asked_for = survey.numbering()  # the one in force, and the last one seen
+        self.numbering = survey.numbering()  # the one in force
+        self.asked_for = survey.numbering_stamp()  # of the last one seen
         self.clients = {CPU.index: Client(CPU, self.numbering)}  # both paths of a GPU share one child
         self.emulator = Proxy(self.clients[CPU.index], "cpu")
         self.releases = Releases()
@@ -59,7 +60,7 @@ after_fork(_devices.disown)
 
 def inventory(refresh: bool = False) -> Inventory:
     """The driver and its GPUs. They follow CUDA_VISIBLE_DEVICES until this process has started CUDA."""
-    wanted = survey.numbering()
+    wanted = survey.numbering_stamp()
     if _devices.inventory is None or refresh or wanted != _devices.asked_for:
         with _devices.lock:
             changed = wanted != _devices.asked_for
@@ -67,13 +68,14 @@ def inventory(refresh: bool = False) -> Inventory:
             if changed and _devices.gpus:
                 print(_TOO_LATE, file=sys.stderr)
             elif changed:
-                _devices.numbering = wanted
+                _devices.numbering = survey.numbering()
                 refresh = True
             if _devices.inventory is None or refresh:
                 _devices.inventory = survey.take(_devices.numbering)
                 for index, client in list(_devices.clients.items()):
                     if client.info not in (CPU, *_devices.inventory.devices):
-                        _devices.clients.pop(index).close()
+                        with client.lock:  # another thread may be launching on it
+                            _devices.clients.pop(index).close()
     return _devices.inventory
 
 

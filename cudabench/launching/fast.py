@@ -10,6 +10,7 @@ import functools
 import struct
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,8 @@ from cudabench.launching.isolation import Mapped, Repeater
 from cudabench.launching.streams import Stream, handle_on
 from cudabench.launching.variables import Variables
 
+_EAGER_CALLS = 8
+_PAUSE_SECONDS = 0.004
 # It is filled with our own words and numbers only.
 _TEXT = """
 def launch({parameters}*more, **options):
@@ -61,6 +64,25 @@ class Repeat:
     result: object  # what each repeat is to return
     checked_path: Callable[..., Any]
     before: Callable[[], bool] | None  # is called before every launch, and is true if `result` is out of date
+
+
+class Pace:
+    """When to make a fast launcher, which takes as long as several checked launches.
+
+    One call would not repay that, nor would each turn of a loop whose arguments keep changing their kinds.
+    """
+
+    def __init__(self) -> None:
+        self._calls = 0
+        self._next = 0.0
+
+    def is_due(self) -> bool:
+        """Ask once after each launch on the checked path."""
+        self._calls += 1
+        if self._calls == 1 or (self._calls > _EAGER_CALLS and time.perf_counter() < self._next):
+            return False
+        self._next = time.perf_counter() + _PAUSE_SECONDS
+        return True
 
 
 def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from cudabench import settings
 from cudabench.devices.cuda.errors import NO_DEVICE, CudaError
 from cudabench.devices.device import DeviceInfo
 from cudabench.errors import CudabenchError, UnavailableError
@@ -27,6 +28,11 @@ class Inventory:
 
 def numbering() -> Numbering:
     return tuple(map(os.environ.get, NUMBERING))
+
+
+def numbering_stamp() -> list[object]:
+    """Something that changes when `numbering()` does, and is far quicker to read."""
+    return [read(key) for read, key in map(settings.raw_environment, NUMBERING)]
 
 
 def adopt(chosen: Numbering) -> None:
