@@ -139,3 +139,14 @@ def test_a_copy_in_a_graph_passes_a_gap_on(kernels, monkeypatch):
         with pytest.raises(cudabench.LaunchError, match="no path 'gpu'"):
             fill[1, 31](x, path="gpu")
     assert found(report) == [("total", "uninitialized")]
+
+
+@pytest.mark.parametrize(("qualifier", "is_checked"), [("const", True), ("constexpr", True), ("", False)])
+def test_a_static_table_is_no_state_between_launches(qualifier, is_checked):
+    change = "" if qualifier else "table[*x]++;"
+    source = (
+        f"__global__ void k(int* x) {{ static {qualifier} int table[] = {{5, 6}}; {change} *x = table[*x]; }}"
+    )
+    with checking() as report:
+        kernel(source)[1, 1](np.zeros(1, "i4"))
+    assert report.ok == is_checked and report.findings == []

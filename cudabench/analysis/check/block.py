@@ -9,6 +9,7 @@ from typing import Any
 from cudabench.analysis.check import view
 from cudabench.analysis.check.result import Finding, Report
 from cudabench.analysis.check.run import check
+from cudabench.compiler import text
 from cudabench.compiler.build import Module
 from cudabench.devices import arena, selection
 from cudabench.devices.invocation import Invocation, raw
@@ -115,10 +116,25 @@ def _keeps_state(module: Module) -> bool:
         each.used and each.type.holds_address and not each.type.const for each in module.variables.values()
     ):
         return True
-    statics = (name for name, each in outline.variables(module.ptx).items() if not each.constant)
-    return any(name.startswith("_ZZ") for name in statics) or bool(
-        re.search(r"\.func\b[^;{]*\bmalloc\b", module.ptx)
-    )
+    statics = [
+        symbol
+        for symbol, each in outline.variables(module.ptx).items()
+        if symbol.startswith("_ZZ") and not each.constant
+    ]
+    if any(not symbol.endswith(_mangled_tables(module)) for symbol in statics):
+        return True
+    return bool(re.search(r"\.func\b[^;{]*\bmalloc\b", module.ptx))
+
+
+def _mangled_tables(module: Module) -> tuple[str, ...]:
+    """How the symbols of `static const` arrays end. PTX does not tell them from those that can change."""
+    tables, others = set(), set()
+    for statement in re.split(r"[;{}]", text.code_only("\n".join(module.sources.values()))):
+        words = re.findall(r"\w+|\*", re.split(r"[\[=]", statement)[0])
+        if "static" in words:
+            is_table = "*" not in words and ("const" in words or "constexpr" in words)
+            (tables if is_table else others).add(words[-1])
+    return tuple(f"E{len(name)}{name}" for name in tables - others)
 
 
 def _write_back(call: Invocation, results: Invocation) -> None:
