@@ -150,3 +150,16 @@ def test_a_static_table_is_no_state_between_launches(qualifier, is_checked):
     with checking() as report:
         kernel(source)[1, 1](np.zeros(1, "i4"))
     assert report.ok == is_checked and report.findings == []
+
+
+def test_a_block_passes_on_the_notices_and_caveats_of_its_launches(tmp_path):
+    file = tmp_path / "fill.cu"
+    file.write_text("__global__ void fill(float* x) { x[blockIdx.x] = 1; }")
+    launch, x = cudabench.compile(file)["fill"][300, 1], np.zeros(300, "f4")
+    file.write_text("// gone")
+    alone = launch.check(x)
+    with checking() as report:
+        launch(x)
+        launch(x)
+    assert report.notices == alone.notices and report.caveats == [f"fill: {alone.caveats[0]}"]
+    assert report and "old code" in repr(report) and "of the 300 blocks" in repr(report)

@@ -51,7 +51,8 @@ class BlockReport(Report):
             blocks += [replace(title, text=f"in {each.kernel}: {title.text}".rstrip(": ")), *rest]
         if len(self.findings) > view.SHOWN:
             blocks.append(Text(f"... and {len(self.findings) - view.SHOWN} more in .findings.", "dim"))
-        return blocks + [Text(note, "warn") for note in self.notes]
+        blocks += [Text(note, "warn") for note in self.notes]
+        return blocks + view.remarks(self.notices, self.caveats)
 
 
 class _Watcher:
@@ -82,21 +83,25 @@ class _Watcher:
         outcome.stdout = found.stdout
 
     def miss(self, what: str) -> None:
-        if what not in self.report.notes:
-            self.report.notes.append(what)
+        _add_new(self.report.notes, [what])
 
     def _add(self, kernel: str, found: Report) -> None:
         report = self.report
         report.launches.append(kernel)
         vars(report)["stdout"] += found.stdout
-        for note in found.notes:
-            self.miss(f"{kernel}: {note}")
+        _add_new(report.notes, [f"{kernel}: {each}" for each in found.notes])
+        _add_new(report.caveats, [f"{kernel}: {each}" for each in found.caveats])
+        _add_new(report.notices, found.notices)
         for each in found.findings:
             index = next((n for n, old in enumerate(report.findings) if _is_same_bug(old, each)), None)
             if index is None:
                 report.findings.append(each)
             else:
                 report.findings[index] = replace(old := report.findings[index], count=old.count + each.count)
+
+
+def _add_new(known: list[str], sentences: list[str]) -> None:
+    known += [each for each in sentences if each not in known]
 
 
 def _miss_everywhere(what: str) -> None:
@@ -128,7 +133,8 @@ def _keeps_state(module: Module) -> bool:
 
 def _mangled_tables(module: Module) -> tuple[str, ...]:
     """How the symbols of `static const` arrays end. PTX does not tell them from those that can change."""
-    tables, others = set(), set()
+    tables: set[str] = set()
+    others: set[str] = set()
     for statement in re.split(r"[;{}]", text.code_only("\n".join(module.sources.values()))):
         words = re.findall(r"\w+|\*", re.split(r"[\[=]", statement)[0])
         if "static" in words:
