@@ -120,6 +120,15 @@ def test_a_hidden_bug_is_found(name):
     assert words in report.findings[0].message
 
 
+@pytest.mark.parametrize("arch", ["sm_75", "sm_120"])  # whose debugging information differs
+def test_each_array_of_a_frame_has_its_own_bounds(arch):
+    source = """__global__ void k(int* y) { int u[2] = {}, w[2] = {};
+        u[y[0]] = 1; w[y[1]] = 1; *y = u[0] + w[0]; }"""
+    launch = kernel(source, arch=arch)[1, 1]
+    for indices, name in (([2, 0], "u"), ([0, 2], "w")):
+        assert [each.variable for each in launch.check(np.array(indices, "i4")).findings] == [name]
+
+
 def test_the_overrun_is_reported_and_not_the_stores_that_it_lost():
     source = """__global__ void k(const int* x, int* y) { int row[4];
         for (int j = 0; j < 8; ++j) row[j] = x[j];

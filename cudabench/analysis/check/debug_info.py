@@ -58,7 +58,7 @@ def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
         for die in unit.get_top_DIE().iter_children():
             has_code = die.tag == "DW_TAG_subprogram" and "DW_AT_low_pc" in die.attributes
             if has_code and _value(die, "decl_file") in files:
-                found[symbols[_value(die, "low_pc")]] = _variables(die, files)
+                found[symbols[_value(die, "low_pc")]] = _variables(die, files, symbols)
     return found
 
 
@@ -118,7 +118,7 @@ def _descendants(die: Any) -> Iterator[Any]:
         yield from _descendants(child)
 
 
-def _variables(function: Any, files: dict[int, str]) -> Variables:
+def _variables(function: Any, files: dict[int, str], symbols: list[str]) -> Variables:
     parameters = [each.offset for each in function.iter_children() if each.tag == "DW_TAG_formal_parameter"]
     found = Variables()
     for die in _descendants(function):
@@ -136,7 +136,8 @@ def _variables(function: Any, files: dict[int, str]) -> Variables:
                 case [("DW_OP_regx", number), *_]:  # whose bytes spell the register's name
                     register = number.to_bytes(16, "big").lstrip(b"\0").decode(errors="replace")
                     found.registers.setdefault(register, name)
-                case [("DW_OP_addr", _), ("DW_OP_plus_uconst", offset)]:
+                case [("DW_OP_addr", symbol), *rest] if symbols[symbol].startswith("__local_depot"):
+                    offset = sum(each[1] for each in rest if each[0] == "DW_OP_plus_uconst")
                     shape, itemsize = _shape(_type(die))
                     found.locals.append(Local(name, offset, prod(shape) * itemsize, shape))
     return found
