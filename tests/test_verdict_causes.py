@@ -43,6 +43,17 @@ __global__ void first_blocks(const float* x, float* y) {
     if (blockIdx.x < 6) atomicAdd(y, x[blockIdx.x * blockDim.x + threadIdx.x]);
 }
 __global__ void scan(const float* x, float* y, int n) { float sum = 0; EACH(n) y[i] = sum += x[i]; }
+__global__ void append(const float* x, int* size, float* y) { y[atomicAdd(size, 1)] = x[0]; }
+__global__ void sort_pair(int* keys, int* y) {
+    if ((*y = keys[0] > keys[1])) keys[0] += keys[1], keys[1] = keys[0] - keys[1], keys[0] -= keys[1];
+}
+__global__ void spill_tile(const float* x, float* work, float* y, int n) {
+    __shared__ float tile[8];
+    EACH(7) tile[i] = x[i];
+    __syncthreads();
+    EACH(8) work[i] = tile[7 - i];
+    if (!threadIdx.x) *y = tile[n];
+}
 __global__ void split_sum(float* y) { if (!threadIdx.x) y[blockIdx.x] += 1; }
 """
 X = np.arange(1, 9, dtype=np.float32)
@@ -75,6 +86,25 @@ def test_a_stale_workspace_carries_no_pass(path):
 
 def test_a_counter_that_the_kernel_resets_is_not_stale(path):
     assert compare("last_block", path, X, np.zeros(1, "u4"), out(np.zeros(1, "f4")), wanted=1, grid=4)
+
+
+def test_keys_that_are_sorted_already_are_not_stale(path):
+    assert compare("sort_pair", path, np.int32([2, 3]), out(np.zeros(1, "i4")), wanted=0, block=1)
+
+
+def test_garbage_that_only_reaches_scratch_space_is_a_note():
+    args = X, 0 * X, out(np.zeros(1, "f4"))
+    comparison = compare("spill_tile", "cpu", *args, 0, wanted=1)
+    assert comparison and "nothing had written" in comparison.notes[0]
+    assert not compare("spill_tile", "cpu", *args, 7, wanted=0)
+
+
+def test_a_fault_that_comes_from_poison_says_so():
+    args = X, out(np.zeros(1, "i4")), 0 * X
+    assert "With zeros in size" in compare("append", "cpu", *args, wanted=1).results["cpu"].reason
+    (variant,) = tune("append", *args, wanted=1)
+    assert variant.status == "faulted" and "With zeros in size" in variant.reason
+    assert "With zeros" not in compare("append", "cpu", *args, wanted=1, block=9).results["cpu"].reason
 
 
 def test_uninitialised_shared_and_local_memory_carry_no_pass():

@@ -184,7 +184,12 @@ class _Trials:
         wanted = references(job.expected, call)
         start = time.monotonic()
         copy = copies.scratch(call)
-        self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
+        try:
+            self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
+        except KernelError as error:
+            if cause := poison.explain_fault(self.proxy, call, error, time.monotonic() - start):
+                raise KernelError(f"{cause} {error.summary}") from None
+            raise
         seconds = time.monotonic() - start
         outputs = {each.name: each.data for each in copy.arrays if each.copied_out}
         trial = Trial(self.proxy, call, outputs, wanted, job.tolerance, seconds)

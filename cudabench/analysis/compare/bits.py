@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cudabench.devices.invocation import Array
+from cudabench.devices.invocation import Array, raw
 
 
 def scalars(array: Array) -> list[Array]:
@@ -56,6 +56,13 @@ def alter(array: Array, masks: list[Array] | None) -> None:
         np.bitwise_xor(bits, bits.dtype.type(flipped), out=bits, where=masks[index] if masks else True)
 
 
+def increase(array: Array, masks: list[Array] | None) -> None:
+    """Add one to the bits of the masked scalars, or all. Unlike `alter`, this never only swaps values."""
+    for index, each in enumerate(scalars(array)):
+        bits = _bits(each)
+        np.add(bits, bits.dtype.type(1), out=bits, where=masks[index] if masks else True)
+
+
 def poison_differently(array: Array, number: int) -> None:
     """Fill an array with the opposite of the usual poison, which is NaN or 0xCD bytes.
 
@@ -77,6 +84,10 @@ def fill_with_small_values(array: Array, number: int) -> None:
     for each in scalars(array):
         small = 1 if each.dtype.kind in "biu" else int.from_bytes(b"\x3c" * each.itemsize, "little")
         _bits(each)[...] = small + number % 8
+
+
+def fill_with_zeros(array: Array, number: int) -> None:
+    raw(array)[:] = 0
 
 
 def _bits(scalars: Array) -> Array:

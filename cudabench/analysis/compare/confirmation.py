@@ -127,14 +127,22 @@ def _depends_on_workspace(trial: Trial) -> str | None:
         outputs, _ = reruns.run_altered(trial, {name: altered})
         if outputs is None or trial.all_match(outputs):
             continue
-        restored = bits.both(altered, bits.unchanged(trial.outputs[name], outputs[name]))
-        if any(each.any() for each in restored):
+        if not _restores(trial, name, altered, outputs):
+            continue
+        # A sort also restores its keys, if the alteration only swapped them.
+        outputs, _ = reruns.run_altered(trial, {name: altered}, bits.increase)
+        if outputs is None or _restores(trial, name, altered, outputs):
             return (
                 f"Before the launch, {name} already had the values that the kernel writes there, and the "
                 "outputs depend on what it held. If it is scratch space, mark it with cudabench.out(). If it "
                 "is an input too, give it values that no earlier launch has worked on."
             )
     return None
+
+
+def _restores(trial: Trial, name: str, altered: list[Array], outputs: Mapping[str, Array]) -> bool:
+    restored = bits.both(altered, bits.unchanged(trial.outputs[name], outputs[name]))
+    return any(each.any() for each in restored)
 
 
 def _depends_on_variables(trial: Trial) -> str | None:

@@ -79,7 +79,9 @@ def unwritten(trial: Trial, name: str, fill: Callable[[Array, int], None], secon
 
 
 def run_altered(
-    trial: Trial, masks: Mapping[str, list[Array] | None]
+    trial: Trial,
+    masks: Mapping[str, list[Array] | None],
+    alter: Callable[[Array, list[Array] | None], None] = bits.alter,
 ) -> tuple[Arrays | None, dict[str, list[Array]]]:
     """Run with the masked scalars of some arrays altered, or all of them for None.
 
@@ -89,7 +91,7 @@ def run_altered(
     copy = copies.scratch(trial.call)
     after = arrays(copy)
     for name, mask in masks.items():
-        bits.alter(after[name], mask)
+        alter(after[name], mask)
     before = {name: after[name].copy() for name in masks}
     try:
         run(trial, copy)

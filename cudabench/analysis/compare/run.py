@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cudabench.analysis.bench.run import bench
@@ -72,7 +73,7 @@ def compare(
         if timed and (len(ran) == 1 or not selection.choose(result.path, where.device).uses_host_cores):
             result.timing = bench(call, where._replace(path=result.path))
     if "cpu" in results and results["cpu"].ran:
-        _look_for_luck(call, [each for each in ran if each.status == "passed"])
+        _look_for_luck(call, wanted or _outputs(call), [each for each in ran if each.status == "passed"])
     notes = [note for result in ran for note in result._notes]
     if only_rounding := rounding.explain(call, compared):
         notes.append(only_rounding)
@@ -125,7 +126,7 @@ def _record(result: PathResult, verdict: Verdict) -> None:
     result._notes = verdict.notes
 
 
-def _look_for_luck(call: Invocation, passed: list[PathResult]) -> None:
+def _look_for_luck(call: Invocation, compared: Container[str], passed: list[PathResult]) -> None:
     """Take back the passes of a kernel that uses uninitialised shared or local memory, and note other bugs.
 
     No rerun can choose what that memory holds, and it is often zeros.
@@ -133,12 +134,17 @@ def _look_for_luck(call: Invocation, passed: list[PathResult]) -> None:
     used = call.function.resources
     if not (passed and (used.shared_bytes or used.local_bytes or call.config.shared)):
         return
-    bugs, gap = spot_check.check(spot_check.prepared(call))
-    uninitialised = [each for each in bugs if each.kind == "uninitialized"]
+    call = spot_check.prepared(call)
+    found = spot_check.check(call)
+    uninitialised = found.uninitialised
+    if uninitialised and any(name not in compared for name in _outputs(call)):
+        # Garbage that only ends up in scratch space does no harm, and check ignores what is not copied out.
+        buffers = [replace(each, copied_out=each.name in compared) for each in call.buffers]
+        uninitialised = spot_check.check(replace(call, buffers=buffers)).uninitialised
     for result in passed:
         if uninitialised:
             _record(result, Verdict("failed", spot_check.describe(uninitialised[0])))
-        elif note := spot_check.describe(bugs[0]) if bugs else gap:
+        elif note := spot_check.describe(found.bugs[0]) if found.bugs else found.gap:
             result._notes += (note,)
 
 
@@ -159,13 +165,16 @@ def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -
         else:
             result.reason = "The grid has no blocks, so there is nothing to launch."
     except CudabenchError as error:
-        if locate and isinstance(error, KernelError):
-            error = proxy.locate(error, original)
+        cause = None
+        if isinstance(error, KernelError):
+            cause = poison.explain_fault(proxy, original, error, time.monotonic() - start)
+            if locate:
+                error = proxy.locate(error, original)
         kind = error.kind if isinstance(error, KernelError) else None
         if gives_up and kind == "timeout":
             result.reason = f"Gave up after {_CPU_SECONDS} s, since a GPU ran. To wait, name it in paths=."
         else:
-            result.reason = str(error)
+            result.reason = f"{cause}\n{error}" if cause else str(error)
             result._overruled = None if kind in (None, "unsupported") else "failed"
     result._seconds = time.monotonic() - start
     result.image = outcome.image

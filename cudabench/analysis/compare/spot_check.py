@@ -19,6 +19,10 @@ class SpotCheck(NamedTuple):
     bugs: tuple[Found, ...] = ()
     gap: str | None = None  # why the check is incomplete
 
+    @property
+    def uninitialised(self) -> list[Found]:
+        return [each for each in self.bugs if each.kind == "uninitialized"]
+
 
 def prepared(call: Invocation) -> Invocation:
     """Return a copy of the launch to check, which another thread may then use.
