@@ -61,7 +61,7 @@ def test_several_timings_and_a_comparison(path):
     both = cudabench.timings({"<i>one</i>": timing(path, flops=1)}, two=timing(path, cold=False))
     page = Page(both._repr_html_())
     assert list(both.to_dict()) == ["<i>one</i>", "two"] and "i" not in page.tags and "img" in page.tags
-    assert ("speed-up" in page.text) == (path != "cpu")
+    assert ("speed-up" in page.text) == ("L2 cache" in page.text) == (path != "cpu")
     assert len(cudabench.timings(*both.results.values()).results) == 2
     launch = kernel(VECTOR_ADD)[16, 256]
     compared = launch.compare(X, X, X.copy(), 4096, expected={"output": 2}, paths=[path], bench=True)

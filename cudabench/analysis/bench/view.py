@@ -32,12 +32,15 @@ def one(timing: Measurement, bytes_assumed: bool) -> list[Block]:
 def several(timings: Mapping[str, Measurement]) -> list[Block]:
     """Tabulate timings by label, each against the first of the same device."""
     baselines = {each.device: each for each in reversed(list(timings.values()))}
+    cache_states = {each.cold for each in timings.values() if each.path != "cpu"}
     cells = {}
     for label, timing in timings.items():
         row = {"time": summary(timing)}
         if len(baselines) > 1:
             row["device"] = timing.device
         if timing.path != "cpu":
+            if len(cache_states) > 1:  # which would otherwise pass for a speed-up of the kernel
+                row["L2 cache"] = "cold" if timing.cold else "warm"
             speed_up = baselines[timing.device].median_us / max(timing.median_us, SHORTEST_US)
             row["speed-up"] = f"{speed_up:.2f}×"
         cells[label] = row | _rates(timing)

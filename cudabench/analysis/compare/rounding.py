@@ -146,7 +146,7 @@ def _largest_share(compared: Compared) -> float:
     """Return the largest expected value as a share of them all. One bin of a histogram may get most terms."""
     sizes = np.abs(difference.columns(compared.got, compared.reference)[0].wanted).astype(np.float64)
     sizes = sizes[np.isfinite(sizes)]
-    return float(sizes.max() / sizes.sum()) if sizes.any() else 1 / compared.got.size
+    return 1 / float((sizes / sizes.max()).sum()) if sizes.any() else 1 / compared.got.size
 
 
 def _bound(call: Invocation, error: _Error, length: float) -> float:
