@@ -117,7 +117,9 @@ def test_uninitialised_shared_and_local_memory_carry_no_pass():
     assert local.status == "failed" and "nothing had written" in local.reason
 
 
-def test_a_race_in_shared_memory_is_noted():
+def test_a_race_that_went_well_is_noted():
+    between_blocks = compare("split_sum", "cpu", np.zeros(1, "f4"), wanted=1.5, grid=(1, 2), atol=0.5)
+    assert "race" in between_blocks.notes[0]
     comparison = compare("tile_sum", "cpu", X, out(np.zeros(1, "f4")), 8, 0, wanted=11)
     assert comparison and "race" in comparison.notes[0]
 
@@ -214,7 +216,7 @@ def test_a_student_is_told_what_the_exercise_passes():
     assert "a (float32 array), b (float32 output), n (int)" in attempt("add_to").message
 
 
-@pytest.mark.parametrize("option", [{"sizes": 5}, {"limits": ["flops"]}])
+@pytest.mark.parametrize("option", [{"sizes": 5}, {"seed": -1}, {"limits": ["flops"]}])
 def test_a_mistake_in_an_exercise_is_an_argument_error(option):
     with pytest.raises(cudabench.ArgumentError, match=next(iter(option))):
         attempt("twice", **option)

@@ -55,6 +55,8 @@ class Exercise:
     ) -> None:
         if not isinstance(sizes, Iterable):
             raise ArgumentError(f"sizes is {sizes!r}. Give a list of sizes.")
+        if isinstance(seed, numbers.Real) and not (isinstance(seed, numbers.Integral) and seed >= 0):
+            raise ArgumentError(f"seed is {seed!r}. Give a whole number that is not negative.")
         if not isinstance(limits or {}, Mapping):
             raise ArgumentError(f"limits is {limits!r}. Give a dict of the highest values, by counter.")
         self._reference = reference

@@ -127,12 +127,11 @@ def _record(result: PathResult, verdict: Verdict) -> None:
 
 
 def _look_for_luck(call: Invocation, compared: Container[str], passed: list[PathResult]) -> None:
-    """Take back the passes of a kernel that uses uninitialised shared or local memory, and note other bugs.
+    """Take back the passes of a kernel that uses an uninitialised value, and note other bugs such as races.
 
-    No rerun can choose what that memory holds, and it is often zeros.
+    No rerun can choose what shared memory, local memory and registers hold, and that is often zeros.
     """
-    used = call.function.resources
-    if not (passed and (used.shared_bytes or used.local_bytes or call.config.shared)):
+    if not passed:
         return
     call = spot_check.prepared(call)
     found = spot_check.check(call)
