@@ -54,6 +54,7 @@ __global__ void spill_tile(const float* x, float* work, float* y, int n) {
     EACH(8) work[i] = tile[7 - i];
     if (!threadIdx.x) *y = tile[n];
 }
+__global__ void spread_first(const float* x, float* y, int n) { EACH(n) if (i) y[i] = y[0]; }
 __global__ void split_sum(float* y) { if (!threadIdx.x) y[blockIdx.x] += 1; }
 """
 X = np.arange(1, 9, dtype=np.float32)
@@ -140,6 +141,7 @@ def test_a_mismatch_that_comes_from_poison_says_so(path):
     assert reason("twice", X, 0 * X, 3 * X) is None
     for found in (
         reason("total", X, np.zeros(1, "f4"), 36),
+        reason("spread_first", X, 0 * X, X),
         reason("add_to", X.astype("f8"), np.zeros(8), X),
         reason("histogram", np.zeros(8, "i4"), np.zeros(2, "u4"), [8, 0]),
         tune("total", X, out(np.zeros(1, "f4")), 8, wanted=36, path=path)[0].reason,

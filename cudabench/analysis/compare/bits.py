@@ -80,10 +80,16 @@ def poison_differently(array: Array, number: int) -> None:
 
 
 def fill_with_small_values(array: Array, number: int) -> None:
-    """Fill an array with values that arithmetic changes. A NaN or a huge float would swallow a sum."""
+    """Fill an array with values that arithmetic changes. A NaN or a huge float would swallow a sum.
+
+    They vary along the array, so that an element that was copied from another is seen to be written.
+    """
     for each in scalars(array):
         small = 1 if each.dtype.kind in "biu" else int.from_bytes(b"\x3c" * each.itemsize, "little")
-        _bits(each)[...] = small + number % 8
+        bits = _bits(each)
+        bits[...] = np.resize(np.arange(61, dtype=bits.dtype), bits.shape) + (small + number % 8)
+        if each.dtype.kind == "b":
+            bits &= 1
 
 
 def fill_with_zeros(array: Array, number: int) -> None:
