@@ -202,7 +202,7 @@ class Launch:
     ) -> "Report":
         """Run on the CPU, on copies of the arguments, and report the bugs that this launch meets.
 
-        The kinds are out-of-bounds, misaligned, uninitialized, race, barrier and assert.
+        The kinds are out-of-bounds, misaligned, uninitialized, race, barrier, restrict, undefined and assert.
         """
         from cudabench.analysis.check.run import check
 
