@@ -134,6 +134,7 @@ def test_a_notebooks_kernels_and_templates(shell):
     [
         ({"defines": {"TILE": [1]}}, "never uses TILE"),
         ({"grid": 1}, "either grid="),
+        ({"executor": 4}, "executor is 4"),
         ({"block": []}, "nothing to try"),
         ({"size": lambda TILE: 1}, "size takes TILE"),
         ({"template": None}, "Choose one kernel"),
@@ -151,3 +152,15 @@ def test_a_define_that_the_source_overrides_or_no_right_variant():
     tuning = cudabench.tune(add, *args, expected={"output": X}, size=1000, block=[64], path="cpu")
     with pytest.raises(cudabench.LaunchError, match="No variant was right"):
         _ = tuning.best
+
+
+def test_a_swept_macro_that_the_source_undefines_first_is_refused():
+    def tune(before, after):
+        program = cudabench.compile(f"{before}\n__global__ void k(int* x) {{ *x = N > 0; }}\n{after}")
+        x = cudabench.out(np.zeros(1, np.int32))
+        return cudabench.tune(program, x, expected={"x": [1]}, block=1, grid=1, defines={"N": [1, 0]})
+
+    with pytest.raises(cudabench.ArgumentError, match="#undef N before"):
+        tune("#ifdef N\n#undef N\n#endif\n#define N 8", "")
+    tuned = tune("#ifndef N\n#define N 8\n#endif", "#undef N")
+    assert {each.parameters["N"]: each.status for each in tuned.results} == {1: "ok", 0: "wrong"}

@@ -70,6 +70,10 @@ def tune(
         raise ArgumentError("Give either grid=, or size= for the threads that the grid must cover.")
     if not (isinstance(expected, Mapping) and expected):
         raise ArgumentError("A fast variant is no use if it is wrong. Give expected={name: array}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ArgumentError(
+            f"executor is {executor!r}. Give a concurrent.futures.Executor, such as a ThreadPoolExecutor."
+        )
     axes = defines | template | ({"block": block} if isinstance(block, list | range | np.ndarray) else {})
     if len(axes) < len(defines) + len(template) or "block" in defines | template:
         raise ArgumentError("Each name may stand once in defines and template, and none may be block.")
@@ -204,4 +208,12 @@ def _recipe(program: Program, swept: Iterable[str]) -> Recipe:
     for name in map(re.escape, swept):
         if not re.search(rf"\b{name}\b", "\n".join([code, *wanted.defines])):
             raise ArgumentError(f"The source never uses {name}, so sweeping it would change nothing.")
+        # Asking whether it is defined does not use its value.
+        uses = re.findall(rf"(#\s*\w+\s+|defined\W+)?\b{name}\b", code)
+        first = next((each for each in uses if not re.match(r"#\s*(ifn?def|define)|defined", each)), "")
+        if "undef" in first:
+            raise ArgumentError(
+                f"The source has #undef {name} before it uses it, so sweeping it would change nothing. "
+                "Remove the #undef."
+            )
     return Recipe.of(program)
