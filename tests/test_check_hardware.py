@@ -31,7 +31,7 @@ CORRECT = {
     "a polled chain": "if (!t) { int sum = 0; while (b && !(sum = v[b - 1])) {} v[b] = sum + x[1]; }",
     "volatile data beside an atomic": "if (!i) *v = x[3]; if (i >= 64) atomicMax(y, t);",
     "an atomic on one byte": (
-        "char* c = (char*)y + x[1]; if (!i) atomicOr((int*)((size_t)c & ~3ul), 256); if (i == 64) c[1] = 7;"
+        "char* c = (char*)y + x[1]; if (!i) atomicOr((int*)((size_t)c & ~3ull), 256); if (i == 64) c[1] = 7;"
     ),
     "__ldg before its own write": "x[i] = __ldg(x + i) + 1;",
     "a release and then a store": "if (!i) { x[0] = 1; RELEASE(y); RELAXED(y, 2); } CONSUME(2)",
@@ -55,7 +55,7 @@ BUGS = {
         "__syncwarp()",
     ),
     "an atomic on the same byte": (
-        "char* c = (char*)y + x[1]; if (!i) atomicOr((int*)((size_t)c & ~3ul), 256); if (i == 64) c[0] = 7;",
+        "char* c = (char*)y + x[1]; if (!i) atomicOr((int*)((size_t)c & ~3ull), 256); if (i == 64) c[0] = 7;",
         "y[0]",
     ),
     "__ldg after a write": ("y[i] = t; __syncthreads(); x[i] = __ldg(y + (i ^ 1));", "read-only cache"),
