@@ -1,6 +1,5 @@
 """The other builds of a kernel's source that a check runs. Each lives as long as its module."""
 
-import functools
 import re
 import weakref
 from collections.abc import Container
@@ -13,6 +12,8 @@ from cudabench.analysis.check.restrict import RestrictFinder
 from cudabench.compiler import build, names
 from cudabench.compiler.build import Module
 from cudabench.devices.invocation import Invocation
+from cudabench.emulator.observations import Checked, Found
+from cudabench.emulator.options import Unoptimised
 from cudabench.errors import CompileError
 from cudabench.ptx import outline
 
@@ -35,28 +36,28 @@ _FRAME_ACCESS = re.compile(r"\[%SPL?(?:\+(\d+))?\]")
 _FRAME_ADDRESS = re.compile(r"add\.u64\s+(%\w+), %SPL?, (\d+);")
 
 
+class Bounded(NamedTuple):
+    """Unoptimised PTX in which each local variable of the user's has bounds of its own."""
+
+    ptx: str
+    variables: dict[str, Variables]  # by the function's symbol
+    callees: dict[str, set[str]]
+    for_sanitizer: Unoptimised  # the shapes and registers of those variables
+
+
 @dataclass(frozen=True)
 class DebugBuild:
-    """An unoptimised build, in whose PTX each local variable of the user's has bounds of its own."""
+    """An unoptimised build, whose module has the `bounded` PTX."""
 
     module: Module
-    variables: dict[str, Variables]  # by the function's symbol
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of those local variables, by their names in the PTX
-    callees: dict[str, set[str]]
+    bounded: Bounded
     restricted: dict[str, list[Pointer]]  # each function's __restrict__ pointers
-
-    @functools.cached_property
-    def registers(self) -> tuple[tuple[str, str, str], ...]:
-        """Each function's symbol with each of its registers and the variable in that."""
-        return tuple(
-            (symbol, *pair) for symbol, each in self.variables.items() for pair in each.registers.items()
-        )
 
     def restrict_places(self, kernel: str) -> list[tuple[str, int]]:
         """Where a kernel, or a function that it calls, declares a __restrict__ pointer."""
         reached = [kernel]
         for symbol in reached:
-            reached += sorted(self.callees.get(symbol, set()).difference(reached))
+            reached += sorted(self.bounded.callees.get(symbol, set()).difference(reached))
         return sorted(
             {(each.file, each.line) for symbol in reached for each in self.restricted.get(symbol, ())}
         )
@@ -98,13 +99,10 @@ def debug_build(module: Module) -> DebugBuild:
     return _debug_builds[module]
 
 
-class Bounded(NamedTuple):
-    """Unoptimised PTX in which each local variable has bounds of its own. See `DebugBuild`."""
-
-    ptx: str
-    variables: dict[str, Variables]
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]
-    callees: dict[str, set[str]]
+def unexcused(unoptimised: Checked) -> list[Found]:
+    """The findings of an unoptimised run that count against the real build too."""
+    # A sample of blocks may wait for one that is not in it, and unoptimised calls take more stack.
+    return [each for each in unoptimised.findings if each.kind not in ("deadlock", "stack-overflow")]
 
 
 def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
@@ -131,11 +129,14 @@ def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
     rewritten = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", ptx))
-    return Bounded(rewritten, variables, tuple(shapes), callees)
+    registers = tuple(
+        (symbol, *pair) for symbol, each in variables.items() for pair in each.registers.items()
+    )
+    return Bounded(rewritten, variables, callees, Unoptimised(shapes=tuple(shapes), registers=registers))
 
 
 def _with_bounds(module: Module) -> DebugBuild:
-    ptx, variables, shapes, callees = with_bounds(module.ptx, module.sources)
+    bounded = with_bounds(module.ptx, module.sources)
     assert module.origin
     finder = RestrictFinder(module.sources, module.origin[0].defines)
     restricted = {
@@ -144,9 +145,9 @@ def _with_bounds(module: Module) -> DebugBuild:
             for each in described.pointers
             if (line := finder.line_of(each.name, each.file, each.line))
         ]
-        for symbol, described in variables.items()
+        for symbol, described in bounded.variables.items()
     }
-    return DebugBuild(replace(module, ptx=ptx, cubin=b""), variables, shapes, callees, restricted)
+    return DebugBuild(replace(module, ptx=bounded.ptx, cubin=b""), bounded, restricted)
 
 
 def _split_frame(text: str, frame: dict[str, Local]) -> str:

@@ -15,7 +15,7 @@ from cudabench.analysis.check.result import Report, report
 from cudabench.analysis.observing import observe
 from cudabench.devices.invocation import Invocation
 from cudabench.emulator.observations import NEVER_WRITTEN, Checked, Found
-from cudabench.emulator.options import Unoptimised, unpack_mask
+from cudabench.emulator.options import unpack_mask
 from cudabench.errors import CompileError, KernelError
 
 # The unoptimised run's limits, in instructions by warps. Small launches get enough to run whole.
@@ -23,8 +23,6 @@ _SHARE_OF_WORK = 12
 _ENOUGH_WORK = 100_000
 _MOST_WORK = 2_000_000
 _MOST_BLOCKS = 256
-# A sample of blocks may wait for one that is not in it, and unoptimised calls take more stack.
-_EXCUSED = ("deadlock", "stack-overflow")
 
 
 class _Run(NamedTuple):
@@ -80,19 +78,15 @@ class _SecondLook:
             indices = [each.parameter for each in pointers if each.parameter is not None]
             self.findings = self._aliases(indices) + self.findings
         work = self.real.checked.work
-        limits = Unoptimised(
+        limits = debug.bounded.for_sanitizer._replace(
             enough_work=max(_ENOUGH_WORK, work // _SHARE_OF_WORK),
             most_work=max(_MOST_WORK, work),
-            shapes=debug.shapes,
-            registers=debug.registers,
         )
         total = call.config.blocks
         # The blocks of a cooperative launch must all be there, and a grid that was cut short has no last one.
         blocks = () if call.config.cooperative or self.real.checked.interrupted else _sample(total)
         plain = _run(call, self.timeout, blocks=blocks, unoptimised=limits)
-        self.findings = _merge(
-            self.findings, [each for each in plain.checked.findings if each.kind not in _EXCUSED]
-        )
+        self.findings = _merge(self.findings, builds.unexcused(plain.checked))
         if self.findings:
             return
         if plain.checked.interrupted:

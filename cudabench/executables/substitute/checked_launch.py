@@ -5,6 +5,7 @@ import ctypes
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudabench.analysis.check import builds
 from cudabench.devices.config import LaunchConfig
 from cudabench.emulator.observations import Checked
 from cudabench.errors import KernelError
@@ -37,9 +38,7 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
                 state.missing_waits.add(kernel.name, position, footprint)
     if not hidden or checked.findings:
         return checked
-    # Some blocks may wait for one that was left out, and unoptimised calls take more stack.
-    excused = ("deadlock", "stack-overflow")
-    return replace(checked, findings=[each for each in hidden.findings if each.kind not in excused])
+    return replace(checked, findings=builds.unexcused(hidden))
 
 
 def _run_unoptimised(state: State, kernel: Kernel, launch: Launch) -> Checked | None:

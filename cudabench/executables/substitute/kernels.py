@@ -148,7 +148,7 @@ class Kernel:
         if not symbol:
             return None
         options = Options(settings.cpu_threads(), "taint", launch.arrays, blocks=blocks, keeps_heap=True)
-        options = options._replace(unoptimised=self.unit.local_variables)
+        options = options._replace(unoptimised=self.unit.bounded.for_sanitizer)
         return self._run(self.unit.unoptimised_module(), symbol, launch, options)
 
     def _run(

@@ -14,7 +14,6 @@ from cudabench.analysis.check import builds
 from cudabench.compiler import names, shapes
 from cudabench.compiler.targets import Target
 from cudabench.emulator.executor import Emulator, Module
-from cudabench.emulator.options import Unoptimised
 from cudabench.executables.build import OLDEST_CAPABILITY
 from cudabench.ptx import outline
 
@@ -71,20 +70,13 @@ class Unit:
         return {names.stable(symbol): symbol for symbol in outline.entries(self._unoptimised_ptx)}
 
     @functools.cached_property
-    def _bounded(self) -> builds.Bounded:
+    def bounded(self) -> builds.Bounded:
         return builds.with_bounds(self._unoptimised_ptx, self.sources)
-
-    @functools.cached_property
-    def local_variables(self) -> Unoptimised:
-        """What the -G build's debugging information says of them, for the sanitizer."""
-        variables = self._bounded.variables.items()
-        registers = tuple((symbol, *pair) for symbol, each in variables for pair in each.registers.items())
-        return Unoptimised(shapes=self._bounded.shapes, registers=registers)
 
     def unoptimised_module(self) -> Module:
         """Return the -G build, with its variables as the optimised build has them now."""
         if not self._unoptimised:
-            self._unoptimised = self.emulator.load(self._bounded.ptx, self.sources, self.module.shapes)
+            self._unoptimised = self.emulator.load(self.bounded.ptx, self.sources, self.module.shapes)
         current = {names.stable(each.name): region for each, region in self.module.loaded.regions.items()}
         regions = self._unoptimised.loaded.regions
         for variable, region in regions.items():
