@@ -1,0 +1,69 @@
+"""What a texture or surface object says about its texels, as plain data. Importing it does not load LLVM."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+Filter = Literal["point", "linear"]
+AddressMode = Literal["wrap", "clamp", "mirror", "border"]
+FACES = 6  # of a cubemap
+
+
+@dataclass(frozen=True)
+class TextureLayout:
+    """The shape of some texels, and how they are read.
+
+    They lie in C order as (slice, y, x, channel), where the slices are the depth, or else the layers with a
+    cubemap's faces inside each. Mipmap levels follow one another, from the largest.
+    """
+
+    extent: tuple[int, ...]  # the width, then the height and the depth if it has them
+    element: str  # NumPy's name for the type of one channel, such as "uint8"
+    channels: int = 1
+    layers: int = 0  # zero unless it is layered
+    cubemap: bool = False
+    resource: Literal["array", "linear", "pitched"] = "array"  # the last two are ordinary device memory
+    pitch: int = 0  # the bytes from row to row of pitched memory
+    surface: bool = False  # a surface ignores all the fields below
+    filter: Filter = "point"
+    address: tuple[AddressMode, AddressMode, AddressMode] = ("clamp", "clamp", "clamp")  # along x, y and z
+    normalized: bool = False  # whether coordinates run from 0 to 1
+    as_float: bool = False  # cudaReadModeNormalizedFloat: integers are read as 0 to 1, or -1 to 1
+    border: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    levels: int = 1
+    level_filter: Filter = "point"
+    level_bias: float = 0.0
+    level_range: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def texel_bytes(self) -> int:
+        return np.dtype(self.element).itemsize * self.channels
+
+    @property
+    def geometry(self) -> str:
+        """PTX's name for its shape, such as "2d", "a2d" if that is layered, or "cube"."""
+        return ("a" if self.layers else "") + ("cube" if self.cubemap else f"{len(self.extent)}d")
+
+    @property
+    def gives_floats(self) -> bool:
+        """Whether a fetch gives floats, and not integers."""
+        return self.as_float or self.element.startswith("float")
+
+    def level_shape(self, level: int = 0) -> tuple[int, int, int]:
+        """The slices, the height and the width of a mipmap level."""
+        width, height, depth = (max(size >> level, 1) for size in (*self.extent, 1, 1)[:3])
+        return depth * max(self.layers, 1) * (FACES if self.cubemap else 1), height, width
+
+    def level_offset(self, level: int) -> int:
+        """The bytes of all the levels before this one."""
+        return self.texel_bytes * sum(prod(self.level_shape(each)) for each in range(level))
+
+    @property
+    def size(self) -> int:
+        """The bytes from the first texel to the end of the last."""
+        if self.pitch:
+            width, height = self.extent
+            return self.pitch * (height - 1) + width * self.texel_bytes
+        return self.level_offset(self.levels)
