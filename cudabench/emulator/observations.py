@@ -33,6 +33,7 @@ class Found:
     rank: int = 0
     group: str = ""  # if set, it is merged by this and its variable, and not by its kind and line
     private: bool = False  # whether it is about a thread's own variables, or its path through loops
+    kernel: str = ""  # if it lies in a kernel that was launched from the device, that one's name
 
 
 @dataclass(frozen=True)
