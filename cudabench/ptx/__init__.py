@@ -1,1 +1,4 @@
-"""Reading PTX: `parser` reads all of a module into `syntax`, and `outline` only its declarations, quickly."""
+"""Reading PTX: `parser` reads all of a module into `syntax`, and `outline` only its declarations, quickly.
+
+`link` merges modules.
+"""
