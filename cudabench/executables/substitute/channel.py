@@ -6,7 +6,7 @@ import struct
 from typing import Any, NamedTuple
 
 _ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END, _PROTECT = range(9)  # as in library.cpp
-_CALL = struct.Struct("<96s11Q")
+_CALL = struct.Struct("<96s12Q")
 _REQUEST = struct.Struct("<4Q")
 
 
@@ -15,6 +15,7 @@ class Call(NamedTuple):
 
     name: str
     thread: int
+    per_thread_default: bool  # whether the caller was compiled with --default-stream per-thread
     words: list[int]
 
 
@@ -29,8 +30,8 @@ class Channel:
         self._socket.shutdown(socket.SHUT_RDWR)
 
     def next_call(self) -> Call:
-        name, thread, *words = _CALL.unpack(self._receive(_CALL.size))
-        return Call(name.rstrip(b"\0").decode(), thread, words)
+        name, thread, per_thread, *words = _CALL.unpack(self._receive(_CALL.size))
+        return Call(name.rstrip(b"\0").decode(), thread, bool(per_thread), words)
 
     def answer(self, value: int) -> None:
         """Let the current call return this value."""

@@ -51,12 +51,15 @@ static void move(bool out, void* data, word size) {
     }
 }
 
+__thread word cudabench_per_thread;  // set by the variants that library.py defines
+
 extern "C" word cudabench_call(const char* name, const word* arguments) {
     static std::mutex turn;
     std::lock_guard<std::mutex> guard(turn);
-    struct { char name[96]; word thread, arguments[10]; } call = {};
+    struct { char name[96]; word thread, per_thread, arguments[10]; } call = {};
     strncpy(call.name, name, sizeof call.name - 1);
     call.thread = syscall(SYS_gettid);
+    call.per_thread = cudabench_per_thread || strstr(name, "_pt");
     memcpy(call.arguments, arguments, sizeof call.arguments);
     move(true, &call, sizeof call);
     for (;;) {
@@ -209,52 +212,10 @@ __attribute__((constructor(101))) static void start() {
     sigaction(SIGTRAP, &action, nullptr);
 }
 
-static char* slice(cudaPitchedPtr of, cudaPos at, size_t z) {
-    return (char*)of.ptr + ((at.z + z) * of.ysize + at.y) * of.pitch + at.x;
-}
-
-static cudaError_t set_slices(const char* name, cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
-    cudaError_t error = cudaSuccess;
-    for (size_t z = 0; z < size.depth && !error; z++)
-        error = call(name, slice(to, {}, z), to.pitch, value, size.width, size.height, stream);
-    return error;
-}
-
-static cudaError_t copy_slices(const char* name, const cudaMemcpy3DParms* copy, cudaStream_t stream) {
-    cudaError_t error = cudaSuccess;
-    for (size_t z = 0; z < copy->extent.depth && !error; z++)
-        error = call(name, slice(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,
-                     slice(copy->srcPtr, copy->srcPos, z), copy->srcPtr.pitch, copy->extent.width,
-                     copy->extent.height, copy->kind, stream);
-    return error;
-}
-
 // Those that need a struct's layout, which changes between versions, or that call back.
 extern "C" {
 // exit() calls this, perhaps from a watchdog's thread or a signal handler while a launch has the channel.
 void __cudaUnregisterFatBinary(void**) {}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device) {
-    int value;
-    if (cudaError_t error = call("cudaDeviceGetAttribute", &value, cudaDevAttrWarpSize, device)) return error;
-    *found = {};
-    strcpy(found->name, "CPU (cudabench)");
-    size_t free_bytes;
-    call("cudaMemGetInfo", &free_bytes, &found->totalGlobalMem);
-#define GET(field, name) call("cudaDeviceGetAttribute", &value, cudaDevAttr##name, device), found->field = value;
-#define GET3(field, name) GET(field[0], name##X) GET(field[1], name##Y) GET(field[2], name##Z)
-    GET3(maxThreadsDim, MaxBlockDim) GET3(maxGridSize, MaxGridDim)
-    GET(major, ComputeCapabilityMajor) GET(minor, ComputeCapabilityMinor) GET(warpSize, WarpSize)
-    GET(maxThreadsPerBlock, MaxThreadsPerBlock) GET(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor)
-    GET(multiProcessorCount, MultiProcessorCount) GET(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor)
-    GET(sharedMemPerBlock, MaxSharedMemoryPerBlock) GET(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin)
-    GET(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor) GET(totalConstMem, TotalConstantMemory)
-    GET(regsPerBlock, MaxRegistersPerBlock) GET(regsPerMultiprocessor, MaxRegistersPerMultiprocessor)
-    GET(memPitch, MaxPitch) GET(managedMemory, ManagedMemory) GET(unifiedAddressing, UnifiedAddressing)
-    GET(concurrentManagedAccess, ConcurrentManagedAccess) GET(canMapHostMemory, CanMapHostMemory)
-    GET(cooperativeLaunch, CooperativeLaunch)
-    return cudaSuccess;
-}
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, const void* kernel) {
     word values[6];
@@ -264,33 +225,6 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, const void* kernel)
     found->maxThreadsPerBlock = values[3], found->maxDynamicSharedSizeBytes = values[4];
     found->ptxVersion = found->binaryVersion = values[5];
     return cudaSuccess;
-}
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer) {
-    *found = {};
-    cudaError_t error = call("memory_type", &found->type, pointer);
-    if (found->type != cudaMemoryTypeUnregistered) found->devicePointer = (void*)pointer;
-    if (found->type != cudaMemoryTypeDevice) found->hostPointer = (void*)pointer;
-    return error;
-}
-
-cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent size) {
-    made->xsize = size.width, made->ysize = size.height;
-    return call("cudaMallocPitch", &made->ptr, &made->pitch, size.width, size.height * size.depth);
-}
-
-cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent size) {
-    return set_slices("cudaMemset2D", to, value, size, 0);
-}
-
-cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
-    return set_slices("cudaMemset2DAsync", to, value, size, stream);
-}
-
-cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) { return copy_slices("cudaMemcpy2D", copy, 0); }
-
-cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
-    return copy_slices("cudaMemcpy2DAsync", copy, stream);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {

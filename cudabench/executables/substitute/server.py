@@ -5,10 +5,9 @@ import ctypes
 import select
 from concurrent import futures
 
-import cudabench.executables.substitute.calls  # noqa: F401 (fills the registry)
 from cudabench.emulator.executor import Emulator
 from cudabench.errors import CudabenchError, UnavailableError
-from cudabench.executables.substitute import registry
+from cudabench.executables.substitute import calls, registry
 from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.channel import Call, Channel
 from cudabench.executables.substitute.codes import CallError
@@ -30,6 +29,7 @@ class Server:
         self._printed_bytes = 0
         self._emulator = Emulator(ctypes.addressof(self._blocks_started), self._keep_printed)
         self._emulator.warm_up()
+        calls.load_all()
 
     def _keep_printed(self, text: bytes) -> None:
         """Keep a kernel's text until the program waits. Like a GPU's buffer, this one loses the oldest."""
@@ -75,7 +75,7 @@ def _answer_calls(state: State) -> None:
             if call.thread not in threads:
                 threads[call.thread] = HostThread(call.thread)
             state.thread = threads[call.thread]
-            state.per_thread_default = call.name.endswith(("_ptds", "_ptsz"))
+            state.per_thread_default = call.per_thread_default
             try:
                 channel.answer(_answer(state, call))
             except CudabenchError as error:

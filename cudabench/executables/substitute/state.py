@@ -1,8 +1,9 @@
 """Everything that the substitute runtime remembers about one run of a program."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from cudabench.emulator.executor import Emulator
 from cudabench.errors import LaunchError
@@ -12,9 +13,19 @@ from cudabench.executables.substitute.device_attributes import DEFAULT_LIMITS
 from cudabench.executables.substitute.kernels import Kernel
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 from cudabench.executables.substitute.missing_waits import MissingWaits
-from cudabench.executables.substitute.streams import DEFAULT, PER_THREAD, Event, Stream, Streams
+from cudabench.executables.substitute.streams import (
+    DEFAULT,
+    PER_THREAD,
+    Event,
+    NodeType,
+    Position,
+    Stream,
+    Streams,
+)
 from cudabench.executables.substitute.units import Unit
 from cudabench.ptx.indices import Dim3
+
+_Family = TypeVar("_Family")
 
 
 class CallConfiguration(NamedTuple):
@@ -63,6 +74,37 @@ class State:
     kernels: dict[int, Kernel] = field(default_factory=dict)
     variables: dict[int, tuple[Unit, str]] = field(default_factory=dict)
     variable_addresses: dict[int, int] = field(default_factory=dict)
+    blocking_sync: bool = False  # cudaDeviceScheduleBlockingSync: the host sleeps, where else it would spin
+    _families: dict[type, Any] = field(default_factory=dict)
+
+    def family(self, kind: type[_Family]) -> _Family:
+        """Return the one object of this class, in which a family of calls keeps what it must remember."""
+        if kind not in self._families:
+            self._families[kind] = kind()
+        return cast(_Family, self._families[kind])
+
+    def reset(self) -> None:
+        """Forget the streams, the events and what the families remember, as cudaDeviceReset does."""
+        self.streams.destroy_all()
+        self._families.clear()
+
+    def submit(
+        self, stream: int, action: Callable[[Position], None], kind: NodeType, *, waits: bool = False
+    ) -> None:
+        """Put work on the stream with this handle. With `waits`, the host waits until it is done."""
+        position = self.streams.enqueue(self.stream(stream))
+        action(position)
+        if waits:
+            self.wait_for(position.stream)
+            self.flush_printf()
+
+    def is_capturing(self, stream: int) -> bool:
+        """Say whether work for the stream with this handle goes into a graph."""
+        return False
+
+    def count_as_waited(self, position: Position) -> None:
+        """Note for --check that the host may know that the work before this position is done."""
+        self.wait_for(position.stream)
 
     def stream(self, handle: int) -> Stream:
         """Return the stream that a handle means in the current call."""

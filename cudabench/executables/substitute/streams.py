@@ -3,6 +3,7 @@
 All work is done at once. The order that a GPU would be bound to is kept in vector clocks, for --check.
 """
 
+import enum
 import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +16,21 @@ _NO_SUCH_HANDLE = "was given a stream or an event that does not exist"
 
 # For each stream, how many of its operations are complete by some point.
 Clock = dict["Stream", int]
+
+
+class NodeType(enum.IntEnum):
+    """The kinds of work on a stream or in a graph, with the values of cudaGraphNodeType."""
+
+    KERNEL = 0
+    MEMCPY = 1
+    MEMSET = 2
+    HOST = 3
+    GRAPH = 4
+    EMPTY = 5
+    WAIT_EVENT = 6
+    EVENT_RECORD = 7
+    MEM_ALLOC = 10
+    MEM_FREE = 11
 
 
 @dataclass(eq=False)

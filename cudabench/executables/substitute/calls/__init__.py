@@ -1,18 +1,15 @@
 """The functions of the CUDA runtime that the substitute answers, one family to a module.
 
-To add a family, write a module of functions marked with `registry.runtime_call`, and import it here. What
-the family remembers goes into `State`. A call that needs a struct's layout starts in library.cpp.
+To add a family, put a module here with functions marked by `registry.runtime_call`. It keeps what it must
+remember in `State.family`, and puts work on a stream with `State.submit`. A call that needs a struct's
+layout starts in a C++ file here, which is compiled after library.cpp and can use its `call`.
 """
 
-from cudabench.executables.substitute.calls import (  # noqa: F401
-    copies,
-    device,
-    error_handling,
-    hints,
-    host_faults,
-    launches,
-    memory,
-    registration,
-    streams,
-    symbols,
-)
+import importlib
+import pkgutil
+
+
+def load_all() -> None:
+    """Import every family, which fills the registry."""
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
