@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import random
 import re
 from collections.abc import Sequence
@@ -66,16 +67,30 @@ def fill(
         device.copy(arena + offset, ctypes.addressof(data), len(part), stream)
 
 
+def fetch(device: Device, arena: int, zones: Sequence[Zone], to: int, stream: int = DEFAULT_STREAM) -> None:
+    """Queue copies of the zones, one after another, to a host address."""
+    for zone in zones:
+        device.copy(to, arena + zone.offset, zone.size, stream)
+        to += zone.size
+
+
+def verify(zones: Sequence[Zone], fetched: bytes | mmap.mmap, kernel: str) -> None:
+    """Raise OverrunError if a zone has changed."""
+    start = 0
+    for index, zone in enumerate(zones):
+        if (found := fetched[start : start + zone.size]) != pattern(index, zone):
+            raise overrun(index, zone, found, kernel)
+        start += zone.size
+
+
 def check(
     device: Device, arena: int, zones: Sequence[Zone], kernel: str, stream: int = DEFAULT_STREAM
 ) -> None:
-    """Fetch the zones after a launch, and raise OverrunError if one has changed."""
-    for index, zone in enumerate(zones):
-        data = ctypes.create_string_buffer(zone.size)
-        device.copy(ctypes.addressof(data), arena + zone.offset, zone.size, stream)
-        device.synchronize(stream)
-        if data.raw != pattern(index, zone):
-            raise overrun(index, zone, data.raw, kernel)
+    """Fetch the zones after a launch, wait, and verify them."""
+    fetched = ctypes.create_string_buffer(sum(zone.size for zone in zones))
+    fetch(device, arena, zones, ctypes.addressof(fetched), stream)
+    device.synchronize(stream)
+    verify(zones, fetched.raw, kernel)
 
 
 def overrun(index: int, zone: Zone, found: bytes, kernel: str) -> OverrunError:

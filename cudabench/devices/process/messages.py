@@ -27,6 +27,9 @@ MAILBOX_UNIT, MAILBOX_BYTES = 16, 2048
 PARAMETERS = STAGING_BYTES + 4096
 SHARED_BYTES = PARAMETERS + limits.PARAMETER_BYTES
 
+# Bytes to fetch from a large arena: their offset there, their offset in the staging area, and how many.
+Run = tuple[int, int, int]
+
 
 class Order(NamedTuple):
     """One launch, but for the values of its arguments. Offsets are in the arena."""

@@ -192,16 +192,19 @@ class Proxy:
         pipeline = self.client.pipeline
         written, read_only = arena.outputs(call.buffers)
         self._upload(call.buffers, size)
-        self.client.worker.send("run", order)
-        # Nothing may be on its way to the caller's arrays before the read-only ones have been checked.
-        finish = None if read_only else pipeline.download(_segments(written))
+        # The read-only arrays are checked first, through the same staging area.
+        download = None if read_only else pipeline.download(_segments(written))
+        self.client.worker.send("run", order, download.first if download else ())
         self._wait(call, timeout, outcome)
         for each in read_only:
             after = np.empty(each.data.nbytes, np.uint8)
-            pipeline.download([(each.offset, after)])()
+            pipeline.download_now([(each.offset, after)])
             arena.check_unchanged(each, after, written)
         with arena.uninterrupted():
-            (finish or pipeline.download(_segments(written)))()
+            if download:
+                download.finish()
+            else:
+                pipeline.download_now(_segments(written))
             for each in written:
                 if each.data is not each.array:
                     each.array[...] = each.data

@@ -9,7 +9,7 @@ import pickle
 import platform
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ from cudabench.devices.process.messages import (
     WATCHING,
     Benchmark,
     Order,
+    Run,
 )
 from cudabench.devices.process.stopwatch import Stopwatch
 from cudabench.errors import CudabenchError
@@ -68,9 +69,10 @@ class Server:
         self._pinned = 0  # bytes of the staging area
         self._arena = self._arena_size = 0
         self._arena_held = False
-        # The last order, if it left its guard zones whole in the small arena, and their bytes.
+        # The last order, if it left its guard zones whole, and their bytes if its arena is the small one.
         self._guarded: Order | None = None
         self._patterns: list[tuple[slice, bytes]] = []
+        self._fetched_zones = mmap.mmap(-1, 1)  # of a large arena
         self._mailbox_failure: CudabenchError | None = None
         self._modules: dict[int, _Module] = {}
         self._mappings = Mappings()
@@ -105,7 +107,8 @@ class Server:
 
     def reserve(self, size: int, staged: int) -> None:
         """Hold an arena of `size` bytes until `finish`, and pin the first `staged` bytes of shared memory."""
-        self._guarded = None  # the staging area is about to be overwritten
+        if self._guarded and self._guarded.staged:  # its staging area is about to be overwritten
+            self._guarded = None
         self._pin(staged)
         if size > self._arena_size:
             self._free_arena()
@@ -127,6 +130,7 @@ class Server:
         if self._arena:
             self._device.free(self._arena)
             self._arena = self._arena_size = 0
+            self._guarded = None
 
     def _pin(self, size: int) -> None:
         while self._pinned < size:
@@ -146,6 +150,12 @@ class Server:
                 self._device.copy(on_device, on_host, length)
             else:
                 self._device.copy(on_host, on_device, length)
+
+    def fetch(self, runs: Sequence[Run]) -> None:
+        """Copy from the arena to the staging area, and wait."""
+        for run in runs:
+            self.transfer(*run, upload=False)
+        self._device.synchronize()
 
     def synchronize(self) -> None:
         self._device.synchronize()
@@ -192,8 +202,11 @@ class Server:
                 elif changes:
                     self._device.copy(arena + offset, address, size)
 
-    def run(self, encoded: bytes) -> tuple[float | None, Any]:
-        """Launch and wait. Gives the kernel's microseconds if it is timed, and what any observer saw."""
+    def run(self, encoded: bytes, outputs: Sequence[Run] = ()) -> tuple[float | None, Any]:
+        """Launch, fetch the first `outputs` of a large arena, and wait.
+
+        Gives the kernel's microseconds if it is timed, and what any observer saw.
+        """
         # The client has staged this launch's arrays already, also if it is now refused.
         guarded, self._guarded = self._guarded, None
         order, launch = self._prepare(encoded)
@@ -222,10 +235,15 @@ class Server:
                 self._copy_variables(order, arena, to_module=False)
             if outputs_start < end:
                 device.copy(self._staging + outputs_start, arena + outputs_start, end - outputs_start)
+            if not order.staged:
+                self._fetch_zones(order)
+                for run in outputs:
+                    self.transfer(*run, upload=False)
             device.synchronize()
             if order.prints:
                 shared_memory.flush_c_output()
-            self._check_zones(order, arena)
+            self._check_zones(order)
+            self._guarded = order
             return device.elapsed_us(*self._events) if order.timed else None, observations
         except CudaError as error:
             raise self._worded(error, order, launched) from None
@@ -250,14 +268,24 @@ class Server:
             if place.stop > order.staged[0]:  # any other travels with the inputs
                 self._device.copy(arena + zone.offset, self._staging + zone.offset, zone.size)
 
-    def _check_zones(self, order: Order, arena: int) -> None:
+    def _fetch_zones(self, order: Order) -> None:
+        """Queue the copies, to pinned memory, so that they cost no wait of their own."""
+        size = sum(zone.size for zone in order.zones)
+        if size > len(self._fetched_zones):
+            with contextlib.suppress(CudaError):
+                self._device.unpin(shared_memory.address(self._fetched_zones))
+            self._fetched_zones = mmap.mmap(-1, 1 << size.bit_length())
+            with contextlib.suppress(CudaError):
+                self._device.pin(shared_memory.address(self._fetched_zones), len(self._fetched_zones))
+        guard_zones.fetch(self._device, self._arena, order.zones, shared_memory.address(self._fetched_zones))
+
+    def _check_zones(self, order: Order) -> None:
         if not order.staged:
-            guard_zones.check(self._device, arena, order.zones, self._name(order))
+            guard_zones.verify(order.zones, self._fetched_zones, self._name(order))
             return
         for index, (place, pattern) in enumerate(self._patterns):
             if self._memory[place] != pattern:
                 raise guard_zones.overrun(index, order.zones[index], self._memory[place], self._name(order))
-        self._guarded = order
 
     def _name(self, order: Order) -> str:
         return self._modules[order.module].names[order.symbol]
@@ -300,6 +328,7 @@ class Server:
 
     def bench(self, encoded: bytes, plan: Benchmark) -> list[float]:
         """The microseconds of many launches on the arena, each of which sees the inputs as they are now."""
+        self._guarded = None
         order, launch = self._prepare(encoded)
         device, arena = self._device, self._arena
         for position, offset in order.pointers:
@@ -318,7 +347,7 @@ class Server:
                 device.copy(copy, original, size)
             self._fill_zones(order, arena)
             times = self._stopwatch(plan.helpers).measure(launch, restore, plan, scratch=spare + saved_bytes)
-            self._check_zones(order, arena)
+            guard_zones.check(device, arena, order.zones, self._name(order))
             return times
         except CudaError as error:
             raise self._worded(error, order, launched=False) from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cudabench.devices.invocation import Array
 from cudabench.devices.process import pinned, shared_memory
-from cudabench.devices.process.messages import STAGING_BYTES
+from cudabench.devices.process.messages import STAGING_BYTES, Run
 from cudabench.worker import Worker
 
 if TYPE_CHECKING:
@@ -32,6 +32,13 @@ class _Direct(NamedTuple):
     start: int  # in the block
     size: int
     block: int
+
+
+class Download(NamedTuple):
+    """The child fetches `first` to the staging area, as part of a launch. `finish` then writes the arrays."""
+
+    first: list[Run]
+    finish: Callable[[], None]
 
 
 class Pipeline:
@@ -104,31 +111,30 @@ class Pipeline:
             if index + 2 < len(batches):
                 self._worker.send("synchronize")
 
-    def download(self, segments: list[Segment]) -> Callable[[], None]:
-        """Queue the first copies behind the child's launch. The call that this gives writes the segments."""
+    def download(self, segments: list[Segment]) -> Download:
+        """Plan the copies of a launch's outputs."""
         through_staging, direct = self._split(segments)
         batches = _batches(through_staging)
 
-        def ask(batch: list[_Piece]) -> None:
-            for offset, staged, size in _runs(batch):
-                self._worker.post("transfer", offset, staged, size, False)
-            self._worker.send("synchronize")
-
         def finish() -> None:
             for index, batch in enumerate(batches):
+                if index:
+                    self._worker.receive()
+                if index + 1 < len(batches):
+                    self._worker.send("fetch", _runs(batches[index + 1]))
                 copies = [(host, self._start + staged, size, b"") for _, staged, host, size in batch]
-                self._worker.receive()
                 self._threads.run(copies, bypass_caches=True)
-                if index + 2 < len(batches):
-                    ask(batches[index + 2])
             for copy in direct:  # only now that the kernel has succeeded
                 self._worker.post("transfer", copy.offset, copy.start, copy.size, False, copy.block)
             if direct:
                 self._worker.call("synchronize")
 
-        for batch in batches[:2]:
-            ask(batch)
-        return finish
+        return Download(_runs(batches[0]) if batches else [], finish)
+
+    def download_now(self, segments: list[Segment]) -> None:
+        download = self.download(segments)
+        self._worker.call("fetch", download.first)
+        download.finish()
 
 
 def _detach(reference: weakref.ref[Pipeline], block: int) -> None:
@@ -162,12 +168,12 @@ def _batches(segments: list[Segment]) -> list[list[_Piece]]:
     return batches
 
 
-def _runs(batch: list[_Piece]) -> list[list[int]]:
-    """The pieces as [offset in the arena, offset in the shared memory, size], with neighbours joined."""
-    runs: list[list[int]] = []
+def _runs(batch: list[_Piece]) -> list[Run]:
+    """The pieces, with neighbours joined."""
+    runs: list[Run] = []
     for offset, staged, _, size in batch:
         if runs and offset - runs[-1][0] == staged - runs[-1][1] == runs[-1][2]:
-            runs[-1][2] += size
+            runs[-1] = (*runs[-1][:2], runs[-1][2] + size)
         else:
-            runs.append([offset, staged, size])
+            runs.append((offset, staged, size))
     return runs
