@@ -113,7 +113,7 @@ def _finding(kernel: str, found: Found, sources: Mapping[str, str]) -> Finding:
         message=f"{what} {fix}".strip(),
         variable=found.variable,
         count=found.count,
-        kernel=kernel,
+        kernel=found.kernel or kernel,
         _what=what,
         _fix=fix,
         _excerpt=view.excerpt(sources, places),

@@ -12,7 +12,7 @@ from cudabench.errors import CudabenchError, KernelError
 _SECONDS = 5  # for each run on the CPU
 _SMALL_LAUNCH = 4096  # threads
 # Any blocks may be the first to run on a GPU, so these are bugs however few ran. A deadlock is not.
-_BUGS = ("race", "barrier", "out-of-bounds", "misaligned", "uninitialized")
+_BUGS = ("race", "barrier", "out-of-bounds", "misaligned", "uninitialized", "launch")
 
 
 class SpotCheck(NamedTuple):

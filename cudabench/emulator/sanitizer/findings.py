@@ -35,7 +35,7 @@ def report(wording: Wording, failure: Failure | None) -> tuple[list[Found], list
             notes.append("The run could not go on after the last finding.")
     if check["node_count"] == memory_order.EVERYTHING:
         notes.append(_TOO_MANY_FENCES)
-    return _merge(found), notes
+    return merge(found), notes
 
 
 def _why_stopped(wording: Wording) -> list[str]:
@@ -112,7 +112,7 @@ def _from_failure(failure: Failure) -> Found:
     return Found(kind, places, failure.block, failure.thread, failure.sentence, fix, 1, None)
 
 
-def _merge(found: list[Found]) -> list[Found]:
+def merge(found: list[Found]) -> list[Found]:
     """One finding for each kind and line. An uninitialised read that a race explains is dropped."""
     racing = {(place, each.variable) for each in found if each.kind == "race" for place in each.places}
     groups: dict[object, list[Found]] = {}

@@ -152,7 +152,7 @@ def _covers(check: Any, node: Any, stamp: Value, sees_block_scope: Any) -> Any:
 
 
 @Native
-def _reaches(check_address: Value, root: Value, stamp: Value, who: Value) -> None:
+def reaches(check_address: Value, root: Value, stamp: Value, who: Value) -> None:
     """Whether the node `root` or one of its ancestors covers a stamp, for the thread `who`.
 
     A long search gives up and says yes. A real race shows between close neighbours too, where it is short.
@@ -208,4 +208,4 @@ def ordered(warp_address: Value, stamp: Value, mine: Value, was_read: Value) -> 
         with when(stamp < ir.maximum(synced, own.pairs[32 * lane + (stamp >> LANE_SHIFT & 31)])):
             give(1)
     with when((root := word(own.known, lane)) != 0):
-        give(_reaches(check.address, root, stamp, mine))
+        give(reaches(check.address, root, stamp, mine))

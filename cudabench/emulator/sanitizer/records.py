@@ -79,6 +79,7 @@ class Use(enum.IntEnum):
     ATOMIC = 2
     WARP = 3
     CALL = 4
+    RUNTIME = 5
 
 
 class Stop(enum.IntEnum):

@@ -20,6 +20,7 @@ _USES = {
     Use.ATOMIC: "was used by an atomic",
     Use.WARP: "was used by a warp operation",
     Use.CALL: "was passed to printf, malloc or free",
+    Use.RUNTIME: "was passed to a launch or to the device runtime",
 }
 _SET_FIRST = {
     Space.SHARED: "Shared memory starts with garbage: set it first, then call __syncthreads()",
