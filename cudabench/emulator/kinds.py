@@ -29,6 +29,7 @@ class Simple(enum.Enum):
     FRAME_ADDRESS = enum.auto()
     SPECIAL_REGISTER = enum.auto()
     SPACE_TEST = enum.auto()  # isspacep
+    TEXTURE = enum.auto()  # uses a texture or surface handle. Its inputs are the handle and the coordinates
     BARRIER_RESULT = enum.auto()  # of bar.red
     WARP_RESULT = enum.auto()  # of a vote, match, elect or redux
     # What an observer is never given: its own steps, guards, and what is added to the code after it has run.

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from cudabench.emulator.textures import TextureLayout
 from cudabench.ptx.indices import Dim3
 
 # "taint" is a check that also tracks uninitialised values through the registers, which is slower.
@@ -34,6 +35,7 @@ class Extent(NamedTuple):
     position: int  # of its pointer in the parameter block
     size: int
     itemsize: int
+    texture: TextureLayout | None = None  # if the kernel gets a handle to it, and not its address
 
 
 class ObservedArray(NamedTuple):

@@ -25,6 +25,8 @@ COUNTERS = (
     "divergent_branches",
     "flops",
 )
+# These are listed only for a launch that uses textures or surfaces.
+TEXTURE_COUNTERS = ("texture_requests", "texture_fetches")
 Counters = dict[str, int]
 
 

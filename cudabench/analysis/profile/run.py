@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from cudabench.analysis.observing import observe
-from cudabench.analysis.profile.counts import COUNTERS, Counters, Counts
+from cudabench.analysis.profile.counts import COUNTERS, TEXTURE_COUNTERS, Counters, Counts
 from cudabench.analysis.profile.result import Profile
 from cudabench.analysis.profile.trace import Trace
 from cudabench.devices.config import LaunchConfig
@@ -41,10 +41,12 @@ def result(
 ) -> Profile:
     """Make a profile of what the profiler saw. `sampled` is the number of blocks that ran, or 0 for all."""
     scale = config.blocks / sampled if sampled else 1
+    uses_textures = any("texture_requests" in each for each in seen.counters.values())
+    listed = (*COUNTERS, *TEXTURE_COUNTERS) if uses_textures else COUNTERS
     totals = Counter[str]()
     files: dict[str, dict[int, Counters]] = {name: {} for name in sources}
     for (file, line), counted in sorted(seen.counters.items(), key=lambda each: each[0][1] or 0):
-        counters = {name: round(counted.get(name, 0) * scale) for name in COUNTERS}
+        counters = {name: round(counted.get(name, 0) * scale) for name in listed}
         totals.update(counters)
         if file and line:
             files[file][line] = counters
@@ -52,7 +54,7 @@ def result(
         kernel=kernel,
         config=config,
         sources=sources,
-        totals={name: totals[name] for name in COUNTERS},
+        totals={name: totals[name] for name in listed},
         files=files,
         blocks_run=sampled or config.blocks,
         trace=Trace(seen),

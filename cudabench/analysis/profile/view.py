@@ -37,6 +37,9 @@ def _totals(totals: Counters) -> Table:
             cost = totals[f"{space}_{access}_{unit}"]
             figures = f"{count(requests, 'request')}, {count(cost, unit.removesuffix('s'))}"
             rows.append([f"{space} {access}s", f"{figures} ({average(cost, requests)} each)"])
+    if requests := totals.get("texture_requests", 0):
+        fetches = count(totals["texture_fetches"], "fetch", "fetches")
+        rows.append(["textures and surfaces", f"{count(requests, 'request')}, {fetches}"])
     issued = f"{totals['instructions']:,} by warps, with {_active_share(totals)} of the lanes active"
     rows.append(["instructions", issued])
     if totals["branches"]:
@@ -61,6 +64,8 @@ def _notes(counts: Counts, file: str, line: int) -> list[Text]:
             noun = unit.removesuffix("s") if cost == "1" else unit
             text = f"{count(requests, f'{space} {access}')} × {cost} {noun}"
             notes.append(Text(text, "warn" if waste_of(counts, (file, line), shared, access) else "good"))
+    if requests := counted.get("texture_requests", 0):
+        notes.append(Text(count(requests, "texture request"), "dim"))
     if counted["atomics"]:
         notes.append(Text(count(counted["atomics"], "atomic"), "dim"))
     if divergent := counted["divergent_branches"]:

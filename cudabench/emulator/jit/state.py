@@ -28,6 +28,7 @@ class Fault(enum.IntEnum):
     CALL = 4  # through a pointer that is no function
     HOST = 5  # Python has the details
     DEADLOCK = 6
+    TEXTURE = 7
 
 
 # A region is an array, a variable or a stack frame. Each lies alone in a wide window of addresses, so a

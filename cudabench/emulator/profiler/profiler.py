@@ -41,6 +41,7 @@ _ARITHMETIC = re.compile(
     r"(add|sub|mul|div|fma|mad|rcp|sqrt|rsqrt|sin|cos|ex2|lg2|tanh)\..*?b?f(?:16|32|64)(x2)?"
 )
 _PRODUCT = re.compile(r"(?:mma|wmma\.mma)\..*?m(\d+)n(\d+)k(\d+)\..*f(?:16|32|64).*")
+_TEXTURE_OPCODES = ("tex.", "tld4", "suld", "sust", "sured")
 _PICTURE_SIDE = 512
 
 
@@ -89,6 +90,7 @@ class Profiler(Observer):
             found.append(internal(counters.count_run(), data=[*current_run]))
 
         for (instruction, items), place in self._with_places(function):
+            is_texture = instruction is not None and instruction.opcode.startswith(_TEXTURE_OPCODES)
             if instruction:
                 if not current_run:
                     start_run(place)
@@ -106,17 +108,22 @@ class Profiler(Observer):
                     )
                     items = items.copy()
                     items.insert(items.index(tested), counter)
-                if flops := _flops(opcode):
-                    if instruction.guard:  # the lanes that pass it are a run of their own
-                        found.append(items[0])
-                        items = items[1:]
-                        start_run(place)
+                flops = _flops(opcode)
+                if (flops or is_texture) and instruction.guard:  # the lanes that pass are a run of their own
+                    found.append(items[0])
+                    items = items[1:]
+                    start_run(place)
+                if flops:
                     self._runs[-1].for_lane[place, "flops"] += flops
+                if is_texture:
+                    self._runs[-1].for_warp[place, "texture_requests"] += 1
+                    self._runs[-1].for_lane[place, "texture_fetches"] += 1
             for op in items:
                 if isinstance(op, Op):
                     if isinstance(op.kind, Tile):
                         continue
-                    found += self._before(op, place)
+                    if not is_texture:  # whose accesses are no global requests
+                        found += self._before(op, place)
                 found.append(op)
                 if isinstance(op, Label) or op.pauses or op.flow != "on":
                     current_run.clear()
@@ -132,6 +139,8 @@ class Profiler(Observer):
             case Lanewise() | Barrier() | WarpSync() | Shuffle() | Matrix() | Tile() | HostCall():
                 return []
             case Simple.JUMP | Simple.BRANCH | Simple.SWITCH | Simple.RETURN | Simple.EXIT | Simple.TRAP:
+                return []
+            case Simple.TEXTURE:
                 return []
             case Simple.SLEEP | Simple.FENCE | Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER:
                 return []

@@ -211,6 +211,10 @@ class InstrumentingObserver(Observer):
             case Simple.FRAME_ADDRESS | Simple.SPECIAL_REGISTER | Simple.SPACE_TEST:
                 self._independent &= op.kind is not Simple.SPECIAL_REGISTER or "ctaid" in op.outs[0].name
                 return [*taint.clean(op.outs), op] if taint else [op]
+            case Simple.TEXTURE:
+                if not taint:
+                    return [op]
+                return [*taint.use(op.ins, self._number(place), Use.ADDRESS), *taint.clean(op.outs), op]
             case Simple.JUMP | Simple.RETURN | Simple.TRAP | Simple.SLEEP | Simple.INTERNAL:
                 return [op]
             case Shuffle() | Simple.WARP_RESULT | Simple.BARRIER_RESULT:
