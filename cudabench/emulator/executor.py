@@ -57,12 +57,13 @@ class Module:
 
 @dataclass
 class Kernel:
-    """A kernel that has been translated and can be launched."""
+    """A kernel of a loaded module. It is translated when it is first run in each way."""
 
     name: str
-    plan: Plan
+    symbol: str
     module: Module
     entry: outline.Entry
+    plan: Plan | None = None  # for launches that are not observed
     # Its translations for the sanitizer, by the observer's name and whether the build is unoptimised.
     checked: dict[tuple[str, bool], tuple["Checker", Plan]] = field(default_factory=dict)
 
@@ -124,21 +125,25 @@ class Emulator:
         module.kernels.clear()
 
     def kernel(self, module: Module, symbol: str) -> Kernel:
-        """Translate a kernel on first use. Raises KernelError if it uses something unsupported."""
+        """The module's kernel of this name in the PTX."""
         if symbol not in module.kernels:
             name = "::".join(names.scopes(symbol))
-            try:
-                plan = translate(module.loaded, module.loaded.module.functions[symbol])
-            except UnsupportedError as error:
-                raise _refusal(error, name, module.files) from None
-            module.kernels[symbol] = Kernel(name, plan, module, module.entries[symbol])
+            module.kernels[symbol] = Kernel(name, symbol, module, module.entries[symbol])
         return module.kernels[symbol]
+
+    def prepare(self, kernel: Kernel) -> Plan:
+        """Translate a kernel for unobserved launches, so that the first one's time does not include that.
+
+        Raises KernelError if it uses something unsupported.
+        """
+        kernel.plan = kernel.plan or _translate(kernel, None)
+        return kernel.plan
 
     def launch(
         self,
         kernel: Kernel,
         geometry: Geometry,
-        parameter_block: bytes,
+        parameter_block: bytes | bytearray,
         *,
         resident_blocks: int,
         extents: Sequence[Extent] = (),
@@ -148,19 +153,21 @@ class Emulator:
 
         A pointer in the parameter block is an address of `space`, unless `extents` names it: then it is a
         host address, which is mapped for this launch. `resident_blocks` is how many blocks a GPU would hold.
+        A bytearray is changed in place, since it may end in tables of pointers that the kernel reads.
         """
         module = kernel.module
         observer, plan = self._observed(kernel, prod(geometry.grid), options)
-        parameters = bytearray(parameter_block[: kernel.entry.size])
+        parameters = parameter_block if isinstance(parameter_block, bytearray) else bytearray(parameter_block)
         regions = self._map_arrays(parameters, extents, apart=bool(options.restricted))
         grid_barrier = 0
         if geometry.cooperative:
             regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
             grid_barrier = regions[-1].start
         specials = _special_registers(plan, geometry, grid_barrier)
-        slot_layout = SlotLayout(plan, geometry.block, geometry.shared, specials, bytes(parameters))
+        own_parameters = bytes(parameters[: kernel.entry.size])
+        slot_layout = SlotLayout(plan, geometry.block, geometry.shared, specials, own_parameters)
         plan.layout.parameters.host, plan.layout.parameters.owner = zeros(kernel.entry.size)
-        ctypes.memmove(plan.layout.parameters.host, bytes(parameters), kernel.entry.size)
+        ctypes.memmove(plan.layout.parameters.host, own_parameters, kernel.entry.size)
         self.space.use_small([*module.loaded.constants, *plan.layout.regions])
         heap = Heap(self.space, observer) if observer and not options.keeps_heap else self.heap
         library = DeviceLibrary(heap)
@@ -209,20 +216,19 @@ class Emulator:
     def _observed(self, kernel: Kernel, blocks: int, options: Options) -> tuple[Observer | None, Plan]:
         """The observer that the options ask for, and the plan to run. Observers are imported on first use."""
         if not options.observer:
-            return None, kernel.plan
+            return None, self.prepare(kernel)
         module = kernel.module
-        function = kernel.plan.layout.functions[0]
         if options.observer == "profile":
             from cudabench.emulator.profiler.profiler import Profiler
 
             profiler = Profiler(module.files, options.blocks or range(blocks))
-            return profiler, translate(module.loaded, function, profiler)
+            return profiler, _translate(kernel, profiler)
         key = options.observer, options.unoptimised is not None
         if key not in kernel.checked:
             from cudabench.emulator.sanitizer.checker import Checker
 
             checker = Checker(module.files, self.space, options)
-            kernel.checked[key] = checker, translate(module.loaded, function, checker)
+            kernel.checked[key] = checker, _translate(kernel, checker)
         checker, plan = kernel.checked[key]
         checker.options = options
         return checker, plan
@@ -243,11 +249,13 @@ class Emulator:
         """
         hosts = {each: _pointer_at(parameters, each.position) for each in extents}
         groups: list[list[Extent]] = []
+        end = 0  # of the arrays so far
         for each in sorted(extents, key=hosts.__getitem__):
-            if groups and not apart and hosts[each] < max(hosts[other] + other.size for other in groups[-1]):
+            if hosts[each] < end and not apart:
                 groups[-1].append(each)
             else:
                 groups.append([each])
+            end = max(end, hosts[each] + each.size)
         regions = []
         for group in groups:
             first = hosts[group[0]]
@@ -258,6 +266,14 @@ class Emulator:
                 pointer = region.start + hosts[each] - first
                 parameters[each.position : each.position + 8] = pointer.to_bytes(8, "little")
         return regions
+
+
+def _translate(kernel: Kernel, observer: Observer | None) -> Plan:
+    loaded = kernel.module.loaded
+    try:
+        return translate(loaded, loaded.module.functions[kernel.symbol], observer)
+    except UnsupportedError as error:
+        raise _refusal(error, kernel.name, kernel.module.files) from None
 
 
 def _special_registers(plan: Plan, geometry: Geometry, grid_barrier: int) -> dict[str, int]:

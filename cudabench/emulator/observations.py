@@ -49,6 +49,7 @@ class Checked:
     blocks_run: int = 0  # to their end
     interrupted: bool = False  # whether it was stopped in the middle of a block
     independent: bool = True  # false if its results may depend on the schedule, as with atomics or clocks
+    caveats: tuple[str, ...] = ()  # where the unoptimised build covered less than the real one
 
 
 @dataclass(frozen=True)
