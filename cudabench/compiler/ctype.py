@@ -29,6 +29,29 @@ _DTYPE_KINDS = {
 
 
 @dataclass(frozen=True)
+class Span:
+    """What the bytes of a `cuda::std::span` or `mdspan` mean. Offsets count from its start."""
+
+    element: "CType"
+    pointer_offset: int
+    extents: tuple[int | None, ...]  # None for a dynamic one
+    layout: str  # right (C order), left (Fortran order) or stride
+    index: "CType | None"  # the type of the stored extents and strides, if there are any
+    extent_offsets: tuple[int, ...]  # of each dynamic extent
+    stride_offsets: tuple[int, ...]  # for the layout "stride", of each stride, which counts elements
+    flat: bool  # whether it is a span, whose one extent counts all elements
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Span":
+        parts: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in data.items()
+        }
+        parts["element"] = CType.from_dict(data["element"])
+        parts["index"] = CType.from_dict(data["index"]) if data["index"] else None
+        return cls(**parts)
+
+
+@dataclass(frozen=True)
 class CType:
     """The C++ type of a parameter, a variable or a field.
 
@@ -46,6 +69,8 @@ class CType:
     fields: tuple[tuple[str, int, "CType"], ...] = ()  # name, offset, type
     bits: int = 0  # of a bit-field, which starts `shift` bits into its storage
     shift: int = 0
+    handle: str = ""  # "texture" or "surface", for an integer that is declared as such an object
+    span: Span | None = None  # for a struct that is a span or an mdspan
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "CType":
@@ -56,6 +81,8 @@ class CType:
         )
         if "target" in data:
             parts["target"] = cls.from_dict(data["target"])
+        if "span" in data:
+            parts["span"] = Span.from_dict(data["span"])
         if data["kind"] == "struct" and parts["true_name"] in _NUMBER_STRUCTS:
             parts |= {"kind": _NUMBER_STRUCTS[parts["true_name"]], "fields": ()}
         elif _COMPLEX.fullmatch(parts["true_name"]) and parts.get("size") in (8, 16):

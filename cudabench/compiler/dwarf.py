@@ -1,16 +1,22 @@
 """Kernel signatures and variable types from the DWARF of a debug build, as data for `CType.from_dict`."""
 
 import io
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from cudabench.compiler import names
+from cudabench.compiler import names, spans
 
 # DWARF's DW_ATE_* codes: boolean, float, signed, signed char, unsigned, unsigned char and UTF.
 _ENCODINGS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
 _POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
+_HANDLES = {
+    "cudaTextureObject_t": "texture",
+    "CUtexObject": "texture",
+    "cudaSurfaceObject_t": "surface",
+    "CUsurfObject": "surface",
+}
 
 
 def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> dict[str, Any]:
@@ -24,7 +30,7 @@ def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> di
     units = elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs() if elf.has_dwarf_info() else ()
     for unit in units:
         for die in unit.get_top_DIE().iter_children():
-            symbol = _value(die, "MIPS_linkage_name") or _value(die, "linkage_name") or _value(die, "name")
+            symbol = _linkage_name(die) or _value(die, "name")
             if die.tag == "DW_TAG_subprogram" and symbol in entries:
                 parameters = _children(die, "formal_parameter")
                 kernels[names.stable(symbol)] = {
@@ -52,7 +58,7 @@ def host_functions(object_file: bytes, symbols: Container[str]) -> dict[str, Any
             declared = die
             if "DW_AT_specification" in die.attributes:
                 declared = die.get_DIE_from_attribute("DW_AT_specification")
-            is_mangled = _value(declared, "MIPS_linkage_name") or _value(declared, "linkage_name")
+            is_mangled = _linkage_name(declared)
             is_definition = _value(declared, "external") and not _value(die, "declaration")
             if _value(declared, "name") not in symbols or is_mangled or not is_definition:
                 continue
@@ -86,12 +92,20 @@ def _value(die: Any, attribute: str) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _linkage_name(die: Any) -> str:
+    return _value(die, "MIPS_linkage_name") or _value(die, "linkage_name") or ""
+
+
 def _children(die: Any, *tags: str) -> list[Any]:
     return [child for child in die.iter_children() if child.tag.removeprefix("DW_TAG_") in tags]
 
 
-def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
-    """Describe the type of the entry `owner`. `pointers` counts those that were followed to reach it."""
+def _type_of(owner: Any, pointers: int = 0, in_pointer: bool = False) -> dict[str, Any]:
+    """Describe the type of the entry `owner`.
+
+    `pointers` counts those that were followed to reach it, and T** as one: `in_pointer` says that the last
+    step was through a pointer.
+    """
     if "DW_AT_type" not in owner.attributes:
         return {"kind": "void", "name": "void"}
     die = owner.get_DIE_from_attribute("DW_AT_type")
@@ -99,12 +113,13 @@ def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
     size = _value(die, "byte_size") or 0
     name = "::".join(names.scopes(_value(die, "name") or "unnamed"))
     if tag == "typedef":
-        inner = _type_of(die, pointers)
-        return {**inner, "name": name, "true_name": inner.get("true_name", inner["name"])}
+        inner = _type_of(die, pointers, in_pointer)
+        handle = {"handle": _HANDLES[name]} if name in _HANDLES else {}
+        return {**inner, **handle, "name": name, "true_name": inner.get("true_name", inner["name"])}
     if tag in ("const_type", "volatile_type", "restrict_type"):
-        return _qualified(_type_of(die, pointers), tag.removesuffix("_type"))
+        return _qualified(_type_of(die, pointers, in_pointer), tag.removesuffix("_type"))
     if tag in _POINTERS:
-        return _pointer(_type_of(die, pointers + 1), _POINTERS[tag])
+        return _pointer(_type_of(die, pointers if in_pointer else pointers + 1, True), _POINTERS[tag])
     if tag == "base_type":
         kind = _ENCODINGS.get(_value(die, "encoding"), "opaque")
         if "128-BIT" in name:
@@ -115,7 +130,7 @@ def _type_of(owner: Any, pointers: int = 0) -> dict[str, Any]:
     if tag == "array_type":
         return _array(die, pointers)
     if tag in ("structure_type", "class_type", "union_type"):
-        # No array can be passed through two pointers, and stopping there ends linked lists.
+        # No array can be passed through a pointer in another array, and stopping there ends linked lists.
         return _structure(die, name, size, pointers) if size and pointers < 2 else _opaque(name, size)
     if tag == "unspecified_type" and name == "void":
         return {"kind": "void", "name": "void"}
@@ -180,7 +195,31 @@ def _structure(die: Any, name: str, size: int, pointers: int) -> dict[str, Any]:
             fields.append([label, offset, inner])
         else:  # a base class or an anonymous member: its fields are ours
             fields += [[part, offset + start, kind] for part, start, kind in inner.get("fields", [])]
-    return {"kind": "struct", "name": name, "size": size, "fields": fields}
+    struct = {"kind": "struct", "name": name, "size": size, "fields": fields}
+    if span := spans.describe(struct, _value(die, "name") or "", _names_around(die)):
+        return {**struct, "name": spans.name_of(span), "span": span}
+    return struct
+
+
+def _names_around(struct: Any) -> Iterator[str]:
+    """Yield the mangled names of an mdspan's member functions, and then the names of its parts."""
+    for function in _children(struct.cu.get_top_DIE(), "subprogram"):
+        if spans.MDSPAN_MEMBER.match(_linkage_name(function)):
+            first = _children(function, "formal_parameter")[:1]
+            if any(_value(each, "name") == "this" and _innermost_type(each) is struct for each in first):
+                yield _linkage_name(function)
+    parts = [struct]
+    for part in parts:  # which grows meanwhile
+        yield _value(part, "name") or ""
+        members = _children(part, "member", "inheritance")
+        parts += [each for each in map(_innermost_type, members) if each not in parts]
+
+
+def _innermost_type(die: Any) -> Any:
+    """Return an entry's type without typedefs, qualifiers, pointers and array bounds."""
+    while "DW_AT_type" in die.attributes:
+        die = die.get_DIE_from_attribute("DW_AT_type")
+    return die
 
 
 def _offset(member: Any) -> int:
