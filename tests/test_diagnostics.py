@@ -59,7 +59,7 @@ def test_assembler_errors():
 
 
 def test_host_code_is_called_that():
-    source = f"#include <iostream>\n{VECTOR_ADD}int main() {{\n vector_add<<<1, 1>>>(0, 0, 0, 0);\n}}"
+    source = "#include <iostream>\nint main() {\n std::cout << 1;\n}"
     assert "contains host code, such as main()" in str(failure(source))
     assert "Mark it __device__" in str(failure("float twice(float x) { return 2 * x; }"))
     assert "host code" not in str(failure("// int main() {}\n__global__ void k() { nope; }"))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cudabench.compiler import text
 from cudabench.errors import CompileError, Diagnostic
@@ -197,14 +197,26 @@ def missing_header(log: str) -> str | None:
     return match[1] if match else None
 
 
-def failure(name: str, log: str, own: Mapping[str, str], ptx: str, *, subject: str) -> CompileError:
-    """Make the error for a failed compile of the source `name`, which the message calls `subject`."""
-    found = parse(log, own, ptx)
+def failure(
+    name: str,
+    log: str,
+    own: Mapping[str, str],
+    ptx: str,
+    *,
+    subject: str,
+    found: Sequence[Diagnostic] | None = None,
+) -> CompileError:
+    """Make the error for a failed compile of the source `name`, which the message calls `subject`.
+
+    `found` takes the place of the log's diagnostics, for a caller that has dealt with any host code.
+    """
+    parts = [f"{subject} did not compile."]
+    if found is None:
+        found = parse(log, own, ptx)
+        if _HOST_CODE.search(text.code_only(own[name])):
+            parts.append(_HOST_ADVICE)
     errors = [each for each in found if each.severity == "error"]
     warnings = [each for each in found if each.severity != "error"]
-    parts = [f"{subject} did not compile."]
-    if _HOST_CODE.search(text.code_only(own[name])):
-        parts.append(_HOST_ADVICE)
     if errors:
         parts += map(str, (errors + warnings)[:_MAX_SHOWN])
     else:
