@@ -9,6 +9,11 @@ import numpy as np
 Filter = Literal["point", "linear"]
 AddressMode = Literal["wrap", "clamp", "mirror", "border"]
 FACES = 6  # of a cubemap
+# The largest extents on every GPU that CUDA supports, by geometry. A surface's are lower in one dimension.
+_MAX_EXTENT = {"1d": (2**17,), "2d": (2**17, 2**16), "3d": (2**14,) * 3}
+_MAX_LAYERED = 2**15  # also for a cubemap and a 1-D surface
+_MAX_SLICES = 2048
+_MAX_LINEAR = 2**28
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class TextureLayout:
     address: tuple[AddressMode, AddressMode, AddressMode] = ("clamp", "clamp", "clamp")  # along x, y and z
     normalized: bool = False  # whether coordinates run from 0 to 1
     as_float: bool = False  # cudaReadModeNormalizedFloat: integers are read as 0 to 1, or -1 to 1
-    border: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    border: tuple[int, ...] = (0, 0, 0, 0)  # the bits of four floats, or of integers if a fetch gives those
     levels: int = 1
     level_filter: Filter = "point"
     level_bias: float = 0.0
@@ -51,6 +56,12 @@ class TextureLayout:
         """Whether a fetch gives floats, and not integers."""
         return self.as_float or self.element.startswith("float")
 
+    @property
+    def array_extent(self) -> tuple[int, int, int]:
+        """Its cudaExtent, which has zeros for missing dimensions, and counts layers and faces as depth."""
+        width, height, depth = (*self.extent, 0, 0)[:3]
+        return width, height, self.level_shape()[0] if self.layers or self.cubemap else depth
+
     def level_shape(self, level: int = 0) -> tuple[int, int, int]:
         """The slices, the height and the width of a mipmap level."""
         width, height, depth = (max(size >> level, 1) for size in (*self.extent, 1, 1)[:3])
@@ -67,3 +78,18 @@ class TextureLayout:
             width, height = self.extent
             return self.pitch * (height - 1) + width * self.texel_bytes
         return self.level_offset(self.levels)
+
+
+def size_problem(layout: TextureLayout) -> str | None:
+    """How a texture is too large for a GPU, to follow its name; or None if it is not."""
+    most = _MAX_EXTENT.get(layout.geometry, (_MAX_LAYERED,) * len(layout.extent))
+    if layout.resource == "linear":
+        most = (_MAX_LINEAR,)
+    elif layout.surface and layout.geometry == "1d":
+        most = (_MAX_LAYERED,)
+    for axis, size, limit in zip(("width", "height", "depth"), layout.extent, most, strict=False):
+        if size > limit:
+            return f"has a {axis} of {size:,} texels, and a GPU allows {limit:,} for its shape"
+    if layout.layers and (slices := layout.level_shape()[0]) > _MAX_SLICES:
+        return f"has {slices:,} {'faces' if layout.cubemap else 'layers'}, and a GPU allows {_MAX_SLICES:,}"
+    return None
