@@ -66,6 +66,7 @@ class Module:
     prints: bool  # whether it calls printf
     cached: bool
     origin: tuple[Request, tuple[str, ...]] | None = None  # its request and templates, to build it again
+    debug_ptx: str = ""  # of the -G -rdc=true build that gave the signatures, which `check` runs too
 
 
 def build(request: Request, templates: Sequence[str], *, subject: str | None = None) -> Module:
@@ -82,6 +83,7 @@ def with_types(
 ) -> tuple[Module, dict[str, Any]]:
     """Like `build`, but also return the types of the kernels and variables as JSON-ready data."""
     (code, types), cached = _compile(request, templates, ["code", "signatures"], subject)
+    debug_ptx = types.pop("ptx")
     module = module_of(
         target=request.target,
         ptx=code["ptx"],
@@ -92,7 +94,7 @@ def with_types(
         sources=request.sources.own,
         cached=cached,
     )
-    return replace(module, origin=(request, tuple(templates))), types
+    return replace(module, origin=(request, tuple(templates)), debug_ptx=debug_ptx), types
 
 
 def module_of(

@@ -16,7 +16,7 @@ from cudabench.ptx import outline
 
 # The user's options that would clash with those of the debug build.
 _NOT_FOR_SIGNATURES = re.compile(
-    r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast|dopt)"
+    r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast|dopt|fmad)"
 )
 # __cb(&kernel) does arithmetic on each pointer parameter, which makes the compiler describe its target.
 _USE_TARGETS = """
@@ -75,7 +75,7 @@ class Compiler:
         }
 
     def signatures(self, job: Job) -> dict[str, Any]:
-        """Compile the job for debugging, and read the types of its kernels and variables."""
+        """Compile the job for debugging, and return that PTX and the types of its kernels and variables."""
         # Only a debug build has types. Without the macro it preprocesses like the real build.
         debug = [] if job.debug else ["-G", "-U__CUDACC_DEBUG__"]
         options = tuple(option for option in job.options if not _NOT_FOR_SIGNATURES.match(option))
@@ -94,15 +94,15 @@ class Compiler:
         )
         source = "\n".join([job.texts[job.name], _USE_TARGETS, *uses])
         complete = self._types(replace(job, texts=job.texts | {job.name: source}), extra)
-        return complete if complete["ok"] else types
+        return complete | {"ptx": types["ptx"]} if complete["ok"] else types
 
     def _types(self, job: Job, extra: list[str]) -> dict[str, Any]:
         output, _ = self._compile(job, extra, line_info=False)
         if not output.ok:
             return {"ok": False, "log": output.log.strip()}
-        files = outline.files(outline.strip_root(output.ptx))
-        own = {number for number, name in files.items() if name in job.user_files}
-        return {"ok": True, **dwarf.read(output.cubin, outline.entries(output.ptx), own)}
+        ptx = outline.strip_root(output.ptx)
+        own = {number for number, name in outline.files(ptx).items() if name in job.user_files}
+        return {"ok": True, "ptx": ptx, **dwarf.read(output.cubin, outline.entries(ptx), own)}
 
     def ltoir(self, job: Job) -> dict[str, Any]:
         """Compile the job to LTO-IR."""
