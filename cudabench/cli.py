@@ -21,8 +21,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, by default this process's own, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     end = words.index("--") if "--" in words and words[0] in _COMMANDS_WITH_OPTIONS else len(words)
-    given = _parser().parse_args(words[:end])
-    given.options = words[end + 1 :]
+    if words[:1] == ["nvcc"]:  # all of its options are another program's
+        given = argparse.Namespace(run=_nvcc, options=words[1:])
+    else:
+        given = _parser().parse_args(words[:end])
+        given.options = words[end + 1 :]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot spell every character
     try:
@@ -76,6 +79,8 @@ def _parser() -> argparse.ArgumentParser:
         )
     build.add_argument("--lib", choices=("static", "shared"), help="build host code too, with nvcc")
     build.add_argument("--check", action="store_true", help="build nothing, and fail if the package is stale")
+
+    commands.add_parser("nvcc", help="take nvcc's command line, and build a program that needs no GPU")
     return parser
 
 
@@ -138,6 +143,12 @@ def _build(given: argparse.Namespace) -> int:
     )
     print(package)
     return 1 if given.check and package.stale else 0
+
+
+def _nvcc(given: argparse.Namespace) -> int:
+    from cudabench.executables import nvcc_command
+
+    return nvcc_command.main(given.options)
 
 
 def _expand_wildcards(patterns: list[str]) -> list[str]:

@@ -34,6 +34,7 @@ class Toolchain:
     nvcc: str
     cxx: str  # the host's C++ compiler
     home: Path  # of that nvcc's toolkit
+    major: int  # its version of CUDA
 
     @property
     def identity(self) -> object:
@@ -59,12 +60,12 @@ def find() -> Toolchain:
         )
     if not (cxx := shutil.which("g++")):
         raise UnavailableError("nvcc needs a C++ compiler. Install g++, as with: apt-get install g++")
-    return Toolchain(nvcc, cxx, _home(nvcc, os.path.realpath(nvcc)))
+    return Toolchain(nvcc, cxx, *_toolkit(nvcc, os.path.realpath(nvcc)))
 
 
 @functools.cache
-def _home(nvcc: str, link_target: str) -> Path:
-    """Ask nvcc where its toolkit is, since it may be a link or a script. A changed link is asked again."""
+def _toolkit(nvcc: str, link_target: str) -> tuple[Path, int]:
+    """Ask nvcc, which may be a link or a script, for its folder and version. A new link is asked again."""
     dry_run = subprocess.run(
         [nvcc, "--dryrun", "-E", "x.cu"], capture_output=True, text=True, errors="replace"
     )
@@ -75,7 +76,8 @@ def _home(nvcc: str, link_target: str) -> Path:
             f"nvcc cannot run from {home}, since it hands the {found[0]} in that path to a shell. "
             "Install it in a folder with a plainer name."
         )
-    return home.resolve()
+    major = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", dry_run.stderr)
+    return home.resolve(), int(major[1]) if major else 0
 
 
 def without_build_folder(output: str) -> str:

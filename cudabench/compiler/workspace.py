@@ -50,10 +50,17 @@ _RULE = f"{LINKS}/dependencies.d"
 @contextlib.contextmanager
 def create(tools: Toolchain, files: Mapping[str, str], options: Sequence[str]) -> Iterator["Workspace"]:
     """Lay out the texts in `files` for a build with the user's nvcc options, and remove them afterwards."""
+    with temporary_folder() as folder:
+        yield Workspace(tools, folder / SOURCES, files, options)
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Make a folder whose path is safe to give nvcc, and remove it afterwards."""
     for parent in map(os.path.realpath, [tempfile.gettempdir(), "/tmp", "/var/tmp"]):
         if _PLAIN.fullmatch(parent) and os.access(parent, os.W_OK):
             with tempfile.TemporaryDirectory(dir=parent) as folder:
-                yield Workspace(tools, Path(folder, SOURCES), files, options)
+                yield Path(folder)
             return
     raise UnavailableError(
         "nvcc needs a temporary folder whose path has only letters and digits. Set TMPDIR."

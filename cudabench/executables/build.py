@@ -1,30 +1,18 @@
 """Building a whole program with nvcc, for a GPU or for the emulator, by way of the cache."""
 
-import base64
 import contextlib
 import re
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
-from cudabench import toolkit
 from cudabench.compiler import cache, nvcc
 from cudabench.compiler.nvcc import LINKS
 from cudabench.compiler.workspace import Workspace, include_line
 from cudabench.errors import CompileError
+from cudabench.executables import architectures, support
+from cudabench.executables.substitute import recipe
 
-# The target on the cpu path, unless a newer one is named. nvcc 13 has none that is older.
-OLDEST_CAPABILITY = 75
-
-# The runtime's functions that watcher.cpp stands in front of on a GPU.
-_WRAPPED = (
-    "__cudaLaunchKernel",
-    "cudaLaunchKernel",
-    "cudaLaunchCooperativeKernel",
-    "cudaGetLastError",
-    "cudaPeekAtLastError",
-    "cudaDeviceReset",
-)
+OLDEST_CAPABILITY = architectures.OLDEST_CAPABILITY
 _TARGET_FLAGS = ("-arch", "-gencode", "-code")
 _STOPS_EARLY = (
     "-c",
@@ -39,13 +27,6 @@ _STOPS_EARLY = (
     "--cubin",
     "-lib",
 )
-# FORWARD(name) defines a function that sends its arguments to Python, unless library.cpp has its own.
-_FORWARD = """
-typedef unsigned long word;
-word cudabench_call(const char*, const word*);
-#define FORWARD(name) __attribute__((weak)) word name(word a, word b, word c, word d, word e, word f, \\
-    word g, word h, word i, word j) { return cudabench_call(#name, (word[]){a, b, c, d, e, f, g, h, i, j}); }
-"""
 
 
 @dataclass(frozen=True)
@@ -81,22 +62,21 @@ def executable(space: Workspace, capability: int | None, *, host_lines: bool = F
 
     on_cpu = capability is None
     program = space.folder.parent / "program"
-    key = cache.key(
-        space.own, space.units, flags, host_lines, _support_source(on_cpu=on_cpu), space.tools.identity
-    )
+    own_sources = recipe.sources() if on_cpu else support.own_source("watcher.cpp")
+    key = cache.key(space.own, space.units, flags, host_lines, own_sources, space.tools.identity)
     stored = cache.load(key)
     if stored and stored["inputs"] == cache.key(key, space.fingerprint(flags)):
-        _restore(program, stored["content"])
+        support.restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
-    support = _support_object(space, on_cpu=on_cpu)
-    own_flags = [] if on_cpu else [f"-Xlinker=--wrap={name}" for name in _WRAPPED]
+    own_object = support.object_file(own_sources, space.tools, space.folder.parent / "support.o")
+    own_flags = [] if on_cpu else [support.WATCHER_FLAG]
     if host_lines:
         own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
-    log, fingerprint = space.build(flags, [f"-Xlinker={support}", *own_flags, "-o", str(program)])
+    log, fingerprint = space.build(flags, [f"-Xlinker={own_object}", *own_flags, "-o", str(program)])
     if not program.is_file():
         raise CompileError("With these options nvcc makes no program. Leave out --help and the like.", log)
     inputs = cache.key(key, fingerprint)
-    cache.store(key, {"inputs": inputs, "content": _encode(program), "log": log})
+    cache.store(key, {"inputs": inputs, "content": support.encode(program), "log": log})
     return Executable(program, log, flags, inputs)
 
 
@@ -136,46 +116,3 @@ def _for_emulator(options: list[str]) -> list[str]:
 def _for_gpu(options: list[str], capability: int) -> list[str]:
     """Add this GPU as the target, unless one is named."""
     return list(options) if _having(options, _TARGET_FLAGS) else [*options, f"-arch=sm_{capability}"]
-
-
-def _support_source(*, on_cpu: bool) -> str:
-    name = "substitute/library.cpp" if on_cpu else "watcher.cpp"
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _support_object(space: Workspace, *, on_cpu: bool) -> Path:
-    """Build the object file that joins the program: the substitute runtime, or the real one's watcher."""
-    source = _support_source(on_cpu=on_cpu)
-    tools = space.tools
-    file = space.folder.parent / "support.o"
-    key = cache.key(source, _FORWARD, tools.identity)
-    if stored := cache.load(key):
-        _restore(file, stored)
-        return file
-    inputs = ["-x", "c++", space.write(f"{LINKS}/support.cpp", source)]
-    if on_cpu:
-        # With every function of the real library defined, Python can name one that it lacks.
-        forwards = "".join(f"FORWARD({name})\n" for name in _runtime_functions())
-        inputs += ["-x", "c", space.write(f"{LINKS}/forward.c", _FORWARD + forwards)]
-    command = [tools.cxx, "-r", "-nostdlib", "-fPIC", f"-I{tools.home / 'include'}", *inputs]
-    nvcc.run([*command, "-o", str(file)], space.folder, "cudabench's own part", {})
-    cache.store(key, _encode(file))
-    return file
-
-
-def _runtime_functions() -> list[str]:
-    """Return the names of the functions that the real CUDA runtime library exports."""
-    from elftools.elf.elffile import ELFFile
-
-    with open(toolkit.find_library("cudart"), "rb") as stream:
-        symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()  # type: ignore[union-attr, unused-ignore]
-        return sorted({symbol.name for symbol in symbols if symbol.name.startswith(("cuda", "__cuda"))})
-
-
-def _encode(file: Path) -> str:
-    return base64.b64encode(file.read_bytes()).decode()
-
-
-def _restore(file: Path, content: str) -> None:
-    file.write_bytes(base64.b64decode(content))
-    file.chmod(0o700)

@@ -12,6 +12,7 @@ from cudabench.errors import CudabenchError
 
 _MAX_OUTPUT_BYTES = 8 * 2**20
 _TAIL_BYTES = 2000
+USED_DEVICE_POINTER = "It used a device pointer in host code. Copy with cudaMemcpy, or use cudaMallocManaged."
 
 
 class Command(NamedTuple):

@@ -22,14 +22,11 @@ from cudabench.display.view import Result
 from cudabench.emulator.observations import Checked
 from cudabench.errors import CudabenchError, KernelError, LaunchError, amended
 from cudabench.executables import build, host_findings, runners
-from cudabench.executables.process import Command, Exit
+from cudabench.executables.process import USED_DEVICE_POINTER, Command, Exit
 from cudabench.executables.runners import Runner
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 
 _TIMED_RUNS = 5
-_USED_DEVICE_POINTER = (
-    " It used a device pointer in host code. Copy with cudaMemcpy, or use cudaMallocManaged."
-)
 
 
 @dataclass(frozen=True)
@@ -134,6 +131,6 @@ def _failure(ended: Exit, report: RunReport, sources: dict[str, str]) -> Cudaben
         return LaunchError(f"{found} The program did not check.")
     if ended.status < 0:
         number = -ended.status
-        why = _USED_DEVICE_POINTER if ended.report.startswith("touched") else ""
+        why = f" {USED_DEVICE_POINTER}" if ended.report.startswith("touched") else ""
         return CudabenchError(f"The program was ended by signal {number} ({signal.strsignal(number)}).{why}")
     return CudabenchError(f"The program ended with exit status {ended.status}.") if ended.status else None

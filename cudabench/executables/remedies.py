@@ -1,0 +1,43 @@
+"""What to try, or what to say, when nvcc refuses a program that was written for another machine."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cudabench.executables import architectures
+from cudabench.executables.command_line import Argument, has, without
+
+_LAUNCHES_FROM_DEVICE = re.compile(r"requires separate compilation mode|Unresolved extern function '_*cuda")
+# How the front end and ptxas speak of a function, a type or an instruction that a target lacks.
+_MAY_NEED_NEWER_TARGET = re.compile(
+    r"requires (?:\.target )?sm_\d+|not supported on \.target|not supported for this GPU architecture"
+    r"|#error.*(?:sm_\d+|compute capability)|_is_not_supported_before_SM_"
+    r'|identifier "__\w+" is undefined'
+    r"|(?:incomplete type|has no member|name followed by|no instance of).*(?:\n.*){0,2}"
+    r"(?:wmma|cluster|cooperative_groups|bfloat16|cuda::)",
+    re.I,
+)
+_NEWER_CAPABILITIES = (80, 90)
+
+
+class Remedy(NamedTuple):
+    """Other options to build with, and what to tell the user if they work."""
+
+    arguments: list[Argument]
+    notice: str
+
+
+def for_failure(log: str, arguments: Sequence[Argument], *, may_retarget: bool) -> Iterator[Remedy]:
+    """Yield the builds that are worth trying. Only a target that cudabench chose may be changed."""
+    if _LAUNCHES_FROM_DEVICE.search(log) and not has(arguments, "-dc"):
+        yield Remedy(
+            [*without(arguments, "-rdc"), Argument("-rdc", "true")],
+            "Note: a kernel launches kernels, so the program was built with -rdc=true.",
+        )
+    elif may_retarget and _MAY_NEED_NEWER_TARGET.search(log):
+        for capability in _NEWER_CAPABILITIES:
+            yield Remedy(
+                [*without(arguments, *architectures.FLAGS), Argument("-arch", f"sm_{capability}")],
+                f"Note: this code needs more than the default target, sm_{architectures.OLDEST_CAPABILITY}, "
+                f"so it was built with -arch=sm_{capability}.",
+            )
