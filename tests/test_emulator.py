@@ -28,9 +28,7 @@ def translate(emulator, statement):
     """A kernel of one statement, which may use the predicate p, the 32-bit r and the 64-bit d."""
     registers = ".reg .pred p; .reg .b32 r; .reg .b64 d;"
     module = emulator.load(f".version 8.0\n.visible .entry k()\n{{\n{registers}\n{statement};\n}}\n")
-    kernel = emulator.kernel(module, "k")
-    emulator.prepare(kernel)
-    return kernel
+    return emulator.kernel(module, "k")
 
 
 @pytest.mark.parametrize("observer", ["check", "taint", "profile"])

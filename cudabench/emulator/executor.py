@@ -1,6 +1,7 @@
 """The emulator's entry point: loading a PTX module, and running its kernels to their end."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from cudabench.emulator.ops import UnsupportedError
 from cudabench.emulator.options import Extent, Geometry, ObservedArray, Options
 from cudabench.emulator.plan import Plan
 from cudabench.emulator.symbolizer import Symbolizer
-from cudabench.emulator.translate import translate
+from cudabench.emulator.translate import LoweredKernel, assemble, lower_kernel
 from cudabench.emulator.warm_up import compile_common
 from cudabench.errors import KernelError
 from cudabench.ptx import outline
@@ -63,6 +64,7 @@ class Kernel:
     symbol: str
     module: Module
     entry: outline.Entry
+    lowered: LoweredKernel
     plan: Plan | None = None  # for launches that are not observed
     # Its translations for the sanitizer, by the observer's name and whether the build is unoptimised.
     checked: dict[tuple[str, bool], tuple["Checker", Plan]] = field(default_factory=dict)
@@ -125,18 +127,19 @@ class Emulator:
         module.kernels.clear()
 
     def kernel(self, module: Module, symbol: str) -> Kernel:
-        """The module's kernel of this name in the PTX."""
+        """The kernel that has this name in the PTX. Raises KernelError if it uses something unsupported."""
         if symbol not in module.kernels:
             name = "::".join(names.scopes(symbol))
-            module.kernels[symbol] = Kernel(name, symbol, module, module.entries[symbol])
+            try:
+                lowered = lower_kernel(module.loaded, module.loaded.module.functions[symbol])
+            except UnsupportedError as error:
+                raise _refusal(error, name, module.files) from None
+            module.kernels[symbol] = Kernel(name, symbol, module, module.entries[symbol], lowered)
         return module.kernels[symbol]
 
     def prepare(self, kernel: Kernel) -> Plan:
-        """Translate a kernel for unobserved launches, so that the first one's time does not include that.
-
-        Raises KernelError if it uses something unsupported.
-        """
-        kernel.plan = kernel.plan or _translate(kernel, None)
+        """Translate a kernel for unobserved launches, so that the first one's time does not include that."""
+        kernel.plan = kernel.plan or assemble(kernel.module.loaded, kernel.lowered)
         return kernel.plan
 
     def launch(
@@ -168,7 +171,8 @@ class Emulator:
         slot_layout = SlotLayout(plan, geometry.block, geometry.shared, specials, own_parameters)
         plan.layout.parameters.host, plan.layout.parameters.owner = zeros(kernel.entry.size)
         ctypes.memmove(plan.layout.parameters.host, own_parameters, kernel.entry.size)
-        self.space.use_small([*module.loaded.constants, *plan.layout.regions])
+        small = [*module.loaded.constants, *plan.layout.regions]
+        self.space.use_small(small)
         heap = Heap(self.space, observer) if observer and not options.keeps_heap else self.heap
         library = DeviceLibrary(heap)
         try:
@@ -185,7 +189,7 @@ class Emulator:
                 resident_blocks=resident_blocks,
                 counter=self._counter,
                 observer=observer,
-            ).run(geometry.cooperative)
+            ).run(geometry.cooperative, functools.partial(self._spin, options, small))
             symbolizer = Symbolizer(
                 plan,
                 geometry.grid,
@@ -212,6 +216,15 @@ class Emulator:
             if observer:
                 observer.close()
             self._show(library.printed())
+
+    def _spin(self, options: Options, small: list[Region], changed: bool) -> bool:
+        """Call `on_spin`, and then put back what another launch would have overwritten."""
+        counter = ctypes.c_uint64.from_address(self._counter)
+        started = counter.value
+        goes_on = options.on_spin(changed)
+        counter.value = started
+        self.space.use_small(small)
+        return goes_on
 
     def _observed(self, kernel: Kernel, blocks: int, options: Options) -> tuple[Observer | None, Plan]:
         """The observer that the options ask for, and the plan to run. Observers are imported on first use."""
@@ -268,12 +281,9 @@ class Emulator:
         return regions
 
 
-def _translate(kernel: Kernel, observer: Observer | None) -> Plan:
+def _translate(kernel: Kernel, observer: Observer) -> Plan:
     loaded = kernel.module.loaded
-    try:
-        return translate(loaded, loaded.module.functions[kernel.symbol], observer)
-    except UnsupportedError as error:
-        raise _refusal(error, kernel.name, kernel.module.files) from None
+    return assemble(loaded, lower_kernel(loaded, loaded.module.functions[kernel.symbol], observer))
 
 
 def _special_registers(plan: Plan, geometry: Geometry, grid_barrier: int) -> dict[str, int]:

@@ -5,7 +5,9 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -66,8 +68,9 @@ class GridRunner:
         self._threads = min(1 if observer else options.threads, self._resident)
         self._slots: dict[int, BlockSlot] = {}
         self._host_errors: dict[int, HostError] = {}
-        self._frozen = False
-        self._frozen_reports = dict.fromkeys(range(self._threads), 0)  # by each thread that is still working
+        self._paused = False  # because all threads only poll
+        self._changed = False  # whether anything has, since the last pause
+        self._stuck_reports = dict.fromkeys(range(self._threads), 0)  # by each thread that is still working
         self._lock = threading.Lock()
         self._crash: BaseException | None = None
         self._callback = _Callback(self._host_call)
@@ -101,23 +104,36 @@ class GridRunner:
     def _all_started(self) -> bool:
         return bool(self._counter[0] >= self._blocks)
 
-    def run(self, cooperative: bool) -> GridEnd:
-        """Run until every block has ended, or one has failed."""
+    def run(self, cooperative: bool, on_spin: Callable[[bool], bool]) -> GridEnd:
+        """Run until every block has ended, one has failed, or `on_spin` gives up, as in `Options`."""
         count = self._threads
         # The blocks of a cooperative launch wait for each other, so each has a slot from the start.
         shares = [len(range(n, self._resident, count)) if cooperative else 1 for n in range(count)]
-        groups = [self._new_slots(share) for share in shares]
-        threads = [threading.Thread(target=self._work, args=(n, groups[n])) for n in range(1, count)]
-        for thread in threads:
-            thread.start()
-        self._work(0, groups[0])
-        for thread in threads:
-            thread.join()
+        # A claim is two words, with a cache line to themselves.
+        work = [(n, self._new_slots(share), (ctypes.c_uint64 * 16)()) for n, share in enumerate(shares)]
+        frozen = False
+        while not frozen and self._run_until_pause([work[n] for n in self._stuck_reports]):
+            frozen = not on_spin(self._changed)
+            self._stuck_reports = dict.fromkeys(self._stuck_reports, 0)
+            self._paused = self._changed = False
+            self._launch["failed"] = 0
         del self._callback  # its cycle would keep the launch's memory until the next garbage collection
         if self._crash:
             raise self._crash
         slots = list(self._slots.values())
-        return GridEnd(slots, self._host_errors, self._frozen, self._all_started, self._resident)
+        return GridEnd(slots, self._host_errors, frozen, self._all_started, self._resident)
+
+    def _run_until_pause(self, work: list[tuple[int, list[int], Any]]) -> bool:
+        """Give each worker thread its work. Returns whether they paused, and did not end or fail."""
+        threads = [threading.Thread(target=self._work, args=each) for each in work[1:]]
+        for thread in threads:
+            thread.start()
+        self._work(*work[0])
+        for thread in threads:
+            thread.join()
+        if not self._paused or self._crash or not self._stuck_reports:
+            return False
+        return not any(slot.block["fault"] for slot in self._slots.values())
 
     def _new_slots(self, count: int) -> list[int]:
         """Make so many block slots, and give their addresses."""
@@ -130,12 +146,11 @@ class GridRunner:
                 self._observer.admit(slot)
         return [slot.address for slot in fresh]
 
-    def _work(self, number: int, slots: list[int]) -> None:
+    def _work(self, number: int, slots: list[int], claim: Any) -> None:
         """The life of one worker thread. The machine code comes back here whenever its blocks only poll."""
         try:
             if self._threads > 1:
                 _move_to_own_core(number)
-            claim = (ctypes.c_uint64 * 16)()  # two words, with a cache line to themselves
             while True:
                 listed = (ctypes.c_uint64 * len(slots))(*slots)
                 status = self._run_blocks(ctypes.addressof(listed), len(slots), ctypes.addressof(claim))
@@ -143,18 +158,17 @@ class GridRunner:
                     room = 0 if self._all_started else self._resident - len(self._slots)
                     # A block that this thread has claimed can start nowhere else.
                     room = max(room, claim[1] - claim[0], 0)
-                    stuck = status == scheduler.FROZEN and not room
-                    if not stuck:
-                        self._frozen_reports = dict.fromkeys(self._frozen_reports, 0)
-                    if status in (scheduler.DONE, scheduler.FAILED):
-                        del self._frozen_reports[number]
+                    if status == scheduler.FAILED:
+                        return
+                    self._changed |= status != scheduler.FROZEN or bool(room)
+                    if status == scheduler.DONE:
+                        del self._stuck_reports[number]
                         return
                     slots += self._new_slots(min(room, len(slots)))
-                    if stuck:
-                        self._frozen_reports[number] += 1
+                    self._stuck_reports[number] = 0 if room else self._stuck_reports[number] + 1
                     # Twice, because a thread's first report may be older than another's last write.
-                    if min(self._frozen_reports.values()) >= 2:
-                        self._frozen = True
+                    if min(self._stuck_reports.values()) >= 2:
+                        self._paused = True
                         self._launch["failed"] = 1
                         return  # in another round an observer would stop the lanes, and lose their place
         except BaseException as error:

@@ -1,5 +1,6 @@
 """What a launch on the emulator is given, as plain data. Importing it does not load LLVM."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -85,3 +86,6 @@ class Options(NamedTuple):
     # The positions of __restrict__ parameters. With any, arrays that overlap are still told apart, and
     # a check reports only the bytes that are written through one and used through another.
     restricted: tuple[int, ...] = ()
+    # Called, with the kernel paused, whenever all its threads only poll. It is told whether anything changed
+    # since the last call, and returns False for a deadlock. It may launch kernels that have other plans.
+    on_spin: Callable[[bool], bool] = bool

@@ -1,5 +1,7 @@
 """Translating a kernel's PTX to a table of steps. `jit.step` describes the table's format."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cudabench.emulator import code_order, instructions, registers  # noqa: F401 (instructions registers the rules)
@@ -18,16 +20,27 @@ from cudabench.ptx.syntax import Function, Label, PtxError
 _CLUSTERS = {".reqnctapercluster", ".explicitcluster"}
 
 
-def translate(loaded: LoadedModule, kernel: Function, observer: Observer | None = None) -> Plan:
-    """Translate a kernel and the functions that it calls. Raises UnsupportedError."""
+class LoweredKernel(NamedTuple):
+    """A kernel after the first and quicker half of its translation, which shows that it can be run."""
+
+    layout: Layout
+    functions: dict[Function, list[Op | Label]]
+
+
+def lower_kernel(loaded: LoadedModule, kernel: Function, observer: Observer | None = None) -> LoweredKernel:
+    """Lower a kernel and the functions that it calls. Raises UnsupportedError."""
     if _CLUSTERS & set(kernel.directives):
         raise UnsupportedError("thread block clusters")
     layout = Layout(loaded, kernel)
     if observer:
         observer.survey(layout)
-    callees = layout.functions[1:]
-    lowered = {function: _lower(function, layout, observer) for function in layout.functions}
+    return LoweredKernel(layout, {each: _lower(each, layout, observer) for each in layout.functions})
 
+
+def assemble(loaded: LoadedModule, kernel: LoweredKernel) -> Plan:
+    """Order the code, place the registers and compile the handlers. It uses up the kernel's operations."""
+    layout, lowered = kernel
+    callees = layout.functions[1:]
     calls_poll = any(isinstance(op, Op) and op.polls for each in callees for op in lowered[each])
     bodies = {
         function: code_order.arrange(code_order.split(layout.entries[function.name], ops), calls_poll)
@@ -55,7 +68,7 @@ def translate(loaded: LoadedModule, kernel: Function, observer: Observer | None 
         layout=layout,
         file=file,
         code=code,
-        entry=starts[layout.entries[kernel.name]],
+        entry=starts[layout.entries[layout.functions[0].name]],
         functions=functions,
         saved_bytes=saved_bytes,
         sources={step: op.source for op, step in addresses.items()},

@@ -3,7 +3,7 @@
 import re
 
 from cudabench.emulator.memory import AddressSpace, LoadedModule
-from cudabench.emulator.translate import translate
+from cudabench.emulator.translate import assemble, lower_kernel
 from cudabench.ptx.parser import parse
 
 # Each operand is one character: p for a predicate, r for a 32-bit register, d for a 64-bit one, R or D for an
@@ -26,4 +26,5 @@ def compile_common(space: AddressSpace) -> None:
     body = "".join(f"{opcode} {', '.join(map(spelled.__getitem__, letters))};" for opcode, letters in forms)
     registers = ".reg .pred p; .reg .b32 r; .reg .b64 d; mov.u32 r, %ctaid.x; mov.u32 r, %ctaid.y;"
     module = parse(f".version 8.0\n.entry common() {{ {registers} top: {body} @p bra top; }}")
-    translate(LoadedModule(module, space), module.functions["common"])
+    loaded = LoadedModule(module, space)
+    assemble(loaded, lower_kernel(loaded, module.functions["common"]))
