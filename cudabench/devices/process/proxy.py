@@ -93,12 +93,14 @@ class Proxy:
                 self.client.ready()
                 loaded = self.client.load(call.module, call.function, self.path, fresh=trial)
                 outcome.image = loaded.description
+                if not small:  # first, so that the device copies while the order is made
+                    self._upload(call.buffers, layout.size)
                 order = self._order(call, loaded.key, layout, staged=small, timed=trial, options=options)
                 self.client.memory[PARAMETERS : PARAMETERS + len(call.parameters)] = call.parameters
                 if small:
                     self._run_small(call, order, timeout, outcome)
                 else:
-                    self._run_large(call, order, layout.size, timeout, outcome)
+                    self._run_large(call, order, timeout, outcome)
                 outcome.read_back = True
             except BaseException as error:
                 raise self.recover(error, call, outcome) from None
@@ -185,13 +187,10 @@ class Proxy:
             if not data.dtype.names or data is not each.array:
                 each.array[...] = np.ndarray(data.shape, data.dtype, memory, each.offset)
 
-    def _run_large(
-        self, call: Invocation, order: bytes, size: int, timeout: float | None, outcome: Outcome
-    ) -> None:
-        """The arrays travel in pieces, before the order and after it."""
+    def _run_large(self, call: Invocation, order: bytes, timeout: float | None, outcome: Outcome) -> None:
+        """The inputs are on their way. The outputs come back in pieces."""
         pipeline = self.client.pipeline
         written, read_only = arena.outputs(call.buffers)
-        self._upload(call.buffers, size)
         # The read-only arrays are checked first, through the same staging area.
         download = None if read_only else pipeline.download(_segments(written))
         self.client.worker.send("run", order, download.first if download else ())

@@ -21,8 +21,14 @@ _SMALLEST_BATCH = 32 * 2**20
 
 # An offset in the arena, and the host bytes that go there or come from there.
 Segment = tuple[int, Array]
-# An offset in the arena, an offset in the shared memory, a host address and a size.
-_Piece = tuple[int, int, int, int]
+
+
+class _Batch(NamedTuple):
+    """What fills one half of the staging area."""
+
+    # A segment's number, a start in it, an offset in the staging area, a size, and the message for an upload.
+    pieces: list[tuple[int, int, int, int, bytes]]
+    runs: list[Run]  # the same bytes, with neighbours joined
 
 
 class _Direct(NamedTuple):
@@ -98,12 +104,11 @@ class Pipeline:
         staged, direct = self._split(segments)
         for copy in direct:
             self._worker.post("transfer", copy.offset, copy.start, copy.size, True, copy.block)
-        batches = _batches(staged)
-        note = self._worker.note
+        batches, hosts = _plan(staged)
         for index, batch in enumerate(batches):
             copies = [
-                (self._start + at, host, size, note("transfer", offset, at, size, True))
-                for offset, at, host, size in batch
+                (self._start + at, hosts[segment] + start, size, message)
+                for segment, start, at, size, message in batch.pieces
             ]
             if index >= 2:
                 self._worker.receive()  # this half has been emptied
@@ -114,22 +119,25 @@ class Pipeline:
     def download(self, segments: list[Segment]) -> Download:
         """Plan the copies of a launch's outputs."""
         through_staging, direct = self._split(segments)
-        batches = _batches(through_staging)
+        batches, hosts = _plan(through_staging)
 
         def finish() -> None:
             for index, batch in enumerate(batches):
                 if index:
                     self._worker.receive()
                 if index + 1 < len(batches):
-                    self._worker.send("fetch", _runs(batches[index + 1]))
-                copies = [(host, self._start + staged, size, b"") for _, staged, host, size in batch]
+                    self._worker.send("fetch", batches[index + 1].runs)
+                copies = [
+                    (hosts[segment] + start, self._start + at, size, b"")
+                    for segment, start, at, size, _ in batch.pieces
+                ]
                 self._threads.run(copies, bypass_caches=True)
             for copy in direct:  # only now that the kernel has succeeded
                 self._worker.post("transfer", copy.offset, copy.start, copy.size, False, copy.block)
             if direct:
                 self._worker.call("synchronize")
 
-        return Download(_runs(batches[0]) if batches else [], finish)
+        return Download(batches[0].runs if batches else [], finish)
 
     def download_now(self, segments: list[Segment]) -> None:
         download = self.download(segments)
@@ -151,29 +159,35 @@ def staged_bytes(size: int) -> int:
     return min(size, 2 * _batch_size(size))
 
 
-def _batches(segments: list[Segment]) -> list[list[_Piece]]:
-    total = sum(data.size for _, data in segments)
-    room, most = _batch_size(total), 2**20 if total < 2**25 else 2**22
-    batches: list[list[_Piece]] = []
+def _plan(segments: list[Segment]) -> tuple[list[_Batch], list[int]]:
+    """The batches, and each segment's host address."""
+    places = tuple([(offset, data.size) for offset, data in segments])
+    return _batches(places), [data.ctypes.data for _, data in segments]
+
+
+@functools.lru_cache(16)  # a loop moves the same sizes again and again
+def _batches(places: tuple[tuple[int, int], ...]) -> list[_Batch]:
+    total = sum(length for _, length in places)
+    room = _batch_size(total)
+    most = 2**20 if total < 2**25 else 2**22
+    batches: list[_Batch] = []
     used = room
-    for offset, data in segments:
-        host = data.ctypes.data
-        for start in range(0, data.size, most):
-            size = min(most, data.size - start)
+    for segment, (offset, length) in enumerate(places):
+        for start in range(0, length, most):
+            size = min(most, length - start)
             if used + size > room:
-                batches.append([])
+                batches.append(_Batch([], []))
                 used = 0
-            batches[-1].append((offset + start, (len(batches) - 1) % 2 * room + used, host + start, size))
+            at = (len(batches) - 1) % 2 * room + used
+            message = Worker.note("transfer", offset + start, at, size, True)
+            batches[-1].pieces.append((segment, start, at, size, message))
+            _extend(batches[-1].runs, offset + start, at, size)
             used += size + -size % 256
     return batches
 
 
-def _runs(batch: list[_Piece]) -> list[Run]:
-    """The pieces, with neighbours joined."""
-    runs: list[Run] = []
-    for offset, staged, _, size in batch:
-        if runs and offset - runs[-1][0] == staged - runs[-1][1] == runs[-1][2]:
-            runs[-1] = (*runs[-1][:2], runs[-1][2] + size)
-        else:
-            runs.append((offset, staged, size))
-    return runs
+def _extend(runs: list[Run], offset: int, staged: int, size: int) -> None:
+    if runs and offset - runs[-1][0] == staged - runs[-1][1] == runs[-1][2]:
+        runs[-1] = (*runs[-1][:2], runs[-1][2] + size)
+    else:
+        runs.append((offset, staged, size))
