@@ -50,9 +50,9 @@ class Globals(Mapping[str, Array]):
                 return
             if kind.kind == "array" and value.size == np.prod(kind.dtype.shape):
                 value = value.reshape(kind.dtype.shape)
-        block = bytearray(kind.size)
-        values.pack(name, kind, value, block, 0, [])
-        self._store.write(name, bytes(block))
+        packed = values.Packed(bytearray(kind.size))
+        values.pack(name, kind, value, packed, 0)
+        self._store.write(name, bytes(packed.block))
 
     def _find(self, name: str) -> tuple[str, Variable]:
         """Look a variable up by its full name, or without its namespace if that is unambiguous."""

@@ -115,14 +115,25 @@ def _alias_groups(buffers: list[Buffer]) -> list[list[Buffer]]:
     # Distinct arrays that own their memory cannot overlap, and that is the common case.
     if len({id(each.array) for each in buffers if each.array.flags.owndata}) == len(buffers):
         return [[each] for each in buffers]
-    groups: list[list[Buffer]] = []
-    for each in buffers:
-        # Every pair is looked at, since any one may be an error.
-        aliases = [other for group in groups for other in group if _alias(other, each)]
-        joined = [group for group in groups if any(member in aliases for member in group)]
-        groups = [group for group in groups if group not in joined]
-        groups.append([*(member for group in joined for member in group), each])
-    return groups
+    groups = {each: [each] for each in buffers}
+    order = {each: index for index, each in enumerate(buffers)}
+    for pair in _neighbours(buffers):
+        first, second = sorted(pair, key=order.__getitem__)
+        # Every such pair is looked at, since any one may be an error.
+        if _alias(first, second) and groups[first] is not groups[second]:
+            joined = sorted(groups[first] + groups[second], key=order.__getitem__)
+            groups |= dict.fromkeys(joined, joined)
+    return [group for each, group in groups.items() if group[0] is each]
+
+
+def _neighbours(buffers: list[Buffer]) -> Iterator[tuple[Buffer, Buffer]]:
+    """The pairs whose ranges of host addresses meet. A list argument may bring thousands of buffers."""
+    bounds = {each: byte_bounds(each.array) for each in buffers}
+    reaching: list[Buffer] = []
+    for each in sorted(buffers, key=bounds.__getitem__):
+        reaching = [other for other in reaching if bounds[other][1] > bounds[each][0]]
+        yield from ((other, each) for other in reaching)
+        reaching.append(each)
 
 
 def _alias(first: Buffer, second: Buffer) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from cudabench.compiler.targets import Target
 from cudabench.devices.config import LaunchConfig
 from cudabench.emulator.options import Extent, Options
+from cudabench.emulator.textures import TextureLayout
 from cudabench.ptx.outline import Entry
 
 DEFAULT_STREAM = 0
@@ -57,11 +58,30 @@ class KernelInfo(NamedTuple):
     barriers: int = 0
 
 
+class Table(NamedTuple):
+    """A list argument, such as the pointers for a `T**`. It lies in the block, after the parameters."""
+
+    name: str
+    position: int  # of the pointer to it
+    start: int
+    size: int
+    itemsize: int
+
+
+class Indirect(NamedTuple):
+    """What a parameter block points to, apart from arrays."""
+
+    size: int  # of the block, with its tables
+    tables: tuple[Table, ...]
+    textures: tuple[tuple[int, TextureLayout], ...]  # the position of each one's pointer to its texels
+
+
 class Emulation(NamedTuple):
     """What only an emulator can act on: the bounds of the array arguments, and how to observe the launch."""
 
     extents: Sequence[Extent] = ()
     options: Options = Options()
+    indirect: Indirect | None = None
 
 
 class SharedMemory(NamedTuple):
@@ -76,6 +96,12 @@ class LoadedModule(Protocol):
     @property
     def description(self) -> str:
         """What was loaded, such as "CUBIN for sm_90"."""
+
+
+class DeviceTexture(Protocol):
+    @property
+    def handle(self) -> int:
+        """What a kernel takes for it."""
 
 
 class Launcher(NamedTuple):
@@ -130,6 +156,14 @@ class Device(Protocol):
 
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         """Call `action`, which frees `size` bytes, once the work queued so far is done. This never waits."""
+
+    def create_texture(self, address: int, layout: TextureLayout, stream: int) -> DeviceTexture:
+        """A texture or a surface, with the texels that lie at `address` when the stream gets there."""
+
+    def read_surface(self, surface: Any, stream: int) -> None:
+        """Copy its texels back to where they came from."""
+
+    def destroy_texture(self, texture: Any) -> None: ...
 
     def load(self, image: Image, path: str, symbol: str) -> LoadedModule:
         """Load a module through one of the device's paths. `symbol` is any kernel of it, to prove that."""

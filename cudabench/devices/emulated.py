@@ -5,7 +5,7 @@ import functools
 import itertools
 import mmap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,10 @@ from cudabench.devices.device import (
     KernelInfo,
     Launcher,
     SharedMemory,
+    Table,
 )
+from cudabench.emulator.options import Extent
+from cudabench.emulator.textures import TextureLayout
 from cudabench.errors import LaunchError
 
 if TYPE_CHECKING:
@@ -62,6 +65,18 @@ class _Function(NamedTuple):
 @dataclass
 class _Event:
     time: float = 0.0
+
+
+class _Texels(NamedTuple):
+    handle: int  # their address: the emulator makes the texture when it maps them
+
+
+def _point_at_tables(block: bytearray, tables: Sequence[Table]) -> Iterator[Extent]:
+    """The emulator rewrites the pointers in a block, so the kernel must read its tables from that block."""
+    for table in tables:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block)) + table.start
+        block[table.position : table.position + 8] = address.to_bytes(8, "little")
+        yield Extent(table.name, table.position, table.size, table.itemsize)
 
 
 class EmulatedDevice:
@@ -135,6 +150,15 @@ class EmulatedDevice:
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         action()
 
+    def create_texture(self, address: int, layout: TextureLayout, stream: int) -> _Texels:
+        return _Texels(address)
+
+    def read_surface(self, surface: _Texels, stream: int) -> None:
+        """The kernel has written to the texels themselves."""
+
+    def destroy_texture(self, texture: _Texels) -> None:
+        """It ended with its launch."""
+
     def load(self, image: Image, path: str, symbol: str) -> _Module:
         from cudabench.compiler import shapes
 
@@ -160,12 +184,16 @@ class EmulatedDevice:
         emulation: Emulation | None = None,
     ) -> Launcher:
         resident = limits.check_on_target(function.kernel, config, function.target)
-        extents, options = emulation or Emulation()
+        extents, options, indirect = emulation or Emulation()
+        if not options.observer:  # so that a first launch's time leaves out the compiling of handlers
+            self._emulator.prepare(function.translated)
+        size = indirect.size if indirect else function.kernel.entry.size
 
         def launch() -> Any:
-            block = ctypes.string_at(parameters, function.kernel.entry.size)
+            block = bytearray(ctypes.string_at(parameters, size))
+            mapped = [*extents, *_point_at_tables(block, indirect.tables)] if indirect else extents
             return self._emulator.launch(
-                function.translated, config, block, resident_blocks=resident, extents=extents, options=options
+                function.translated, config, block, resident_blocks=resident, extents=mapped, options=options
             )
 
         return Launcher(launch)

@@ -9,7 +9,7 @@ import numpy as np
 from cudabench.compiler.build import Function, Module
 from cudabench.compiler.ctype import CType
 from cudabench.devices.config import LaunchConfig
-from cudabench.devices.device import Image, KernelInfo, SharedMemory
+from cudabench.devices.device import Image, Indirect, KernelInfo, SharedMemory
 
 Array = np.ndarray[Any, np.dtype[Any]]
 NOT_A_PARAMETER = -1
@@ -77,10 +77,11 @@ class Invocation:
     module: Module
     function: Function
     config: LaunchConfig
-    parameters: bytes  # the parameter block, in which the pointers to buffers are still null
+    parameters: bytes  # the parameter block and any tables, in which the pointers are still null
     buffers: list[Buffer]  # the arrays, then any global variables
     device_buffers: list[DeviceBuffer]
     shared: tuple[SharedPointer, ...] = ()  # what an isolated launch has in place of device buffers
+    indirect: Indirect | None = None
     notices: tuple[str, ...] = ()  # why this is old code, in sentences for a result to show
 
     @property

@@ -18,6 +18,7 @@ REGISTERS = 65536  # of a multiprocessor, and so of a block
 DEFAULT_SHARED = 48 * 1024  # a kernel must opt into more
 CONSTANT_BYTES = 64 * 1024
 PARAMETER_BYTES = 32 * 1024
+TABLE_BYTES = 2**20  # of a parameter block with its tables of pointers; our own limit, not CUDA's
 MAX_REGISTERS_PER_THREAD = 255
 MAX_PITCH = 2**31 - 1
 PITCH_ALIGNMENT = 512  # of the rows that cudaMallocPitch gives

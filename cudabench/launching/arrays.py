@@ -11,6 +11,8 @@ from cudabench.devices.invocation import Array, Buffer, DeviceBuffer, View
 from cudabench.errors import ArgumentError
 from cudabench.launching import interop
 
+_LIST_ADVICE = "A pointer to pointers takes a list of arrays, such as list(matrix) for a matrix's rows."
+
 
 @dataclass(slots=True)
 class Out:
@@ -46,6 +48,8 @@ def _dtype(array: Array | View, use: Use) -> str | None:
         return None
     if dtype.hasobject:
         return "Python objects cannot go to a kernel. Use a numeric or structured dtype."
+    if use.pointee.kind == "pointer":
+        return _LIST_ADVICE
     if wanted.names is not None:
         return f"It needs a structured dtype with the same layout: {spell(wanted)}"
     if use.pointee.element.kind == "bfloat16":
@@ -124,6 +128,8 @@ def buffer(name: str, pointer: CType, value: object, position: int) -> Buffer | 
 
 
 def _array_advice(pointee: CType) -> str:
+    if pointee.kind == "pointer":
+        return _LIST_ADVICE
     dtype = "" if pointee.kind in ("void", "opaque") else f", dtype={spell(pointee.element.dtype)}"
     return f"A pointer takes a device array, a NumPy array or None: pass np.array([...]{dtype})."
 

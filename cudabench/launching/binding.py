@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cudabench.compiler.build import Function, Module
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
+from cudabench.devices.device import Indirect
 from cudabench.devices.invocation import Buffer, DeviceBuffer, Invocation, kernel_info
 from cudabench.errors import ArgumentError
 from cudabench.launching import strides, values
@@ -22,23 +23,19 @@ def bind(module: Module, function: Function, config: LaunchConfig, args: Sequenc
             f"{signature(function)} takes {len(function.parameters)} arguments and got {len(args)}. "
             + (f"Missing: {missing}." if missing else "Remove the extra ones.")
         )
-    block = bytearray(function.entry.size)
-    found: list[Buffer | DeviceBuffer] = []
+    packed = values.Packed(bytearray(function.entry.size), (module, function))
     try:
         for (name, kind), offset, value in zip(
             function.parameters, function.entry.offsets, args, strict=True
         ):
-            values.pack(name, kind, value, block, offset, found)
+            values.pack(name, kind, value, packed, offset)
     except ArgumentError as error:
         raise ArgumentError(f"{function.name}: {error}") from None
     limits.check_shape(kernel_info(function), config)
-    buffers = [each for each in found if isinstance(each, Buffer)]
+    buffers = [each for each in packed.buffers if isinstance(each, Buffer)]
+    on_device = [each for each in packed.buffers if isinstance(each, DeviceBuffer)]
     strides.warn_of_old_strides(function, args, buffers)
-    return Invocation(
-        module,
-        function,
-        config,
-        bytes(block),
-        buffers,
-        [each for each in found if isinstance(each, DeviceBuffer)],
-    )
+    call = Invocation(module, function, config, bytes(packed.block), buffers, on_device)
+    if packed.tables or packed.textures:
+        call.indirect = Indirect(len(packed.block), tuple(packed.tables), tuple(packed.textures))
+    return call

@@ -17,6 +17,7 @@ import numpy as np
 from cudabench.compiler.build import Module
 from cudabench.devices import arena, guard_zones
 from cudabench.devices.device import Device
+from cudabench.devices.indirect import Prepared
 from cudabench.devices.invocation import Array, Buffer, Invocation, View, image_of, kernel_info
 from cudabench.devices.process.shared_memory import flush_c_output
 from cudabench.errors import LaunchError
@@ -82,15 +83,24 @@ def launch(device: Device, path: str, call: Invocation, stream: Any, variables: 
     ]:
         struct.pack_into("<Q", parameters, position, address)
 
+    prepared = call.indirect and Prepared(device, call.indirect, ctypes.addressof(parameters))
+    if prepared:
+        lifetimes.release_when_dropped(parameters, device, prepared.release)
+
     def work(queue: int) -> None:
         launcher = device.launcher(function, call.config, ctypes.addressof(parameters), queue)
         staged.upload(queue)
+        if prepared:
+            prepared.create(queue)
         launcher.launch()
+        if prepared:
+            prepared.read_surfaces(queue)
 
     views = [*(each.view for each in call.device_buffers), *staged.views]
     prints = call.module.prints and not graph
     with _c_stdout() if prints else contextlib.nullcontext(str) as printed:
-        launched = Launched(resident, function, ordering.enqueue(device, stream, views, work, kept=resident))
+        queued = ordering.enqueue(device, stream, views, work, kept=(resident, parameters))
+        launched = Launched(resident, function, queued)
         if not launched.queued.captured and (call.buffers or prints):
             device.synchronize(launched.queued.stream)
             launched.finished = True

@@ -24,8 +24,9 @@ def warn_of_old_strides(function: Function, args: Sequence[object], buffers: Seq
         for (name, kind), value in zip(function.parameters, args, strict=True)
         if kind.kind in ("int", "uint") and isinstance(value, numbers.Integral)
     ]
+    sizes = {size for each in buffers for size in (*each.array.shape, each.array.size)}
     for buffer in copied:
-        if found := _as_a_run(buffer, numbers_given) or _alone(buffer, numbers_given, buffers):
+        if found := _as_a_run(buffer, numbers_given) or _alone(buffer, numbers_given, sizes):
             name, value = found
             warn(
                 f"{function.name}: {name} is {value}, a stride of the view {buffer.name}. But the kernel "
@@ -49,11 +50,9 @@ def _as_a_run(buffer: Buffer, given: list[_Number]) -> _Number | None:
     return max(found, key=lambda each: abs(each[1])) if found else None
 
 
-def _alone(buffer: Buffer, given: list[_Number], buffers: Sequence[Buffer]) -> _Number | None:
+def _alone(buffer: Buffer, given: list[_Number], sizes: set[int]) -> _Number | None:
     """One stride, which its name gives away, or a value that no array's size explains."""
-    explained = Counter[int](buffer.array.shape)
-    for other in buffers:
-        explained |= Counter({*other.array.shape, other.array.size})
+    explained = Counter[int](buffer.array.shape) | Counter(sizes)
     times = Counter(value for _, value in given)
     suspects = [(name, value) for name, value in given if value in _lost_strides(buffer, name)]
     named = (each for each in suspects if _STRIDE_NAME.search(each[0]))

@@ -4,16 +4,22 @@ import enum
 import numbers
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from cudabench.compiler.build import Function, Module
 from cudabench.compiler.ctype import CType
+from cudabench.devices import limits
+from cudabench.devices.device import Table
 from cudabench.devices.invocation import Buffer, DeviceBuffer
+from cudabench.emulator.textures import TextureLayout
 from cudabench.errors import ArgumentError
 from cudabench.launching import arrays
 from cudabench.launching.arrays import describe
 
+_TABLE_ALIGNMENT = 16
 _FLOATS = {2: struct.Struct("<e"), 4: struct.Struct("<f"), 8: struct.Struct("<d")}
 _STRUCT_CODES = {
     **{("int", size): code for size, code in zip((1, 2, 4, 8), "bhiq", strict=True)},
@@ -22,21 +28,58 @@ _STRUCT_CODES = {
 }
 
 
-def pack(
-    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | DeviceBuffer]
-) -> None:
-    """Write `value` into `block`. An array for a pointer, also inside a struct, is added to `buffers`."""
+@dataclass(slots=True)
+class Packed:
+    """A parameter block, and what its pointers stand for."""
+
+    block: bytearray
+    kernel: tuple[Module, Function] | None = None  # None for the value of a global variable
+    buffers: list[Buffer | DeviceBuffer] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    textures: list[tuple[int, TextureLayout]] = field(default_factory=list)
+
+
+def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
+    """Write `value` into the block. An array for a pointer, also inside a struct, becomes a buffer."""
+    block = packed.block
     if kind.kind == "pointer":
-        if found := arrays.buffer(name, kind, value, at):
-            buffers.append(found)
+        if isinstance(arrays.unmarked(value), list | tuple) and kind.target and _takes_arrays(kind.target):
+            _table(name, kind.target, value, packed, at)
+        elif found := arrays.buffer(name, kind, value, at):
+            packed.buffers.append(found)
     elif kind.kind in ("struct", "array", "opaque"):
-        _compound(name, kind, value, block, at, buffers)
+        _compound(name, kind, value, packed, at)
     elif kind.bits:
         bits = (_integer(name, kind, _number(name, kind, value)) % 2**kind.bits) << kind.shift
         bits |= int.from_bytes(block[at : at + kind.size], "little")
         block[at : at + kind.size] = bits.to_bytes(kind.size, "little")
     else:
         block[at : at + kind.size] = _scalar(name, kind, value)
+
+
+def _takes_arrays(kind: CType) -> bool:
+    parts = [kind.target] if kind.target else [part for _, _, part in kind.fields]
+    return kind.kind == "pointer" or bool(kind.handle or kind.span) or any(map(_takes_arrays, parts))
+
+
+def _table(name: str, item: CType, value: Any, packed: Packed, at: int) -> None:
+    """A list for a pointer to pointers, textures, or structs that hold some. It goes at the block's end."""
+    items = arrays.unmarked(value)
+    if isinstance(value, arrays.Out):
+        if item.kind != "pointer" and not item.span:
+            raise ArgumentError(f"{name} is no list of arrays. Put out() around the arrays in its items.")
+        items = [each if each is None else arrays.out(each) for each in items]
+    start = len(packed.block) + -len(packed.block) % _TABLE_ALIGNMENT
+    size = len(items) * item.size
+    if start + size > limits.TABLE_BYTES:
+        raise ArgumentError(
+            f"{name} has {len(items):,} items, and a launch's lists may take {limits.TABLE_BYTES:,} bytes. "
+            "Join the arrays into one, and pass their offsets."
+        )
+    packed.block += bytes(start + size - len(packed.block))
+    packed.tables.append(Table(name, at, start, size, item.size))
+    for index, each in enumerate(items):
+        pack(f"{name}[{index}]", item, each, packed, start + index * item.size)
 
 
 def struct_code(kind: CType, value: object) -> str | None:
@@ -102,23 +145,21 @@ def _bfloat16(value: float) -> bytes:
     return rounded.to_bytes(2, "little")
 
 
-def _compound(
-    name: str, kind: CType, value: Any, block: bytearray, at: int, buffers: list[Buffer | DeviceBuffer]
-) -> None:
+def _compound(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
     if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V" and value.dtype.name != "bfloat16":
         native = value.dtype.newbyteorder("=")
         if not kind.accepts(native) or value.nbytes != kind.size:
             fix = f"It needs {kind.size} bytes laid out as {arrays.spell(kind.dtype)}, a tuple or a dict."
             raise _refuse(name, kind, value, fix)
-        block[at : at + kind.size] = np.asarray(value).astype(native, copy=False).tobytes()
+        packed.block[at : at + kind.size] = np.asarray(value).astype(native, copy=False).tobytes()
         return
-    parts = [(f"{name}.{label}", offset, field) for label, offset, field in kind.fields]
+    parts = [(f"{name}.{label}", offset, part) for label, offset, part in kind.fields]
     if kind.target:
         parts = [(f"{name}[{index}]", index * kind.target.size, kind.target) for index in range(kind.count)]
     items = _items(name, kind, value)
     for index, item in items.items():
-        label, offset, field = parts[index]
-        pack(label, field, item, block, at + offset, buffers)
+        label, offset, part = parts[index]
+        pack(label, part, item, packed, at + offset)
 
 
 def _items(name: str, kind: CType, value: Any) -> dict[int, Any]:
@@ -139,6 +180,8 @@ def _items(name: str, kind: CType, value: Any) -> dict[int, Any]:
         places = list(range(kind.count)) if kind.target else leading
         if len(value) == len(places):
             return dict(zip(places, value, strict=True))
+    if kind.span:
+        raise _refuse(name, kind, value, "It takes an array.")
     wanted = f"{kind.count} values" if kind.target else f"a tuple or dict of its fields ({', '.join(labels)})"
     raise _refuse(name, kind, value, f"It takes {wanted}.")
 
@@ -147,7 +190,7 @@ def _covered(kind: CType, index: int, given: Any) -> bool:
     """Whether a field is given, or shares its place with one that is, as the members of a union do."""
 
     def span(position: int) -> range:
-        _, offset, field = kind.fields[position]
-        return range(8 * offset + field.shift, 8 * offset + field.shift + (field.bits or 8 * field.size))
+        _, offset, part = kind.fields[position]
+        return range(8 * offset + part.shift, 8 * offset + part.shift + (part.bits or 8 * part.size))
 
     return index in given or any(span(index).start in span(other) for other in given)

@@ -13,7 +13,7 @@ from cuda.bindings import driver as cu
 
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
-from cudabench.devices.cuda import driver, errors, images
+from cudabench.devices.cuda import driver, errors, images, textures
 from cudabench.devices.cuda.api import Api
 from cudabench.devices.cuda.deferred_release import Releases, relaxed
 from cudabench.devices.cuda.errors import CudaError
@@ -22,12 +22,14 @@ from cudabench.devices.device import (
     CUDA_MEMORY,
     DEFAULT_STREAM,
     DeviceInfo,
+    DeviceTexture,
     Emulation,
     Image,
     KernelInfo,
     Launcher,
     SharedMemory,
 )
+from cudabench.emulator.textures import TextureLayout
 from cudabench.errors import LaunchError
 
 _APIS: dict[str, Callable[[], Api]] = {"driver": driver.DriverApi, "runtime": RuntimeApi}
@@ -231,6 +233,20 @@ class Gpu:
 
     def when_idle(self, action: Callable[[], object], size: int = 0) -> None:
         self._releases.add(action, size)
+
+    # Textures
+
+    def create_texture(self, address: int, layout: TextureLayout, stream: int) -> DeviceTexture:
+        with self._current(), relaxed():
+            return textures.create(address, layout, stream)
+
+    def read_surface(self, surface: Any, stream: int) -> None:
+        with self._current():
+            textures.read_back(surface, stream)
+
+    def destroy_texture(self, texture: Any) -> None:
+        with self._current():
+            textures.destroy(texture)
 
     # Code
 

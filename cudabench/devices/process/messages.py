@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
-from cudabench.devices.device import Emulation, SharedMemory
+from cudabench.devices.device import Emulation, Indirect, SharedMemory
 from cudabench.devices.guard_zones import Zone
 
 # The shared memory starts with the arrays' staging area.
@@ -25,7 +25,7 @@ MAILBOX = STAGING_BYTES + 512
 MAILBOX_UNIT, MAILBOX_BYTES = 16, 2048
 # The parameter block of the next launch, whichever way it is asked for.
 PARAMETERS = STAGING_BYTES + 4096
-SHARED_BYTES = PARAMETERS + limits.PARAMETER_BYTES
+SHARED_BYTES = PARAMETERS + max(limits.PARAMETER_BYTES, limits.TABLE_BYTES)
 
 # Bytes to fetch from a large arena: their offset there, their offset in the staging area, and how many.
 Run = tuple[int, int, int]
@@ -39,6 +39,7 @@ class Order(NamedTuple):
     config: LaunchConfig
     pointers: tuple[tuple[int, int], ...]  # each one's position in the parameter block, and its offset
     shared: tuple[tuple[int, SharedMemory], ...]  # the positions of pointers into the parent's memory
+    indirect: Indirect | None
     variables: tuple[tuple[str, int, int, bool], ...]  # symbol, offset, size, whether a kernel can change it
     # For a small arena, which travels with the order: where its inputs end, its outputs start, and it ends.
     staged: tuple[int, int, int] | None

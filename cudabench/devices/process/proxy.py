@@ -125,11 +125,19 @@ class Proxy:
         arrays = call.arrays
         emulation = None
         if self.info is CPU:
+            textures = dict(call.indirect.textures if call.indirect else ())
             extents = (
-                Extent(each.name, each.position, each.data.nbytes, each.data.itemsize) for each in arrays
+                Extent(
+                    each.name,
+                    each.position,
+                    each.data.nbytes,
+                    each.data.itemsize,
+                    textures.get(each.position),
+                )
+                for each in arrays
             )
             emulation = Emulation(
-                tuple(extents), (options or Options())._replace(threads=settings.cpu_threads())
+                tuple(extents), (options or Options())._replace(threads=settings.cpu_threads()), call.indirect
             )
         variables = [each for each in call.buffers if each.is_variable]
         order = Order(
@@ -138,6 +146,7 @@ class Proxy:
             config=call.config,
             pointers=tuple([(each.position, each.offset) for each in arrays]),
             shared=call.shared,
+            indirect=call.indirect,
             variables=tuple(
                 [(each.name, each.offset, each.data.nbytes, each.copied_out) for each in variables]
             ),

@@ -20,6 +20,7 @@ from cudabench.devices.cuda.errors import CudaError
 from cudabench.devices.cuda.inventory import Numbering
 from cudabench.devices.device import Device, DeviceInfo, Image, KernelInfo, LoadedModule
 from cudabench.devices.emulated import CPU, EmulatedDevice
+from cudabench.devices.indirect import Prepared
 from cudabench.devices.process import shared_memory
 from cudabench.devices.process.mappings import Mappings
 from cudabench.devices.process.messages import (
@@ -216,6 +217,7 @@ class Server:
         for position, offset in order.pointers:
             _store_pointer(self._memory, PARAMETERS + position, arena + offset)
         launched = False
+        prepared = None
         try:
             if order.shared:
                 self._point_at_shared(order)
@@ -225,12 +227,17 @@ class Server:
                 device.copy(arena, self._staging, inputs_end)
             if order.variables:
                 self._copy_variables(order, arena, to_module=True)
+            if order.indirect:
+                prepared = Prepared(device, order.indirect, self._staging + PARAMETERS)
+                prepared.create()
             if order.timed:
                 device.record(self._events[0])
             observations = launch()
             launched = True
             if order.timed:
                 device.record(self._events[1])
+            if prepared:
+                prepared.read_surfaces()
             if order.variables:
                 self._copy_variables(order, arena, to_module=False)
             if outputs_start < end:
@@ -247,6 +254,10 @@ class Server:
             return device.elapsed_us(*self._events) if order.timed else None, observations
         except CudaError as error:
             raise self._worded(error, order, launched) from None
+        finally:
+            if prepared:
+                with contextlib.suppress(CudaError):  # after a fault
+                    prepared.release()
 
     def _point_at_shared(self, order: Order) -> None:
         addresses = self._mappings.addresses(self._device, [memory for _, memory in order.shared])
@@ -342,7 +353,10 @@ class Server:
                 device.copy(original, copy, size)
             self._copy_variables(order, arena, to_module=True)
 
+        prepared = order.indirect and Prepared(device, order.indirect, self._staging + PARAMETERS)
         try:
+            if prepared:
+                prepared.create()
             for original, copy, size in saved:
                 device.copy(copy, original, size)
             self._fill_zones(order, arena)
@@ -355,6 +369,8 @@ class Server:
             shared_memory.flush_c_output()
             with contextlib.suppress(CudaError):
                 device.free(spare)
+                if prepared:
+                    prepared.release()
 
     def ceilings(self, helpers: int) -> tuple[float, float]:
         size = min(2**30, 1 << (self._device.free_memory() // 4).bit_length())
