@@ -16,7 +16,7 @@ from cudabench.devices.device import Table
 from cudabench.devices.invocation import Buffer, DeviceBuffer
 from cudabench.emulator.textures import TextureLayout
 from cudabench.errors import ArgumentError
-from cudabench.launching import arrays
+from cudabench.launching import arrays, interop, spans
 from cudabench.launching.arrays import describe
 
 _TABLE_ALIGNMENT = 16
@@ -47,6 +47,8 @@ def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
             _table(name, kind.target, value, packed, at)
         elif found := arrays.buffer(name, kind, value, at):
             packed.buffers.append(found)
+    elif kind.span and interop.resolve(arrays.unmarked(value)) is not None:
+        packed.buffers.append(spans.pack(name, kind, value, block, at))
     elif kind.kind in ("struct", "array", "opaque"):
         _compound(name, kind, value, packed, at)
     elif kind.bits:
