@@ -15,6 +15,7 @@ from .launching.arrays import out
 from .launching.graphs import Graph
 from .launching.memory import DeviceArray, empty, pinned, to_device
 from .launching.streams import Event, Stream, synchronize
+from .launching.texture import Surface, Texture
 from .magics.defaults import Profiler, set_defaults
 from .packages.build import build
 from .teaching.exercise import Exercise
@@ -44,6 +45,8 @@ __all__ = [
     "Report",
     "Run",
     "Stream",
+    "Surface",
+    "Texture",
     "Timing",
     "Tuning",
     "UnavailableError",

@@ -47,6 +47,8 @@ def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
             _table(name, kind.target, value, packed, at)
         elif found := arrays.buffer(name, kind, value, at):
             packed.buffers.append(found)
+    elif kind.handle and not isinstance(value, numbers.Integral):
+        _texture(name, kind, value, packed, at)
     elif kind.span and interop.resolve(arrays.unmarked(value)) is not None:
         packed.buffers.append(spans.pack(name, kind, value, block, at))
     elif kind.kind in ("struct", "array", "opaque"):
@@ -62,6 +64,24 @@ def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
 def _takes_arrays(kind: CType) -> bool:
     parts = [kind.target] if kind.target else [part for _, _, part in kind.fields]
     return kind.kind == "pointer" or bool(kind.handle or kind.span) or any(map(_takes_arrays, parts))
+
+
+def _texture(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
+    """Its texels are a buffer like any other. The device replaces their address with a handle."""
+    from cudabench.launching import texture  # which reads PTX
+
+    wanted = texture.Surface if kind.handle == "surface" else texture.Texture
+    if not isinstance(value, wanted) or not packed.kernel:
+        raise _refuse(name, kind, value, f"As an argument, it takes cudabench.{wanted.__name__}(array).")
+    module, function = packed.kernel
+    offsets = function.entry.offsets
+    index = offsets.index(at) if (name, kind) in function.parameters else None
+    array, layout = texture.texels(value, name, module.ptx, function.symbol, index)
+    texels = CType("void", "void", "void", const=not layout.surface)
+    buffer = arrays.buffer(name, CType("pointer", kind.name, kind.name, 8, target=texels), array, at)
+    assert buffer
+    packed.buffers.append(buffer)
+    packed.textures.append((at, layout))
 
 
 def _table(name: str, item: CType, value: Any, packed: Packed, at: int) -> None:
