@@ -126,6 +126,34 @@ def test_a_modifier_of_another_instruction_is_refused(emulator, statement):
         translate(emulator, statement)
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "add.rn.rz.f32 r, r, r",
+        "add.relu.s32.relu r, r, r",
+        "ld.global.shared.b32 r, [d]",
+        "ld.global.global.b32 r, [d]",
+        "ld.global.nc.nc.b32 r, [d]",
+        "ld.global.ca.cg.b32 r, [d]",
+        "ld.volatile.relaxed.gpu.b32 r, [d]",
+        "ld.L1::evict_first.L1::evict_last.b32 r, [d]",
+        "ld.L2::evict_first.L2::evict_last.b32 r, [d]",
+        "ld.L2::64B.L2::128B.b32 r, [d]",
+        "st.release.cta.sys.b32 [d], r",
+        "atom.global.add.shared.u32 r, [d], r",
+        "atom.acquire.add.release.u32 r, [d], r",
+        "fence.sc.acq_rel.gpu",
+        "cvt.rn.relu.relu.f16.f32 r, r",
+        "ldmatrix.sync.aligned.m8n8.x1.x2.b16 {r}, [r]",
+        "mma.sync.aligned.m8n8k4.row.col.rn.f64.f64.f64.f64.rz {d, d}, {d}, {d}, {d, d}",
+        "wmma.load.a.sync.aligned.row.m8n8k4.col.f64 {d}, [d]",
+    ],
+)
+def test_a_repeated_or_contradictory_modifier_is_refused(emulator, statement):
+    with pytest.raises(cudabench.KernelError, match=f"lacks the instruction {statement.split()[0]},"):
+        translate(emulator, statement)
+
+
 @pytest.mark.slow
 def test_misspellings_of_the_generated_forms_are_refused(emulator):
     texts = (form.text for family in FAMILIES.values() for form in family)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from cudabench.emulator import modifiers
 from cudabench.emulator.jit import control, step
 from cudabench.emulator.jit.ir import Native
 from cudabench.emulator.kinds import Lanewise, OpKind, Simple
@@ -72,12 +73,14 @@ def rule(names: str, pattern: str = "") -> Callable[[Callable[..., None]], Calla
 
 
 @functools.cache
-def _find(opcode: str) -> tuple[Callable[..., None], tuple[str, ...]]:
-    """The rule for an opcode, and its arguments. Raises UnsupportedError if there is none."""
+def _find(opcode: str) -> tuple[str, Callable[..., None], tuple[str, ...]]:
+    """An opcode as its rule spells it, that rule, and its arguments. Raises UnsupportedError."""
     name = opcode.partition(".")[0]
-    for pattern, function in _rules.get(name, ()):
-        if match := re.fullmatch(pattern, opcode[len(name) :]):
-            return function, (name, *match.groups(""))
+    if modifiers.are_consistent(opcode):
+        for spelling in modifiers.spellings(opcode):
+            for pattern, function in _rules.get(name, ()):
+                if match := re.fullmatch(pattern, spelling[len(name) :]):
+                    return spelling, function, (name, *match.groups(""))
     raise UnsupportedError
 
 
@@ -140,9 +143,8 @@ class Lowering:
 
     def run(self, opcode: str, *operands: Given) -> None:
         """Lower an instruction, which may be a simpler one that a rule expands its own to."""
-        function, arguments = _find(opcode)
         outer = self.opcode, self.operands
-        self.opcode = opcode
+        self.opcode, function, arguments = _find(opcode)
         self.operands = operands
         function(self, *arguments)
         self.opcode, self.operands = outer
