@@ -17,6 +17,7 @@ from cudabench.emulator.jit.state import (
     WARP_SYNC,
     Fault,
 )
+from cudabench.emulator.layout import ALLOCA_BYTES
 from cudabench.emulator.memory import view
 from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.errors import KernelError
@@ -131,6 +132,9 @@ class FaultExplainer:
             case Fault.STACK:
                 kind = "stack-overflow"
                 what = f"overflowed its stack, {self.symbolizer.plan.layout.depth_limit:,} calls deep"
+            case Fault.ALLOCA:
+                kind = "stack-overflow"
+                what = f"asked alloca for more than the {ALLOCA_BYTES:,} bytes of its stack. Use malloc"
             case Fault.CALL:
                 kind = "other"
                 what = f"jumped to {address:#x}, where there is no code. Check its function pointers"

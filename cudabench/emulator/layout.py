@@ -13,10 +13,15 @@ from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, La
 # The functions of the device library that Python answers.
 HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")
 _RECURSION_BYTES = 2**16  # for each thread
+ALLOCA_BYTES = 2**13  # likewise
 
 
 def instructions(function: Function) -> Iterator[Instruction]:
     return (each for each in function.body or () if isinstance(each, Instruction))
+
+
+def uses_alloca(function: Function) -> bool:
+    return any(each.opcode.startswith(("alloca", "stack")) for each in instructions(function))
 
 
 def _names(operands: Iterable[Any]) -> Iterator[str]:
@@ -58,6 +63,11 @@ class Layout:
         self._place_shared()
         self._place_stacks()
         self._place_arguments()
+        # The addresses of alloca's memory and of the pointer into it, or zeros if no function needs them.
+        self.alloca_start = self.stack_pointer = 0
+        if any(map(uses_alloca, self.functions)):
+            self.alloca_start = self._local(ALLOCA_BYTES, "the memory of alloca")
+            self.stack_pointer = self._local(8, "the stack pointer")
 
     def address(self, symbol: Name | Variable) -> tuple[int, int]:
         """The address of a variable or a function, and what each depth of call adds to it."""

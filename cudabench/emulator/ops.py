@@ -80,7 +80,7 @@ def internal(
 
 
 class Lowered(NamedTuple):
-    """What one instruction was lowered to. A label, and the return at the end, have no instruction."""
+    """What one instruction was lowered to. A label, and a function's two ends, have no instruction."""
 
     instruction: Instruction | None
     items: list[Op | Label]

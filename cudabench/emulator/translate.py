@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudabench.emulator import code_order, instructions, registers  # noqa: F401 (instructions registers the rules)
+from cudabench.emulator import code_order, instructions, registers
 from cudabench.emulator.code_order import BasicBlocks
 from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.step import HEADER
@@ -79,7 +79,8 @@ def assemble(loaded: LoadedModule, kernel: LoweredKernel) -> Plan:
 def _lower(function: Function, layout: Layout, observer: Observer | None) -> list[Op | Label]:
     """Lower each instruction of a function, and let the observer add its own operations."""
     lower = Lowering(function, layout, observer is not None)
-    lowered = []
+    instructions.stack.enter(lower)
+    lowered = [Lowered(None, lower.ops.copy())]
     for item in function.body or ():
         if isinstance(item, Label):
             lower.ops.append(item)

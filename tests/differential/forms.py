@@ -302,7 +302,7 @@ def _fragments(opcode, kinds, counts):
     """An instruction on the register groups D, A, B and C."""
     starts = [sum(counts[:index]) for index in range(4)]
     operands = [[kind] * count for kind, count in zip(kinds, counts, strict=True)]
-    result = [each.removeprefix("whole ").replace("f16", "f16x2") for each in operands[0]]
+    result = [each.split()[-1].replace("f16", "f16x2") for each in operands[0]]
     return form(
         f"{opcode} {', '.join(map(group, starts, counts))}",
         result,
@@ -392,10 +392,34 @@ def wmma():
         yield form(text, [{"f16": "f16x2", "s32": "b32"}.get(total, total)] * 4, [given] * 4 + [sums] * 4)
 
 
+def double_matrices():
+    """Products of any doubles, whose sums show the rounding mode and the order of the additions."""
+    for rounding in ("", *ROUNDINGS):
+        for m, k in ((8, 4), (16, 4), (16, 8), (16, 16)):
+            opcode = f"mma.sync.aligned.m{m}n8k{k}.row.col{rounding}.f64.f64.f64.f64"
+            yield _fragments(opcode, ["real f64"] * 4, [m // 4, m * k // 32, k // 4, m // 4])
+        opcode = f"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64{rounding}"
+        yield _fragments(opcode, ["f64"] * 4, [2, 1, 1, 2])
+        opcode = f"wmma.mma.sync.aligned.row.col.m8n8k4{rounding}.f64.f64.f64.f64"
+        yield _fragments(opcode, ["real f64"] * 4, [2, 1, 1, 2])
+        opcode = f"wmma.mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64{rounding}"
+        yield _fragments(opcode, ["real f64"] * 4, [2, 1, 1, 2])
+
+
+def stack():
+    """Each form fills two pieces of the stack, reads both, and gives the memory back."""
+    for align in (4, 16, 64):
+        text = ".reg .b64 top, size, one, two; stacksave.u64 top; mad.wide.u32 size, $3, 4, 4; "
+        text += f"alloca.u64 one, size, {align}; alloca.u64 two, 8, {align}; cvt.u32.u64 $2, one; "
+        text += f"and.b32 $2, $2, {align - 1}; add.u64 one, one, size; st.local.b32 [one+-4], $4; "
+        text += "st.local.b32 [two], $3; ld.local.b32 $0, [one+-4]; ld.local.b32 $1, [two]; "
+        yield form(text + "stackrestore.u64 top", "b32 b32 b32", "few b32")
+
+
 FAMILIES = {
     each.__name__: list(each())
     for each in (
         *(integers, carries, bits, video, comparisons, floats, halves, approximations, conversions),
-        *(float_conversions, memory, warps, matrices, wmma),
+        *(float_conversions, memory, warps, matrices, wmma, double_matrices, stack),
     )
 }

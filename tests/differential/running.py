@@ -19,7 +19,7 @@ _REGISTERS = {16: ("h", "unsigned short"), 32: ("r", "unsigned"), 64: ("l", "uns
 
 
 def _bits(kind):
-    if kind.startswith("whole"):
+    if kind.startswith(("whole", "real")):
         return 64 if kind.endswith("64") else 32
     return max(16, int(match[1])) if (match := re.fullmatch(r"[a-z]+(\d+)", kind)) else 32
 

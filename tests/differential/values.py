@@ -49,6 +49,8 @@ def _source(kind):
         return [], lambda rng: sum(
             (rng.choice(sizes) | rng.getrandbits(1) << bits - 1) << at for at in range(0, max(bits, 32), bits)
         )
+    if kind == "real f64":  # of like sizes, with every bit of the fraction in use
+        return [], lambda rng: int(np.float64(rng.uniform(-4, 4)).view("u8"))
     if kind == "angle":
         return [0, 0x7F800000, 0x7FC00000], lambda rng: int(np.float32(rng.uniform(-3.14, 3.14)).view("u4"))
     if kind == "small":

@@ -15,6 +15,7 @@ from cudabench.emulator.instructions import (  # noqa: F401
     integer,
     matrix,
     memory,
+    stack,
     video,
     warp,
 )

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from cudabench.emulator.instructions import stack
 from cudabench.emulator.jit import control
+from cudabench.emulator.jit.state import Fault
 from cudabench.emulator.kinds import Barrier, HostCall, Simple
 from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
@@ -35,12 +37,13 @@ def _end(lower: Lowering, name: str) -> None:
     if name == "exit" or lower.function.is_kernel:
         lower.emit(Simple.EXIT, control.exit_threads(), flow="jump")
     else:
+        stack.leave(lower)
         lower.emit(Simple.RETURN, control.return_from_call(), flow="jump")
 
 
 @rule("trap brkpt")
 def _trap(lower: Lowering, name: str) -> None:
-    lower.emit(Simple.TRAP, control.trap(), flow="jump")
+    lower.emit(Simple.TRAP, control.trap(Fault.TRAP), flow="jump")
 
 
 @rule("call", r"(?:\.uni)?")

@@ -12,7 +12,7 @@ from cudabench.emulator.instructions.warp import sync_members
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Cells, Value, Variable, count, maximum, minimum
 from cudabench.emulator.jit.state import MATRIX_CELLS, block_at
-from cudabench.emulator.jit.step import Step, handler
+from cudabench.emulator.jit.step import Step, end_rounding, handler, start_rounding
 from cudabench.emulator.kinds import Matrix, Tile
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import Constant, UnsupportedError
@@ -111,7 +111,7 @@ def _pack(step: Step, kind: str, saturates: bool) -> None:
 
 
 @handler
-def _multiply(step: Step, bit_op: str) -> None:
+def _multiply(step: Step, bit_op: str, rounding: str) -> None:
     """Add the product of the scratch matrices A and B to C. The operands are m, n and k."""
     start = _matrices(step).address
     m, n, k = map(step.word, range(3))
@@ -119,6 +119,7 @@ def _multiply(step: Step, bit_op: str) -> None:
     def at(matrix: int, cell: Value) -> Value:
         return start + 8 * (matrix + cell)
 
+    start_rounding(rounding)
     for row in count(m):
         for part in count(n >> 3):
             total = Variable(ir.load("f64", at(_C, row * n + part * 8), 8))
@@ -130,6 +131,7 @@ def _multiply(step: Step, bit_op: str) -> None:
                 else:
                     total.value = ir.intrinsic("fma", b, a, total.value)
             ir.store(at(_C, row * n + part * 8), total.value)
+    end_rounding(rounding)
 
 
 @handler
@@ -210,14 +212,18 @@ def _product(
 ) -> None:
     """Emit D = A × B + C. `kinds` and `places` are those of D, A, B and C, in that order."""
     _, n, k = shape
+    rounding = re.search(r"\.(r[zmp])\b", lower.opcode)
+    if rounding and kinds[0] != "f64":
+        raise UnsupportedError
     fragments = [flat([each]) for each in lower.operands]
     for index, start, columns in ((1, _A, k), (2, _B, n), (3, _C, n)):
         _unpack_fragment(lower, fragments[index], kinds[index], places[index], start, columns)
-    lower.emit(Matrix("multiply"), _multiply(bit_op), data=shape)
+    lower.emit(Matrix("multiply"), _multiply(bit_op, rounding[1] if rounding else ""), data=shape)
     _pack_fragment(lower, fragments[0], kinds[0], places[0], n, bool(saturates))
 
 
-_TYPES = rf"(?:\.rn)?(\.satfinite)?{_TYPE}{_TYPE}(?:{_TYPE}{_TYPE})?"
+_ROUNDING = r"(?:\.r[nzmp])?"
+_TYPES = rf"{_ROUNDING}(\.satfinite)?{_TYPE}{_TYPE}(?:{_TYPE}{_TYPE})?{_ROUNDING}"
 
 
 @rule("mma", rf"\.sync\.aligned{_MMA_SHAPE}\.(row|col)\.(row|col){_TYPES}(?:\.(and|xor)\.popc)?")
@@ -270,7 +276,7 @@ def _load_or_store_fragment(
     # Neighbours in a register are neighbours in memory only in one of the two orders.
     run = max(32 // bits, 1)
     size = max(bits, 32) if by_rows != (which == "b") else bits
-    if size < 8:
+    if size < 8 or (order and order_after):
         raise UnsupportedError
     sync_members(lower, -1, has_result=False)
     if lower.observed:

@@ -98,9 +98,9 @@ def exit_threads(step: Step) -> Any:
 
 
 @handler
-def trap(step: Step) -> Any:
+def trap(step: Step, fault: Fault) -> Any:
     """Fail the launch. It has no operands."""
-    step.fail(Fault.TRAP)
+    step.fail(fault)
     return FAULTED
 
 

@@ -29,6 +29,7 @@ class Fault(enum.IntEnum):
     HOST = 5  # Python has the details
     DEADLOCK = 6
     TEXTURE = 7
+    ALLOCA = 8
 
 
 # A region is an array, a variable or a stack frame. Each lies alone in a wide window of addresses, so a

@@ -146,6 +146,17 @@ def merge(bits: int) -> Native:
     return Native(merge)
 
 
+def start_rounding(rounding: str) -> None:
+    """Make the processor round as a PTX modifier such as "rz" says, until `end_rounding`."""
+    if rounding in _ROUNDING:
+        ir.call("fesetround", "u32", 0, ir.constant(_ROUNDING[rounding], "u32"))
+
+
+def end_rounding(rounding: str) -> None:
+    if rounding in _ROUNDING:
+        ir.call("fesetround", "u32", 0, ir.constant(0, "u32"))
+
+
 def lanewise(
     step: Step, function: Callable[..., Any], outs: OperandTypes, ins: OperandTypes, rounding: str = ""
 ) -> None:
@@ -164,8 +175,7 @@ def lanewise(
     scratch = [step.warp.scratch.address + 256 * index for index in range(len(outs))]
     targets = [where(keep, scratch[index], step.slot(index)) for index in range(len(outs))]
     sources = [step.slot(len(outs) + index) for index in range(len(ins))]
-    if rounding in _ROUNDING:
-        ir.call("fesetround", "u32", 0, ir.constant(_ROUNDING[rounding], "u32"))
+    start_rounding(rounding)
     masks = {index: ir.Variable(ir.constant(0, "u32")) for index, (_, bits) in enumerate(outs) if bits == 1}
     parts: Iterable[Any] = range(32 // width) if simple else ir.count(4)
     for part in parts:
@@ -187,8 +197,7 @@ def lanewise(
                 )
     for index, mask in masks.items():
         ir.store(targets[index], mask.value)
-    if rounding in _ROUNDING:
-        ir.call("fesetround", "u32", 0, ir.constant(0, "u32"))
+    end_rounding(rounding)
     with when(keep):
         for index, (_, bits) in enumerate(outs):
             merge(bits)(step.slot(index), scratch[index], step.mask)
