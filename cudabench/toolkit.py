@@ -8,6 +8,7 @@ that a running notebook installs would stay unseen.
 pathfinder is imported only when it is needed, since the import takes as long as a small compile.
 """
 
+import os
 import re
 import shutil
 import sys
@@ -17,6 +18,8 @@ from cudabench.errors import UnavailableError
 
 # One header from each cuda-toolkit extra that kernels commonly need.
 LANDMARKS = {"cudart": "cuda_fp16.h", "cccl": "cub/block/block_reduce.cuh", "crt": "crt/mma.h"}
+# A file in the folder of the commands that `%load_ext cudabench` puts on PATH, which are not NVIDIA's.
+COMMANDS_MARKER = ".cudabench-commands"
 
 _LINUX_LIBRARIES = {
     "nvrtc": "*/lib/libnvrtc.so.1?",
@@ -36,7 +39,7 @@ _SYSTEM_TOOLKIT = Path("/usr/local/cuda")
 def find_library(name: str) -> str:
     """Return the file of "nvrtc", "cudart" or "nvJitLink"."""
     patterns = _WINDOWS_LIBRARIES if sys.platform == "win32" else _LINUX_LIBRARIES
-    found = _in_wheels(patterns[name])
+    found = in_wheels(patterns[name])
     if len(found) > 1:
         # Colab has CUDA 12 and 13, as has whoever adds the cu12 extra. The bindings say which is meant.
         from importlib.metadata import version
@@ -56,13 +59,30 @@ def find_library(name: str) -> str:
         ) from None
 
 
+def find_device_runtime(linker: str) -> str:
+    """Return the file of the static library cudadevrt that belongs with this nvJitLink library."""
+    file = "x64/cudadevrt.lib" if sys.platform == "win32" else "libcudadevrt.a"
+    # It lies beside the linker, but for Windows and for CUDA 12, whose wheels each have a folder.
+    folders = [
+        parent / folder for parent in Path(linker).parents[:3] for folder in ("", "lib", "cuda_runtime/lib")
+    ]
+    for folder in folders:
+        if (folder / file).is_file():
+            return str(folder / file)
+    raise UnavailableError(
+        "A kernel that launches kernels needs the cudadevrt library, which was not found. "
+        'Install it with: pip install "cuda-toolkit[cudart]>=12.9"'
+    )
+
+
 def find_program(name: str) -> str | None:
     """Return the file of a toolkit program such as "nvcc" or "ncu", or None if there is none."""
     file = f"{name}.exe" if sys.platform == "win32" else name
-    if in_wheels := _in_wheels(f"*/bin/{file}"):
-        return str(in_wheels[0])
+    if installed := in_wheels(f"*/bin/{file}"):
+        return str(installed[0])
     # pathfinder searches neither PATH nor the folder that NVIDIA's installer uses.
-    if on_path := shutil.which(name) or shutil.which(name, path=_SYSTEM_TOOLKIT / "bin"):
+    folders = [each for each in os.get_exec_path() if not os.path.exists(os.path.join(each, COMMANDS_MARKER))]
+    if on_path := shutil.which(name, path=os.pathsep.join([*folders, str(_SYSTEM_TOOLKIT / "bin")])):
         return on_path
 
     from cuda import pathfinder
@@ -77,7 +97,7 @@ def header_folders(nvrtc: str, major: int) -> list[str]:
     # An NVRTC from another environment keeps its headers beside it.
     own = [parent / "include" for parent in Path(nvrtc).parents[1:3] if (parent / "include/nvrtc.h").exists()]
     beside = [include.parent.parent / wheel / "include" for include in own for wheel in wheels]
-    installed = [include for wheel in wheels for include in _in_wheels(f"{wheel}/include")]
+    installed = [include for wheel in wheels for include in in_wheels(f"{wheel}/include")]
     folders = _with_cccl([*own, *beside, *installed])
     if missing_headers(folders):
         folders += _with_cccl([include for include in _system_includes() if _major_of(include) == major])
@@ -93,7 +113,7 @@ def missing_headers(folders: list[str]) -> list[str]:
     ]
 
 
-def _in_wheels(pattern: str) -> list[Path]:
+def in_wheels(pattern: str) -> list[Path]:
     """Return what matches the pattern in each `nvidia` folder on sys.path."""
     return [found for entry in sys.path if entry for found in sorted(Path(entry, "nvidia").glob(pattern))]
 

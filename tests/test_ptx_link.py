@@ -5,9 +5,8 @@ import functools
 import pytest
 
 from cudabench.analysis.check import debug_info
-from cudabench.compiler import names, pool
+from cudabench.compiler import jitlink, names, pool
 from cudabench.compiler.job import Job
-from cudabench.devices.cuda import jitlink
 from cudabench.ptx import outline, parser
 from cudabench.ptx.link import LinkError, Unit, link
 from cudabench.ptx.syntax import PtxError
@@ -56,7 +55,7 @@ def linked(request):
 
 
 def test_the_assembler_takes_the_result(linked):
-    assert jitlink.assemble(linked.ptx.encode() + b"\0", "sm_75").startswith(b"\x7fELF")
+    assert jitlink.assemble(linked.ptx, "sm_75").cubin.startswith(b"\x7fELF")
 
 
 def test_only_the_drivers_functions_stay_undefined(linked):

@@ -13,7 +13,7 @@ from cudabench.ptx.statements import NAME, Statements, Symbol
 from cudabench.ptx.syntax import PtxError
 
 # What the driver and the device runtime library define.
-_SYSTEM = re.compile(r"vprintf|malloc|free|__assertfail|__profile|(?:__)?cuda[A-Z_]\w*|cnp[A-Z]\w*")
+_SYSTEM = re.compile(r"vprintf|malloc|free|__\w+|(?:cuda|cnp)[A-Z]\w*")
 # The names that the compiler numbers through a whole module, since its debugging information refers to them.
 _NUMBERED = re.compile(r"(\$?L__(?:tmp|func_begin|func_end|info_string)|__local_depot)(\d+)")
 _FILE_NUMBER = re.compile(r"((?:\.loc|\binlined_at)\s+)(\d+)")
@@ -26,6 +26,7 @@ class Unit(NamedTuple):
     name: str
     ptx: str
     library: bool = False  # whether its kernels are kept only if other code launches them
+    clashing: frozenset[str] = frozenset()  # names to change, if they are static, even with no clash in sight
 
 
 class Linked(NamedTuple):
@@ -63,10 +64,14 @@ class _Item:
     unit: Unit
 
 
-def link(units: Sequence[Unit], spell: Callable[[str], str] = str, *, dwarf: bool = False) -> Linked:
+def link(
+    units: Sequence[Unit], spell: Callable[[str], str] = str, *, dwarf: bool = False, partial: bool = False
+) -> Linked:
     """Merge one or more modules. Raise LinkError, in whose message `spell` gives a symbol's name.
 
     Functions that no kernel or variable reaches are left out, so they may use what is defined nowhere.
+    With `partial`, any may.
+
     Line information is always kept. `dwarf` also keeps what -G says of variables and types, which `check`
     reads. ptxas cannot: it takes only one table of abbreviations.
     """
@@ -75,7 +80,7 @@ def link(units: Sequence[Unit], spell: Callable[[str], str] = str, *, dwarf: boo
         for module in modules:
             module.target = [each for each in module.target if each != "debug"]
             module.sections = {name: text for name, text in module.sections.items() if name == ".debug_str"}
-    renamed = _rename_clashes(modules)
+    renamed = _rename_clashes(units, modules)
     files: dict[str, int] = {}
     numbered: Counter[str] = Counter()
     items = []
@@ -89,21 +94,27 @@ def link(units: Sequence[Unit], spell: Callable[[str], str] = str, *, dwarf: boo
 
     chosen = _resolve(items, spell)
     kept = _reachable(chosen)
-    _check_defined(kept, outline.files("\n".join(file_table)), spell)
+    if not partial:
+        _check_defined(kept, outline.files("\n".join(file_table)), spell)
     code = _code(items, kept)
     parts = [_header(modules), *code, *file_table, *_sections(modules, file_numbers, items, kept)]
     return Linked("\n".join(parts) + "\n", renamed)
 
 
-def _rename_clashes(modules: list[Statements]) -> tuple[dict[str, str], ...]:
+def kept_apart(name: str, unit: int) -> str:
+    """Return the name that a static symbol of the unit with this index gets if its own is taken."""
+    return f"{name}${unit}"
+
+
+def _rename_clashes(units: Sequence[Unit], modules: list[Statements]) -> tuple[dict[str, str], ...]:
     """Give a new name to each static symbol whose name another module also uses."""
     taken = {symbol.name for module in modules for symbol in module.symbols if symbol.linkage}
     renamed = []
     for index, module in enumerate(modules):
         own = {symbol.name for symbol in module.symbols if not symbol.linkage}
         names = {}
-        for name in sorted(own & taken):
-            names[name] = f"{name}${index}"
+        for name in sorted(own & (taken | units[index].clashing)):
+            names[name] = kept_apart(name, index)
             while names[name] in taken or names[name] in own:
                 names[name] += "$"
         taken |= own | set(names.values())
@@ -204,11 +215,11 @@ def _check_defined(
             "undefined",
             name,
             (user.unit.name,),
-            places_of_use(name, user.symbol.text, files),
+            _places_of_use(name, user.symbol.text, files),
         )
 
 
-def places_of_use(name: str, function: str, files: dict[int, str]) -> tuple[tuple[str, int], ...]:
+def _places_of_use(name: str, function: str, files: dict[int, str]) -> tuple[tuple[str, int], ...]:
     """Return the source line at which a function's PTX first uses a symbol, and then its caller's, if any."""
     use = next((each.start() for each in NAME.finditer(function) if each[0] == name), 0)
     locations = _LOCATION.findall(function, 0, use)

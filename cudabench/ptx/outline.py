@@ -1,6 +1,7 @@
 """The declarations and line table of a PTX module, found without reading its instructions."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -103,6 +104,19 @@ def without_root(name: str) -> str:
 def strip_root(ptx: str) -> str:
     """Drop the compiler's working folder, which is the root, from each name in the `.file` table."""
     return _FILE.sub(lambda match: f'{match[1]}{without_root(match[3])}"', ptx)
+
+
+def rename_files(ptx: str, names: Mapping[str, str]) -> str:
+    """Change the names in the `.file` table that are keys of `names`."""
+
+    def renamed(match: re.Match[str]) -> str:
+        name = names.get(unescape(match[3]))
+        if name is None:
+            return match[0]
+        escaped = "".join(chr(byte) if byte < 128 else f"\\{byte:03o}" for byte in name.encode())
+        return f'{match[1]}{escaped}"'
+
+    return _FILE.sub(renamed, ptx)
 
 
 def source_of(ptx: str, line: int) -> tuple[str, int] | None:
