@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 Filter = Literal["point", "linear"]
 AddressMode = Literal["wrap", "clamp", "mirror", "border"]
+ADDRESS_MODES: tuple[AddressMode, ...] = get_args(AddressMode)  # in the order of cudaTextureAddressMode
 FACES = 6  # of a cubemap
 # The largest extents on every GPU that CUDA supports, by geometry. A surface's are lower in one dimension.
 _MAX_EXTENT = {"1d": (2**17,), "2d": (2**17, 2**16), "3d": (2**14,) * 3}

@@ -14,7 +14,7 @@ import numpy as np
 
 from cudabench.devices.invocation import Array, View
 from cudabench.emulator.texture_uses import Use, mismatch, use_of
-from cudabench.emulator.textures import FACES, AddressMode, Filter, TextureLayout, size_problem
+from cudabench.emulator.textures import ADDRESS_MODES, FACES, Filter, TextureLayout, size_problem
 from cudabench.errors import ArgumentError
 from cudabench.launching import interop
 from cudabench.launching.arrays import describe, unmarked
@@ -57,7 +57,7 @@ class Texture:
         self._normalized = bool(_one_of("normalized", normalized, (False, True)))
         self._as_float = _one_of("as_float", as_float, (None, False, True))
         modes = address if isinstance(address, tuple | list) else [address]
-        self._address = [_one_of("address", each, get_args(AddressMode)) for each in modes]
+        self._address = [_one_of("address", each, ADDRESS_MODES) for each in modes]
         self._border = list(border) if isinstance(border, tuple | list | np.ndarray) else [border] * 4
         if not 1 <= len(self._border) <= 4 or not all(isinstance(x, numbers.Real) for x in self._border):
             raise ArgumentError(f"border got {describe(border)}. Give a number, or one for each channel.")
