@@ -62,7 +62,7 @@ class Watch:
     """Compares what one program was compiled from with what is there now.
 
     A notebook keeps `cell` up to date, and fills `memory_headers` with a test for each of its headers that
-    the program includes, which says whether it has changed.
+    the program includes, which says whether it has changed. `linked` watches the programs that it links.
     """
 
     def __init__(
@@ -70,6 +70,7 @@ class Watch:
     ) -> None:
         self.cell: CellState | None = None
         self.memory_headers: dict[str, Callable[[], bool]] = {}
+        self.linked: list[Watch] = []
         self._name = name
         self._headers = [File.since(path, old) for path, old in (headers or {}).items()]
         self._source = source
@@ -96,20 +97,26 @@ class Watch:
                 f"The cell of this kernel ({self._name}) failed to compile when it last ran, so "
                 "this is old code. Fix the cell and run it again."
             )
-        if self._has_files and not (launching and self._interval and time.monotonic() < self._next_look):
-            self._look_at_files()
-        headers = self._changed_files
-        for name, changed in self.memory_headers.items():
-            if changed():
-                headers = [*headers, name]
-        if headers or self._source_changed or (cell and cell.notice):
-            return self._tell(headers)
+        headers = self._changed_headers(launching)
+        libraries = [each._name for each in self.linked if each._is_old(launching)]
+        if headers or libraries or self._source_changed or (cell and cell.notice):
+            return self._tell(headers, libraries)
         self._said = ()
         return ()
 
+    def _changed_headers(self, launching: bool) -> list[str]:
+        if self._has_files and not (launching and self._interval and time.monotonic() < self._next_look):
+            self._look_at_files()
+        return [*self._changed_files, *(name for name, changed in self.memory_headers.items() if changed())]
+
+    def _is_old(self, launching: bool) -> bool:
+        if self._changed_headers(launching) or self._source_changed or (self.cell and any(self.cell)):
+            return True
+        return any(each._is_old(launching) for each in self.linked)
+
     def launch_guard(self, notices: tuple[str, ...]) -> Callable[[], bool] | None:
         """Make a fast launcher's test of whether `notices` are out of date, unless they never can be."""
-        if self._has_files or self.memory_headers:
+        if self._has_files or self.memory_headers or self.linked:
             return lambda: self.check(True) != notices
         if cell := self.cell:
             return lambda: self.cell is not cell
@@ -122,7 +129,7 @@ class Watch:
         if self._interval:
             self._next_look = time.monotonic() + self._interval
 
-    def _tell(self, headers: list[str]) -> tuple[str, ...]:
+    def _tell(self, headers: list[str], libraries: list[str]) -> tuple[str, ...]:
         fix = "Run its cell again" if self.cell else "Compile it again"
         warnings = [
             f"The header {header} has changed since {self._name} was compiled. {fix} to use the new one."
@@ -131,6 +138,10 @@ class Watch:
         reasons = list(warnings)
         if self._source_changed:
             reasons.append(f"The file of {self._name} has changed since it was compiled. {fix}.")
+        reasons += [
+            f"{self._name} is linked with an earlier version of {library}. {fix}, after that one."
+            for library in libraries
+        ]
         if self.cell and self.cell.notice:
             notices: tuple[str, ...] = (self.cell.notice,)
         else:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from cudabench.devices.cuda import jitlink
+from cudabench.compiler import jitlink
 from cudabench.devices.device import DeviceInfo, Image, sm_number
-from cudabench.errors import LaunchError
+from cudabench.errors import LaunchError, UnavailableError
 
 
 class Form(NamedTuple):
@@ -20,6 +20,8 @@ def choose(image: Image, gpu: DeviceInfo) -> Form:
     if not target.virtual and target.runs_on(capability, as_ptx=False):
         return Form(image.cubin, f"CUBIN for {target}", is_ptx=False)
     if target.runs_on(capability, as_ptx=True):
+        if jitlink.needs_device_runtime(image.ptx):  # which a driver does not link with
+            return _machine_code(image, gpu, f"linked by nvJitLink from PTX for {target.named('compute')}")
         return Form(image.ptx.encode() + b"\0", f"PTX for {target.named('compute')}", is_ptx=True)
     fix = f'Compile with arch="sm_{capability}" (-a sm_{capability} in a cell).'
     if capability < 75:
@@ -29,6 +31,16 @@ def choose(image: Image, gpu: DeviceInfo) -> Form:
 
 def assembled(refused: Form, image: Image, gpu: DeviceInfo) -> Form:
     """Machine code for PTX that the driver has refused."""
-    target = f"sm_{sm_number(gpu)}{image.target.suffix}"
     why = f"assembled by nvJitLink from {refused.description}, which the driver refused"
-    return Form(jitlink.assemble(refused.data, target), f"CUBIN for {target}, {why}", is_ptx=False)
+    return _machine_code(image, gpu, why)
+
+
+def _machine_code(image: Image, gpu: DeviceInfo, origin: str) -> Form:
+    target = f"sm_{sm_number(gpu)}{image.target.suffix}"
+    cubin, log = jitlink.assemble(image.ptx, target)
+    if not cubin:
+        raise UnavailableError(
+            f"The driver cannot load this PTX, and nvJitLink could not assemble it ({log}). "
+            f'Compile with arch="{target}", or update the driver.'
+        )
+    return Form(cubin, f"CUBIN for {target}, {origin}", is_ptx=False)
