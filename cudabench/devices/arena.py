@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -190,17 +190,33 @@ def check_unchanged(read_only: Buffer, after: Array, written: list[Buffer]) -> N
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C until the end, so that arrays are never left half written."""
+def interruptible() -> Iterator[Callable[[], None]]:
+    """Gives a call that holds back Ctrl-C until the end, so that arrays are never left half written.
+
+    Entering takes tens of microseconds, so a launch does that while the device is still busy.
+    """
     previous = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
+        yield lambda: None
         return
+    holding = False
     held = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+
+    def hold() -> None:
+        nonlocal holding
+        holding = True
+
+    signal.signal(signal.SIGINT, lambda *given: held.append(given) if holding else previous(*given))
     try:
-        yield
+        yield hold
     finally:
         signal.signal(signal.SIGINT, previous)
         if held:
             previous(*held[0])
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    with interruptible() as hold_interrupts:
+        hold_interrupts()
+        yield

@@ -202,13 +202,15 @@ class Proxy:
         written, read_only = arena.outputs(call.buffers)
         # The read-only arrays are checked first, through the same staging area.
         download = None if read_only else pipeline.download(_segments(written))
-        self.client.worker.send("run", order, download.first if download else ())
-        self._wait(call, timeout, outcome)
-        for each in read_only:
-            after = np.empty(each.data.nbytes, np.uint8)
-            pipeline.download_now([(each.offset, after)])
-            arena.check_unchanged(each, after, written)
-        with arena.uninterrupted():
+        has_more = not download or download.has_more
+        self.client.worker.send("run", order, download.first if download else (), not has_more)
+        with arena.interruptible() as hold_interrupts:
+            self._wait(call, timeout, outcome)
+            for each in read_only:
+                after = np.empty(each.data.nbytes, np.uint8)
+                pipeline.download_now([(each.offset, after)])
+                arena.check_unchanged(each, after, written)
+            hold_interrupts()
             if download:
                 download.finish()
             else:
@@ -216,7 +218,8 @@ class Proxy:
             for each in written:
                 if each.data is not each.array:
                     each.array[...] = each.data
-        self.client.worker.post("finish")
+        if has_more:
+            self.client.worker.post("finish")
 
     def _upload(self, buffers: list[Buffer], size: int) -> None:
         self.client.pipeline.attach([each.data for each in buffers])

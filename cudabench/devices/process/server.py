@@ -203,13 +203,15 @@ class Server:
                 elif changes:
                     self._device.copy(arena + offset, address, size)
 
-    def run(self, encoded: bytes, outputs: Sequence[Run] = ()) -> tuple[float | None, Any]:
-        """Launch, fetch the first `outputs` of a large arena, and wait.
+    def run(self, encoded: bytes, outputs: Sequence[Run] = (), finish: bool = False) -> tuple[float | None, Any]:
+        """Launch, fetch the first `outputs` of a large arena, and wait. With `finish`, they are all.
 
         Gives the kernel's microseconds if it is timed, and what any observer saw.
         """
         # The client has staged this launch's arrays already, also if it is now refused.
         guarded, self._guarded = self._guarded, None
+        if finish:
+            self.finish()
         order, launch = self._prepare(encoded)
         device = self._device
         arena = self._small_arena if order.staged else self._arena

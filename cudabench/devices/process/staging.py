@@ -44,6 +44,7 @@ class Download(NamedTuple):
     """The child fetches `first` to the staging area, as part of a launch. `finish` then writes the arrays."""
 
     first: list[Run]
+    has_more: bool
     finish: Callable[[], None]
 
 
@@ -137,7 +138,7 @@ class Pipeline:
             if direct:
                 self._worker.call("synchronize")
 
-        return Download(batches[0].runs if batches else [], finish)
+        return Download(batches[0].runs if batches else [], len(batches) > 1 or bool(direct), finish)
 
     def download_now(self, segments: list[Segment]) -> None:
         download = self.download(segments)
