@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from standin import install
 from support import VECTOR_ADD, kernel, python, python_calls
 
 import cudabench
@@ -26,6 +27,27 @@ def test_a_repeated_small_launch_goes_through_shared_memory(gpu_path):
     again = python_calls(add, X + 1, X + 2, total, 257, path=gpu_path)
     assert "_pickle.dumps" in first and "_pickle.dumps" not in again
     np.testing.assert_array_equal(total, 2 * X + 3)
+
+
+def test_a_small_launch_that_keeps_its_scalars_becomes_a_graph(gpu_path, request):
+    launch = kernel("__global__ void k(const int* at, int* y, int value) { y[*at] += value; }")[1, 1]
+    at, y = np.zeros(1, np.int32), np.zeros(4, np.int32)
+    graph_launches = install.graph_launches if request.config.getoption("--stand-in") else None
+    before = graph_launches and graph_launches()
+    for value in 1, 100:
+        for turn in range(40):
+            at[0] = turn % 4
+            launch(at, y, value, path=gpu_path)
+    assert y.tolist() == [1010] * 4
+    assert not graph_launches or graph_launches() > before  # a real driver does not tell
+    for wrong in 4, 2**30:  # into a guard zone, and then a fault
+        at[0] = wrong
+        with pytest.raises(cudabench.KernelError, match=f"y\\[{wrong}\\]"):
+            launch(at, y, 100, path=gpu_path)
+        at[0] = 0
+        for _ in range(40):
+            launch(at, y, 100, path=gpu_path)
+    assert y.tolist() == [9010, 1010, 1010, 1010]
 
 
 @pytest.mark.parametrize("with_stream", [False, True], ids=["default stream", "own stream"])

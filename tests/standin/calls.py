@@ -30,6 +30,9 @@ def _call(name, words):
     if not function:
         complain(f"{name} is not implemented.")
         raise CudaError("NOT_SUPPORTED")
+    if name == "cuGraphLaunch":
+        with open(os.path.join(os.environ["STANDIN_FOLDER"], "graph launches"), "a") as tally:
+            tally.write(".")
     arguments = [convert(words[n]) for n, convert in enumerate(_converters(function))]
     if "GetError" in name:  # also in a forked child, where the lock may be held for ever
         return function(*arguments)

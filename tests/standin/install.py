@@ -55,3 +55,9 @@ def take_complaints():
     text = file.read_text() if file.exists() else ""
     file.unlink(missing_ok=True)
     return text
+
+
+def graph_launches():
+    """How many graphs all processes have launched."""
+    file = Path(os.environ["STANDIN_FOLDER"], "graph launches")
+    return file.stat().st_size if file.exists() else 0

@@ -18,10 +18,11 @@ from cudabench.devices import guard_zones
 from cudabench.devices.cuda import errors, inventory
 from cudabench.devices.cuda.errors import CudaError
 from cudabench.devices.cuda.inventory import Numbering
-from cudabench.devices.device import Device, DeviceInfo, Image, KernelInfo, LoadedModule
+from cudabench.devices.device import DEFAULT_STREAM, Device, DeviceInfo, Image, KernelInfo, LoadedModule
 from cudabench.devices.emulated import CPU, EmulatedDevice
 from cudabench.devices.indirect import Prepared
 from cudabench.devices.process import shared_memory
+from cudabench.devices.process.launch_graph import LaunchGraph
 from cudabench.devices.process.mappings import Mappings
 from cudabench.devices.process.messages import (
     ANSWERED,
@@ -52,7 +53,7 @@ _store_pointer = struct.Struct("<Q").pack_into
 class _Module:
     handle: LoadedModule
     functions: dict[str, Any] = field(default_factory=dict)  # by symbol
-    names: dict[str, str] = field(default_factory=dict)
+    kernels: dict[str, KernelInfo] = field(default_factory=dict)
 
 
 def _pinned_parts(staged: int, size: int) -> list[tuple[int, int]]:
@@ -96,11 +97,12 @@ class Server:
             self._modules[key] = _Module(self._device.load(image, path, kernel.symbol))
         module = self._modules[key]
         module.functions[kernel.symbol] = self._device.function(module.handle, kernel)
-        module.names[kernel.symbol] = kernel.name
+        module.kernels[kernel.symbol] = kernel
         return module.handle.description
 
     def unload(self, keys: list[int]) -> None:
         self._prepare.cache_clear()
+        self._repeated.clear()
         for module in filter(None, (self._modules.pop(key, None) for key in keys)):
             self._device.unload(module.handle)
 
@@ -203,7 +205,9 @@ class Server:
                 elif changes:
                     self._device.copy(arena + offset, address, size)
 
-    def run(self, encoded: bytes, outputs: Sequence[Run] = (), finish: bool = False) -> tuple[float | None, Any]:
+    def run(
+        self, encoded: bytes, outputs: Sequence[Run] = (), finish: bool = False
+    ) -> tuple[float | None, Any]:
         """Launch, fetch the first `outputs` of a large arena, and wait. With `finish`, they are all.
 
         Gives the kernel's microseconds if it is timed, and what any observer saw.
@@ -301,7 +305,7 @@ class Server:
                 raise guard_zones.overrun(index, order.zones[index], self._memory[place], self._name(order))
 
     def _name(self, order: Order) -> str:
-        return self._modules[order.module].names[order.symbol]
+        return self._modules[order.module].kernels[order.symbol].name
 
     @functools.cached_property
     def _events(self) -> tuple[Any, Any]:
@@ -332,10 +336,45 @@ class Server:
             self._mailbox_failure = error  # the client rings next, and so learns of it
         memory[WATCHING] = 0
 
+    @functools.cached_property
+    def _repeated(self) -> LaunchGraph:
+        return LaunchGraph(self._device)
+
     def _run_mailbox(self) -> None:
         memory = self._memory
-        self.run(memory[MAILBOX + 1 : MAILBOX + MAILBOX_UNIT * memory[MAILBOX]])
+        encoded = memory[MAILBOX + 1 : MAILBOX + MAILBOX_UNIT * memory[MAILBOX]]
+        order, _ = self._prepare(encoded)
+        size = self._modules[order.module].kernels[order.symbol].entry.size
+        launch = encoded, memory[PARAMETERS : PARAMETERS + size]
+        repeated = self._repeated
+        if repeated.graph is not None and order is self._guarded and launch == repeated.launch:
+            self._run_graph(order, repeated.graph)
+        else:
+            self.run(encoded)
+            repeated.count(launch, functools.partial(self._enqueue, order))
         memory[ANSWERED] = memory[ASKED]
+
+    def _enqueue(self, order: Order, stream: int) -> None:
+        """A mailbox launch has no variables or tables, so this is all that `run` queues for it."""
+        assert order.staged
+        inputs_end, outputs_start, end = order.staged
+        device, arena = self._device, self._small_arena
+        function = self._modules[order.module].functions[order.symbol]
+        if inputs_end:
+            device.copy(arena, self._staging, inputs_end, stream)
+        device.launcher(function, order.config, self._staging + PARAMETERS, stream).launch()
+        if outputs_start < end:
+            device.copy(self._staging + outputs_start, arena + outputs_start, end - outputs_start, stream)
+
+    def _run_graph(self, order: Order, graph: Any) -> None:
+        self._guarded = None
+        try:
+            self._device.launch_graph(graph, DEFAULT_STREAM)
+            self._device.synchronize()
+        except CudaError as error:
+            raise self._worded(error, order, launched=True) from None
+        self._check_zones(order)
+        self._guarded = order
 
     # Timing
 
