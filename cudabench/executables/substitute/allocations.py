@@ -19,12 +19,25 @@ from cudabench.emulator.memory import AddressSpace, Part, Region, view
 from cudabench.emulator.options import Mask
 from cudabench.executables.substitute.channel import Channel
 from cudabench.executables.substitute.codes import INVALID_VALUE, OUT_OF_MEMORY, CallError
+from cudabench.executables.substitute.registered import RegisteredMemory
 
 _FIRST_DEVICE_ADDRESS = 2**47  # as in library.cpp
 _MAX_READ_BYTES = 2**31 - mmap.PAGESIZE  # of one system call
 _SLACK_BYTES = 64  # for loads that the compiler has widened
-# Values of cudaMemcpyKind.
-_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
+
+
+class Direction(enum.IntEnum):
+    """The values of cudaMemcpyKind."""
+
+    HOST_TO_HOST = 0
+    HOST_TO_DEVICE = 1
+    DEVICE_TO_HOST = 2
+    DEVICE_TO_DEVICE = 3
+    DEFAULT = 4
+
+
+TO_DEVICE = (Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_DEVICE)
+FROM_DEVICE = (Direction.DEVICE_TO_HOST, Direction.DEVICE_TO_DEVICE)
 
 
 class MemoryType(enum.IntEnum):
@@ -51,6 +64,7 @@ class Allocation:
     type: MemoryType
     file_offset: int | None = None  # of managed and pinned memory
     is_variable: bool = False
+    flags: int = 0  # of cudaHostAlloc
 
 
 class Allocations:
@@ -65,6 +79,7 @@ class Allocations:
         self._counts = collections.Counter[MemoryType]()
         self._starts: list[int] = []
         self._by_start: dict[int, Allocation] = {}
+        self.registered = RegisteredMemory(space, channel)
 
     def add(self, allocation: Allocation) -> int:
         """Take in memory that already exists, and return its address."""
@@ -136,6 +151,7 @@ class Allocations:
         for address, found in list(self._by_start.items()):
             if not found.is_variable:
                 self.free(address, (found.type,))
+        self.registered.by_start.clear()
 
     def around(self, address: int) -> Allocation | None:
         """Return the allocation that an address lies in, or just past the end of."""
@@ -159,17 +175,17 @@ class Allocations:
             raise CallError(INVALID_VALUE, f"was asked for {size:,} bytes of an allocation that has {room:,}")
         return found.region.host + address - found.region.start
 
-    def copy(self, target: int, source: int, size: int, direction: int) -> None:
-        """Copy as cudaMemcpy does. `direction` is a cudaMemcpyKind."""
-        if not size:
-            return
+    def type_of(self, address: int, size: int) -> MemoryType:
+        """Return the type of these bytes. Raise CallError if they are freed or leave their allocation."""
+        self.local_address(address, size)
+        if found := self.around(address):
+            return found.type
+        return MemoryType.PINNED if self.registered.overlapping(address) else MemoryType.UNREGISTERED
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Copy between memory of any two types."""
         local_target = self.local_address(target, size)
         local_source = self.local_address(source, size)
-        if not local_target and direction in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE):
-            raise _needs_device_pointer("destination")
-        if not local_source and direction in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE):
-            raise _needs_device_pointer("source")
-
         self._copy_written(target, source, size)
         if local_target and local_source:
             ctypes.memmove(local_target, local_source, size)
@@ -180,14 +196,23 @@ class Allocations:
         else:
             self._channel.write(target, self._channel.read(source, size))
 
+    def write(self, address: int, data: bytes) -> None:
+        """Put these bytes into memory of any type."""
+        if local := self.local_address(address, len(data)):
+            ctypes.memmove(local, data, len(data))
+        else:
+            self._channel.write(address, data)
+        self.mark_written(address, len(data))
+
     def fill(self, address: int, value: int, size: int) -> None:
         """Set bytes as cudaMemset does."""
-        if not size:
-            return
-        local = self.local_address(address, size)
-        if not local:
-            raise CallError(INVALID_VALUE, "needs a device pointer, and got a host's")
-        ctypes.memset(local, value & 0xFF, size)
+        if local := self.local_address(address, size):
+            ctypes.memset(local, value & 0xFF, size)
+        else:
+            self._channel.write(address, bytes([value & 0xFF]) * size)
+        self.mark_written(address, size)
+
+    def mark_written(self, address: int, size: int) -> None:
         if (written := self._written(address, size)) is not None:
             written[:] = True
 
@@ -244,11 +269,3 @@ class Allocations:
                 return
             region.written[hole:data] = False
             hole = os.lseek(self._file, start + data, os.SEEK_HOLE) - start
-
-
-def _needs_device_pointer(role: str) -> CallError:
-    return CallError(
-        INVALID_VALUE,
-        f"needs a device pointer as its {role}, and got a host's. "
-        "Check the order of the arguments and the direction",
-    )

@@ -4,6 +4,7 @@ INVALID_VALUE = 1
 OUT_OF_MEMORY = 2
 INVALID_PITCH = 12
 INVALID_SYMBOL = 13
+INVALID_DIRECTION = 21
 INVALID_DEVICE_FUNCTION = 98
 INVALID_DEVICE = 101
 INVALID_HANDLE = 400
@@ -16,3 +17,9 @@ class CallError(Exception):
         super().__init__(code, reason)
         self.code = code
         self.reason = reason
+
+
+def check_device(*indices: int) -> None:
+    """Raise CallError unless each is the index of the one device."""
+    if any(indices):
+        raise CallError(INVALID_DEVICE)

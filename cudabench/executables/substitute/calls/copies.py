@@ -3,35 +3,49 @@
 The rules are those under "API synchronization behavior" in the runtime's manual.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from cudabench.executables.substitute.allocations import MemoryType
-from cudabench.executables.substitute.codes import INVALID_PITCH, CallError
+from cudabench.executables.substitute.allocations import FROM_DEVICE, TO_DEVICE, Direction, MemoryType
+from cudabench.executables.substitute.codes import (
+    INVALID_DIRECTION,
+    INVALID_PITCH,
+    INVALID_VALUE,
+    CallError,
+    check_device,
+)
 from cudabench.executables.substitute.missing_waits import Footprint
 from cudabench.executables.substitute.registry import Int32, runtime_call
+from cudabench.executables.substitute.rows import Rows, linear
 from cudabench.executables.substitute.state import State
-from cudabench.executables.substitute.streams import DEFAULT, Position
+from cudabench.executables.substitute.streams import DEFAULT, NodeType, Position
 
 _ON_THE_HOST = (MemoryType.UNREGISTERED, MemoryType.PINNED)
 
 
-class _Rows(NamedTuple):
-    """One side of a copy."""
-
-    address: int
-    pitch: int
-    width: int
-    height: int = 1
-
-
 @runtime_call()
 def cudaMemcpy(state: State, target: int, source: int, size: int, direction: Int32) -> None:
-    _copy(state, _Rows(target, size, size), _Rows(source, size, size), direction, stream=None)
+    copy_rows(state, linear(target, size), linear(source, size), direction, stream=None)
 
 
 @runtime_call()
 def cudaMemcpyAsync(state: State, target: int, source: int, size: int, direction: Int32, stream: int) -> None:
-    _copy(state, _Rows(target, size, size), _Rows(source, size, size), direction, stream=stream)
+    copy_rows(state, linear(target, size), linear(source, size), direction, stream=stream)
+
+
+@runtime_call()
+def cudaMemcpyPeer(
+    state: State, target: int, target_device: Int32, source: int, source_device: Int32, size: int
+) -> None:
+    cudaMemcpyPeerAsync(state, target, target_device, source, source_device, size, DEFAULT)
+
+
+@runtime_call()
+def cudaMemcpyPeerAsync(
+    state: State, target: int, target_device: Int32, source: int, source_device: Int32, size: int, stream: int
+) -> None:
+    if size:
+        check_device(target_device, source_device)
+    copy_rows(state, linear(target, size), linear(source, size), Direction.DEVICE_TO_DEVICE, stream=stream)
 
 
 @runtime_call()
@@ -45,8 +59,8 @@ def cudaMemcpy2D(
     height: int,
     direction: Int32,
 ) -> None:
-    written = _Rows(target, target_pitch, width, height)
-    _copy(state, written, _Rows(source, source_pitch, width, height), direction, stream=None)
+    written = Rows(target, target_pitch, width, height)
+    copy_rows(state, written, Rows(source, source_pitch, width, height), direction, stream=None)
 
 
 @runtime_call()
@@ -61,75 +75,147 @@ def cudaMemcpy2DAsync(
     direction: Int32,
     stream: int,
 ) -> None:
-    written = _Rows(target, target_pitch, width, height)
-    _copy(state, written, _Rows(source, source_pitch, width, height), direction, stream=stream)
+    written = Rows(target, target_pitch, width, height)
+    copy_rows(state, written, Rows(source, source_pitch, width, height), direction, stream=stream)
+
+
+@runtime_call()
+def cudaMemcpy3D(state: State, parameters: int) -> None:
+    _copy_3d(state, parameters, stream=None)
+
+
+@runtime_call()
+def cudaMemcpy3DAsync(state: State, parameters: int, stream: int) -> None:
+    _copy_3d(state, parameters, stream=stream)
+
+
+def _copy_3d(state: State, parameters: int, *, stream: int | None) -> None:
+    """`parameters` points to a cudaMemcpy3DParms with no arrays."""
+    if not parameters:
+        raise CallError(INVALID_VALUE)
+    *words, direction = state.channel.unpack("19QI", parameters)
+    source = volume(words[1:4], words[4:8], words[16:])
+    target = volume(words[9:12], words[12:16], words[16:])
+    copy_rows(state, target, source, direction, stream=stream)
+
+
+def volume(position: Sequence[int], pointer: Sequence[int], extent: Sequence[int]) -> Rows:
+    """Return the rows that a cudaPos, a cudaPitchedPtr and a cudaExtent in bytes describe."""
+    x, y, z = position
+    address, pitch, _width, rows_in_slice = pointer
+    width, height, depth = extent
+    slice_pitch = pitch * rows_in_slice
+    return Rows(address + z * slice_pitch + y * pitch + x, pitch, width, height, depth, slice_pitch)
 
 
 @runtime_call()
 def cudaMemset(state: State, address: int, value: Int32, size: int) -> None:
-    _fill(state, _Rows(address, size, size), value, stream=None)
+    _fill(state, linear(address, size), value, stream=None)
 
 
 @runtime_call()
 def cudaMemsetAsync(state: State, address: int, value: Int32, size: int, stream: int) -> None:
-    _fill(state, _Rows(address, size, size), value, stream=stream)
+    _fill(state, linear(address, size), value, stream=stream)
 
 
 @runtime_call()
 def cudaMemset2D(state: State, address: int, pitch: int, value: Int32, width: int, height: int) -> None:
-    _fill(state, _Rows(address, pitch, width, height), value, stream=None)
+    _fill(state, Rows(address, pitch, width, height), value, stream=None)
 
 
 @runtime_call()
 def cudaMemset2DAsync(
     state: State, address: int, pitch: int, value: Int32, width: int, height: int, stream: int
 ) -> None:
-    _fill(state, _Rows(address, pitch, width, height), value, stream=stream)
+    _fill(state, Rows(address, pitch, width, height), value, stream=stream)
 
 
-def _copy(state: State, target: _Rows, source: _Rows, direction: int, *, stream: int | None) -> None:
-    """`stream` is None for a call that is not asynchronous."""
+@runtime_call()
+def memset_3d(state: State, pointer: int, value: Int32, extent: int, is_async: Int32, stream: int) -> None:
+    """Answer cudaMemset3D, whose structs copies.cpp passes by address."""
+    rows = volume((0, 0, 0), state.channel.unpack("4Q", pointer), state.channel.unpack("3Q", extent))
+    _fill(state, rows, value, stream=stream if is_async else None)
+
+
+def copy_rows(state: State, target: Rows, source: Rows, direction: int, *, stream: int | None) -> None:
+    """Check a copy, and put it on a stream. `stream` is None for a call that is not asynchronous."""
+    if direction > Direction.DEFAULT:
+        raise CallError(INVALID_DIRECTION, "was given a direction that is no cudaMemcpyKind")
+    if not target.size:
+        return
     if target.width > min(target.pitch, source.pitch):
         raise CallError(INVALID_PITCH, "was given a width that is more than a pitch")
-    position = state.streams.enqueue(state.stream(stream or DEFAULT))
-    state.flush_printf()
-    target_type = _type_of(state, target)
-    source_type = _type_of(state, source)
-    for row in range(target.height):
-        state.memory.copy(
-            target.address + row * target.pitch, source.address + row * source.pitch, target.width, direction
-        )
+    target_type = state.memory.type_of(target.address, target.span)
+    source_type = state.memory.type_of(source.address, source.span)
+    if target_type == MemoryType.UNREGISTERED and direction in TO_DEVICE:
+        raise _needs_device_pointer("destination")
+    if source_type == MemoryType.UNREGISTERED and direction in FROM_DEVICE:
+        raise _needs_device_pointer("source")
+
     if stream is None:
         waits = not target_type == source_type == MemoryType.DEVICE
     else:
         within_the_host = target_type in _ON_THE_HOST and source_type in _ON_THE_HOST
         waits = within_the_host or target_type == MemoryType.UNREGISTERED
-    if waits:
-        state.wait_for(position.stream)
-    else:
-        _leave_unfinished(state, "an asynchronous copy", position, target, writes=True)
-        _leave_unfinished(state, "an asynchronous copy", position, source, writes=False)
+    if target.span == target.size and source.span == source.size:
+        target = linear(target.address, target.size)
+        source = linear(source.address, source.size)
+    # The program may reuse pageable memory as soon as the call returns.
+    staged = []
+    if source_type == MemoryType.UNREGISTERED and not waits and not state.is_capturing(stream or DEFAULT):
+        staged = [state.channel.read(start, source.width) for start in source.starts()]
+
+    def copy(position: Position) -> None:
+        if staged:
+            for start, row in zip(target.starts(), staged, strict=True):
+                state.memory.write(start, row)
+        else:
+            for target_start, source_start in zip(target.starts(), source.starts(), strict=True):
+                state.memory.copy(target_start, source_start, target.width)
+        if not waits:
+            leave_unfinished(state, "an asynchronous copy", position, target, writes=True)
+            leave_unfinished(state, "an asynchronous copy", position, source, writes=False)
+
+    state.submit(stream or DEFAULT, copy, NodeType.MEMCPY, waits=waits)
 
 
-def _fill(state: State, rows: _Rows, value: int, *, stream: int | None) -> None:
-    position = state.streams.enqueue(state.stream(stream or DEFAULT))
-    for row in range(rows.height):
-        state.memory.fill(rows.address + row * rows.pitch, value, rows.width)
-    if stream is None and _type_of(state, rows) != MemoryType.DEVICE:
-        state.wait_for(position.stream)
-    else:
-        _leave_unfinished(state, "an asynchronous memset", position, rows, writes=True)
+def _needs_device_pointer(role: str) -> CallError:
+    return CallError(
+        INVALID_VALUE,
+        f"needs a device pointer as its {role}, and got a host's. "
+        "Check the order of the arguments and the direction",
+    )
 
 
-def _type_of(state: State, rows: _Rows) -> MemoryType:
+def _fill(state: State, rows: Rows, value: int, *, stream: int | None) -> None:
+    if not rows.size:
+        return
+    if rows.width > rows.pitch and rows.height > 1:
+        raise CallError(INVALID_VALUE, "was given a width that is more than the pitch")
+    memory_type = state.memory.type_of(rows.address, rows.span)
+    if memory_type == MemoryType.UNREGISTERED:
+        raise CallError(INVALID_VALUE, "needs a device pointer, and got a host's")
+    waits = stream is None and memory_type != MemoryType.DEVICE
+    if rows.span == rows.size:
+        rows = linear(rows.address, rows.size)
+
+    def fill(position: Position) -> None:
+        for start in rows.starts():
+            state.memory.fill(start, value, rows.width)
+        if not waits:
+            leave_unfinished(state, "an asynchronous memset", position, rows, writes=True)
+
+    state.submit(stream or DEFAULT, fill, NodeType.MEMSET, waits=waits)
+
+
+def leave_unfinished(state: State, operation: str, position: Position, rows: Rows, *, writes: bool) -> None:
+    """Tell --check that an operation uses these bytes until the host has waited for it."""
     found = state.memory.around(rows.address)
-    return found.type if found else MemoryType.UNREGISTERED
-
-
-def _leave_unfinished(state: State, operation: str, position: Position, rows: _Rows, *, writes: bool) -> None:
-    found = state.memory.around(rows.address)
-    if state.request.check and found and found.type != MemoryType.DEVICE and rows.width:
+    if not (state.request.check and found and found.type != MemoryType.DEVICE and rows.size):
+        return
+    for z in range(rows.depth):
+        start = rows.address + z * rows.slice_pitch
         footprint = Footprint.of_rows(
-            found.region, rows.address, pitch=rows.pitch, width=rows.width, height=rows.height, writes=writes
+            found.region, start, pitch=rows.pitch, width=rows.width, height=rows.height, writes=writes
         )
         state.missing_waits.add(operation, position, footprint)
