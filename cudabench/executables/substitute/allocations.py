@@ -8,9 +8,11 @@ import bisect
 import collections
 import ctypes
 import enum
+import functools
 import mmap
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +67,7 @@ class Allocation:
     file_offset: int | None = None  # of managed and pinned memory
     is_variable: bool = False
     flags: int = 0  # of cudaHostAlloc
+    advice: Any = None  # for each page of managed memory, once there is any
 
 
 class Allocations:
@@ -81,6 +84,23 @@ class Allocations:
         self._by_start: dict[int, Allocation] = {}
         self.registered = RegisteredMemory(space, channel)
 
+    @functools.cached_property
+    def _machine(self) -> Any:
+        """The machine's memory before the first allocation."""
+        import psutil
+
+        return psutil.virtual_memory()
+
+    @property
+    def total_bytes(self) -> int:
+        return int(self._machine.total)
+
+    @property
+    def free_bytes(self) -> int:
+        """It changes only with the program's own device memory, as on a GPU that nothing else uses."""
+        used = sum(each.region.size for each in self._by_start.values() if each.type == MemoryType.DEVICE)
+        return max(int(self._machine.available) - used, 0)
+
     def add(self, allocation: Allocation) -> int:
         """Take in memory that already exists, and return its address."""
         start = allocation.region.start
@@ -89,11 +109,9 @@ class Allocations:
         return start
 
     def allocate(self, size: int, type: MemoryType) -> int:
-        import psutil
-
         if not size:
             return 0
-        if size > psutil.virtual_memory().total:
+        if size > self.total_bytes:
             raise CallError(OUT_OF_MEMORY)
         self._counts[type] += 1
         parts = [(f"array {self._counts[type]} from {_ALLOCATORS[type]}", 0, size, 0)]
@@ -178,6 +196,12 @@ class Allocations:
     def type_of(self, address: int, size: int) -> MemoryType:
         """Return the type of these bytes. Raise CallError if they are freed or leave their allocation."""
         self.local_address(address, size)
+        registration = self.registered.overlapping(address)
+        if registration and address + size > registration.start + registration.size:
+            raise CallError(INVALID_VALUE, "was asked for bytes beyond those that cudaHostRegister was given")
+        return self.type_at(address)
+
+    def type_at(self, address: int) -> MemoryType:
         if found := self.around(address):
             return found.type
         return MemoryType.PINNED if self.registered.overlapping(address) else MemoryType.UNREGISTERED

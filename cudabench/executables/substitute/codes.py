@@ -1,13 +1,19 @@
-"""The runtime's error codes, and the exception with which a call returns one."""
+"""The runtime's error codes, the exception with which a call returns one, and the commonest checks."""
 
 INVALID_VALUE = 1
 OUT_OF_MEMORY = 2
 INVALID_PITCH = 12
 INVALID_SYMBOL = 13
 INVALID_DIRECTION = 21
+DEVICES_UNAVAILABLE = 46
 INVALID_DEVICE_FUNCTION = 98
 INVALID_DEVICE = 101
+UNSUPPORTED_LIMIT = 215
+PEER_ACCESS_UNSUPPORTED = 217
 INVALID_HANDLE = 400
+PEER_ACCESS_NOT_ENABLED = 705
+ALREADY_REGISTERED = 712
+NOT_REGISTERED = 713
 
 
 class CallError(Exception):
@@ -23,3 +29,8 @@ def check_device(*indices: int) -> None:
     """Raise CallError unless each is the index of the one device."""
     if any(indices):
         raise CallError(INVALID_DEVICE)
+
+
+def check_not_null(*pointers: int) -> None:
+    if not all(pointers):
+        raise CallError(INVALID_VALUE, "was given a null pointer")

@@ -12,12 +12,13 @@ from cudabench.executables.substitute.codes import (
     INVALID_VALUE,
     CallError,
     check_device,
+    check_not_null,
 )
 from cudabench.executables.substitute.missing_waits import Footprint
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.rows import Rows, linear
 from cudabench.executables.substitute.state import State
-from cudabench.executables.substitute.streams import DEFAULT, NodeType, Position
+from cudabench.executables.substitute.streams import DEFAULT, LEGACY, NodeType, Position
 
 _ON_THE_HOST = (MemoryType.UNREGISTERED, MemoryType.PINNED)
 
@@ -46,6 +47,17 @@ def cudaMemcpyPeerAsync(
     if size:
         check_device(target_device, source_device)
     copy_rows(state, linear(target, size), linear(source, size), Direction.DEVICE_TO_DEVICE, stream=stream)
+
+
+@runtime_call()
+def cudaMemcpyBatchAsync(state: State, targets: int, sources: int, sizes: int, count: int, stream: int) -> None:
+    """copies.cpp leaves out the attributes, which are only hints."""
+    if not count or state.stream(stream) is state.stream(LEGACY):
+        raise CallError(INVALID_VALUE, "needs at least one copy, and a stream other than the default one")
+    check_not_null(targets, sources, sizes)
+    columns = [state.channel.unpack(f"{count}Q", each) for each in (targets, sources, sizes)]
+    for target, source, size in zip(*columns, strict=True):
+        copy_rows(state, linear(target, size), linear(source, size), Direction.DEFAULT, stream=stream)
 
 
 @runtime_call()
@@ -91,8 +103,7 @@ def cudaMemcpy3DAsync(state: State, parameters: int, stream: int) -> None:
 
 def _copy_3d(state: State, parameters: int, *, stream: int | None) -> None:
     """`parameters` points to a cudaMemcpy3DParms with no arrays."""
-    if not parameters:
-        raise CallError(INVALID_VALUE)
+    check_not_null(parameters)
     *words, direction = state.channel.unpack("19QI", parameters)
     source = volume(words[1:4], words[4:8], words[16:])
     target = volume(words[9:12], words[12:16], words[16:])
@@ -104,6 +115,13 @@ def volume(position: Sequence[int], pointer: Sequence[int], extent: Sequence[int
     x, y, z = position
     address, pitch, _width, rows_in_slice = pointer
     width, height, depth = extent
+    if width and height and depth:
+        check_not_null(address)
+        needs_slices = depth > 1 or z > 0
+        if width > pitch or (needs_slices and height > rows_in_slice):
+            raise CallError(INVALID_PITCH, "was given an extent that is more than a cudaPitchedPtr's")
+        if x + width > pitch or (needs_slices and y + height > rows_in_slice):
+            raise CallError(INVALID_VALUE, "was given a position from which the extent does not fit")
     slice_pitch = pitch * rows_in_slice
     return Rows(address + z * slice_pitch + y * pitch + x, pitch, width, height, depth, slice_pitch)
 
@@ -131,20 +149,25 @@ def cudaMemset2DAsync(
 
 
 @runtime_call()
-def memset_3d(state: State, pointer: int, value: Int32, extent: int, is_async: Int32, stream: int) -> None:
-    """Answer cudaMemset3D, whose structs copies.cpp passes by address."""
-    rows = volume((0, 0, 0), state.channel.unpack("4Q", pointer), state.channel.unpack("3Q", extent))
+def cudaMemset3D(state: State, pointer: int, value: Int32, extent: int, is_async: Int32, stream: int) -> None:
+    """Answer the asynchronous call too. copies.cpp passes the structs by address."""
+    address, pitch, _width, rows_in_slice = state.channel.unpack("4Q", pointer)
+    width, height, depth = state.channel.unpack("3Q", extent)
+    rows = Rows(address, pitch, width, height, depth, pitch * rows_in_slice)
+    if rows.size and height > rows_in_slice:
+        raise CallError(INVALID_VALUE, "was given a height that is more than the cudaPitchedPtr's ysize")
     _fill(state, rows, value, stream=stream if is_async else None)
 
 
 def copy_rows(state: State, target: Rows, source: Rows, direction: int, *, stream: int | None) -> None:
     """Check a copy, and put it on a stream. `stream` is None for a call that is not asynchronous."""
-    if direction > Direction.DEFAULT:
-        raise CallError(INVALID_DIRECTION, "was given a direction that is no cudaMemcpyKind")
     if not target.size:
         return
+    if direction > Direction.DEFAULT:
+        raise CallError(INVALID_DIRECTION, "was given a direction that is no cudaMemcpyKind")
     if target.width > min(target.pitch, source.pitch):
-        raise CallError(INVALID_PITCH, "was given a width that is more than a pitch")
+        code = INVALID_PITCH if target.size > target.width else INVALID_VALUE
+        raise CallError(code, "was given a width that is more than a pitch")
     target_type = state.memory.type_of(target.address, target.span)
     source_type = state.memory.type_of(source.address, source.span)
     if target_type == MemoryType.UNREGISTERED and direction in TO_DEVICE:

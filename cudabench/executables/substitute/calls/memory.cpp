@@ -1,15 +1,17 @@
-// The calls about memory that take a struct.
-extern "C" {
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer) {
+// cudaPointerAttributes grows between versions.
+extern "C" cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer) {
+    cudaMemoryType type;
+    if (cudaError_t error = call("cudaPointerGetAttributes", found, pointer, &type)) return error;
     *found = {};
-    cudaError_t error = call("memory_type", &found->type, pointer);
-    if (found->type != cudaMemoryTypeUnregistered) found->devicePointer = (void*)pointer;
-    if (found->type != cudaMemoryTypeDevice) found->hostPointer = (void*)pointer;
-    return error;
+    found->type = type;
+    if (type == cudaMemoryTypeUnregistered) found->device = cudaInvalidDeviceId;
+    if (type != cudaMemoryTypeUnregistered) found->devicePointer = (void*)pointer;
+    if (type != cudaMemoryTypeDevice) found->hostPointer = (void*)pointer;
+    return cudaSuccess;
 }
 
-cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent size) {
+extern "C" cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent size) {
+    if (!made) return call("cudaMallocPitch", nullptr, nullptr);
     made->xsize = size.width, made->ysize = size.height;
     return call("cudaMallocPitch", &made->ptr, &made->pitch, size.width, size.height * size.depth);
-}
 }
