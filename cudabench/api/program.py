@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from cudabench.api import kernel
+from cudabench.api import kernel, linking
 from cudabench.api.globals import Globals
 from cudabench.api.kernel import Kernel
 from cudabench.api.old_code import File, Watch
@@ -18,6 +18,7 @@ from cudabench.compiler.export import units
 from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.compiler.export.package import Package
 from cudabench.compiler.includes import Stamp, stamp
+from cudabench.compiler.libraries import Library
 from cudabench.compiler.request import Request
 from cudabench.devices import selection
 from cudabench.display import view
@@ -39,13 +40,15 @@ def compile(
     options: Iterable[str] = (),
     arch: str | None = None,
     templates: Iterable[str] = (),
+    link: "Iterable[Program | Library] | Mapping[str, Program]" = (),
     cache: bool = True,
 ) -> "Program":
     """Compile CUDA C++, given as text or a Path. Needs no GPU.
 
     `headers` maps include names to their text, `options` go to NVRTC, and `templates` lists instances to
     build now, such as "scan<float, 128>". `arch` is sm_XX, or compute_XX to load the PTX; it defaults to the
-    GPU's own, or sm_75. `cache=False` neither reads nor writes the disk cache. Raises CompileError.
+    GPU's own, or sm_75. `link` lists programs whose device functions and variables it may use.
+    `cache=False` neither reads nor writes the disk cache. Raises CompileError.
     """
     prepared = request.prepare(
         source=source,
@@ -58,6 +61,8 @@ def compile(
         capability=selection.default_capability,
         cache=cache,
     )
+    linked = linking.checked(link, Program)
+    prepared = replace(prepared, linked=linked.libraries)
     instances = tuple(dict.fromkeys(request.strings(templates, "templates")))
     absolute_includes.add_to(prepared)
     sources = prepared.sources
@@ -68,7 +73,9 @@ def compile(
         if isinstance(file, os.PathLike) and request.header_name(header) in sources.given_used
     )
     module = build.build(prepared, instances)  # which may find more headers
-    return Program(module, prepared, Watch(sources.name, sources.files_used | header_files, source_file))
+    program = Program(module, prepared, Watch(sources.name, sources.files_used | header_files, source_file))
+    linking.adopt(program, linked)
+    return program
 
 
 def _stamped(file: os.PathLike[str]) -> tuple[str, Stamp | None]:
@@ -225,7 +232,9 @@ class Program(Result):
     @cached_property
     def _template_names(self) -> list[str]:
         """The kernel templates that the source declares."""
-        texts = [text for text in self._module.sources.values() if "template" in text]
+        # Those of a linked program cannot be instantiated here.
+        own = self._request.sources.own if self._request else self._module.sources
+        texts = [text for text in own.values() if "template" in text]
         declared = [names.declared_kernels(text) for text in texts]
         return list(dict.fromkeys(name for each in declared for name, template in each.items() if template))
 
@@ -272,6 +281,8 @@ class Program(Result):
         summary = f"{self.name} for {self.arch}"
         if self._request is None:
             return Title("Loaded", "good", summary)
+        if self._request.linked:
+            summary += f", linked with {view.count(len(self._request.linked), 'program')}"
         if self.diagnostics:
             summary += f", with {view.count(len(self.diagnostics), 'warning')}"
         origin = f"NVRTC {'.'.join(map(str, self._request.installation.version))}"
@@ -294,6 +305,9 @@ class Program(Result):
             blocks.append(
                 Text("There is no __global__ function in it, so there is nothing to launch.", "warn")
             )
+            if any("__device__" in text for text in self._module.sources.values()):
+                how = "-p NAME here and --link NAME there" if self._watch.cell else "link=[program]"
+                blocks.append(Text(f"Other programs can use its device code, with {how}.", "dim"))
         blocks += [Code(str(each), "warn") for each in self.diagnostics[:_DIAGNOSTICS_SHOWN]]
         if len(self.diagnostics) > _DIAGNOSTICS_SHOWN:
             blocks.append(

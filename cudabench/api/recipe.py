@@ -8,6 +8,7 @@ from cudabench.api.kernel import Kernel
 from cudabench.api.old_code import Watch
 from cudabench.api.program import Program, compile
 from cudabench.compiler import targets
+from cudabench.compiler.libraries import Library
 from cudabench.devices import selection
 from cudabench.devices.invocation import Array
 from cudabench.errors import CompileError
@@ -23,6 +24,7 @@ class Recipe:
     defines: tuple[str, ...]
     arch: str | None
     variables: dict[str, Array]
+    linked: tuple[Library, ...]
     watch: Watch = field(compare=False)  # what is built from old code is old code too
 
     @classmethod
@@ -36,6 +38,7 @@ class Recipe:
             defines=source.defines,
             arch=None if source.target == default else str(source.target),
             variables={name: program.globals[name] for name in program._variables.touched},
+            linked=source.linked,
             watch=program._watch,
         )
 
@@ -59,6 +62,7 @@ class Recipe:
             options=[*self.options, *kept, *options],
             arch=arch,
             templates=templates,
+            link=self.linked,
         )
         for each in program.diagnostics:  # the source's own value would win, and nothing change
             if "redefinition of macro" in each.message and any(f'"{name}"' in each.message for name in fresh):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cudabench.compiler import cache, diagnostics, macros, names, pool, standins, text
+from cudabench.compiler import cache, diagnostics, link, macros, names, pool, standins, text
 from cudabench.compiler.ctype import CType
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
@@ -82,7 +82,7 @@ def with_types(
     request: Request, templates: Sequence[str], *, subject: str | None = None
 ) -> tuple[Module, dict[str, Any]]:
     """Like `build`, but also return the types of the kernels and variables as JSON-ready data."""
-    (code, types), cached = _compile(request, templates, ["code", "signatures"], subject)
+    code, types, cached = link.build(request, templates, subject or request.sources.name, _code_and_types)
     debug_ptx = types.pop("ptx")
     module = module_of(
         target=request.target,
@@ -91,10 +91,14 @@ def with_types(
         log=code["log"],
         lowered=code["lowered"],
         types=types,
-        sources=request.sources.own,
+        sources=link.files_of(request),
         cached=cached,
     )
     return replace(module, origin=(request, tuple(templates)), debug_ptx=debug_ptx), types
+
+
+def _code_and_types(request: Request, templates: Sequence[str], subject: str) -> tuple[list[Any], bool]:
+    return _compile(request, templates, ["code", "signatures"], subject)
 
 
 def module_of(

@@ -97,7 +97,7 @@ KERNEL = Parser(
     "Compile the cell with NVRTC, and bind each kernel to its own name. Launch one with "
     "name[grid, block](arguments). Everything after -- goes to NVRTC, as in -- --use_fast_math.",
     "@@cuda_kernel [LABEL] [-p VARIABLE] [-a ARCH] [-D K=V] [-I DIR] [-H FILE=PYTHON_VARIABLE] "
-    "[-t 'k<float>'] [-q] [-- NVRTC options]",
+    "[-t 'k<float>'] [--link VARIABLE] [-q] [-- NVRTC options]",
 )
 KERNEL.add_argument("label", metavar="LABEL", nargs="?", help="names the source in messages")
 KERNEL.add_argument(
@@ -109,6 +109,7 @@ for _flag, _dest, _convert, _metavar, _purpose in (
     ("-I", "include_dirs", str, "DIR", "look for headers in this folder"),
     ("-H", "headers", _header_binding, "FILE=PYTHON_VARIABLE", "use the variable's text as a header"),
     ("-t", "templates", str, "'k<float>'", "instantiate a template now"),
+    ("--link", "link", _variable_name, "VARIABLE", "use the device code of the Program in this variable"),
 ):
     KERNEL.add_argument(
         _flag,

@@ -11,6 +11,7 @@ from cudabench import settings, toolkit
 from cudabench.compiler import macros, pool, targets, text
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
+from cudabench.compiler.libraries import Library
 from cudabench.compiler.options import parse_options
 from cudabench.errors import CompileError
 
@@ -30,6 +31,7 @@ class Request:
     installation: Installation
     toolkit: tuple[str, ...]  # its include folders
     cache: bool
+    linked: tuple[Library, ...] = ()  # the programs whose device code it may use
 
 
 def prepare(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from cudabench import toolkit
-from cudabench.compiler import dwarf
+from cudabench.compiler import dwarf, jitlink
 from cudabench.compiler.includes import Stamp, stamp
 from cudabench.compiler.job import Installation, Job
 from cudabench.compiler.nvrtc import Nvrtc, Output
@@ -109,6 +109,11 @@ class Compiler:
         output, stamps = self._compile(job, ["-dlto"])
         data = base64.b64encode(output.ltoir).decode()
         return {"ok": output.ok, "log": output.log.strip(), "ltoir": data, "stamps": stamps}
+
+    def assemble(self, job: Job) -> dict[str, Any]:
+        """Link the job's text, which is PTX, to a CUBIN. Its options are the target, then nvJitLink's."""
+        cubin, log = jitlink.assemble(job.texts[job.name], job.options[0], job.options[1:])
+        return {"cubin": base64.b64encode(cubin).decode(), "log": log}
 
     def _compile(
         self, job: Job, extra: list[str], *, line_info: bool = True

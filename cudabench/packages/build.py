@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from cudabench.compiler import absolute_includes, macros, names, request, text
+from cudabench.compiler import absolute_includes, libraries, link, macros, names, request, text
 from cudabench.compiler.export import units
 from cudabench.compiler.export.package import Package
+from cudabench.compiler.libraries import Library
 from cudabench.compiler.request import Request
-from cudabench.errors import ArgumentError
+from cudabench.errors import ArgumentError, CompileError
 from cudabench.packages import library
-from cudabench.packages.sources import sources_in
+from cudabench.packages.sources import KernelSource, sources_in
 
 # A CUBIN runs on its whole family, and also under a driver that is too old for this compiler's PTX.
 _FAMILIES = (75, 80, 90, 100, 120)
@@ -54,6 +56,7 @@ def build(
 
     found = []
     for file in files:
+        bound: dict[str, Request] = {}  # by the variables that its cells name with -p
         for source in sources_in(file):
             prepared = request.prepare(
                 source=source.code,
@@ -67,6 +70,9 @@ def build(
                 cache=True,
             )
             absolute_includes.add_to(prepared)
+            prepared = replace(prepared, linked=_linked(source, bound))
+            if source.variable:
+                bound[source.variable] = prepared
             instances = [*source.templates, *_mentioned(templates, prepared)]
             default_archs = [] if source.arch else _families(prepared)
             found.append(units.Unit(prepared, instances, archs or default_archs, source.notebook))
@@ -74,6 +80,16 @@ def build(
         if not any(template in unit.templates for unit in found):
             raise ArgumentError(f"No source has the template of {template}. Check its spelling.")
     return units.write(output, found, check)
+
+
+def _linked(source: KernelSource, bound: Mapping[str, Request]) -> tuple[Library, ...]:
+    for variable in source.link:
+        if variable not in bound:
+            raise CompileError(
+                f"{source.notebook} has --link {variable}, but no cell above that has -p {variable}. "
+                "A Program that Python code makes needs a running notebook."
+            )
+    return libraries.distinct(each for name in source.link for each in link.library_of(bound[name], name))
 
 
 def _source_files(names: Iterable[str]) -> list[Path]:

@@ -38,6 +38,8 @@ class KernelSource:
     templates: Sequence[str] = ()
     arch: str | None = None
     notebook: str | None = None
+    variable: str | None = None  # from -p
+    link: Sequence[str] = ()  # the variables of cells above it
 
 
 def sources_in(file: Path) -> list[KernelSource]:
@@ -126,4 +128,6 @@ def _kernel_cell(
         templates=given.templates,
         arch=given.arch,
         notebook=str(notebook),
+        variable=given.program,
+        link=given.link,
     )

@@ -4,16 +4,17 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cudabench.compiler import build, names, targets
+from cudabench.compiler import build, libraries, names, targets
 from cudabench.compiler.build import Module
 from cudabench.compiler.export import module_text, package
 from cudabench.compiler.export.package import Package, Part
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
+from cudabench.compiler.libraries import Library
 from cudabench.compiler.request import Request
 from cudabench.compiler.targets import Target
 from cudabench.errors import CompileError
@@ -101,7 +102,8 @@ def _computed_header_changed(name: str, unit: Unit, files: Mapping[str, bytes]) 
 def _inputs(unit: Unit) -> object:
     request = unit.request
     options = request.defines, request.pre_includes, request.options, request.installation.version
-    return request.sources.own, options, list(unit.templates), list(map(str, unit.targets))
+    linked = map(asdict, request.linked)
+    return request.sources.own, options, list(unit.templates), list(map(str, unit.targets)), *linked
 
 
 def _compile(name: str, unit: Unit) -> dict[str, bytes]:
@@ -130,6 +132,8 @@ def _compile(name: str, unit: Unit) -> dict[str, bytes]:
         "nvrtc": unit.request.installation.version,
         "targets": list(builds.items()),
     }
+    if unit.request.linked:
+        described["linked"] = list(map(asdict, unit.request.linked))
     return files | {f"{name}.json": json.dumps(described, sort_keys=True).encode()}
 
 
@@ -146,6 +150,7 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
     usable = [each for as_ptx in (True, False) for each in builds if each.runs_on(capability or 0, as_ptx)]
     target = usable[-1] if usable else next(iter(builds))
     texts = dict(described["sources"])
+    linked = tuple(map(Library.from_dict, described.get("linked", ())))
     module = build.module_of(
         target=target,
         ptx=read(f"{name}.{target}.ptx").decode(),
@@ -153,7 +158,7 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
         log=builds[target]["log"],
         lowered=dict(builds[target]["lowered"]),
         types=builds[target],
-        sources=texts,
+        sources=libraries.merge_files(texts, linked)[0],
         cached=False,
     )
     main = next(iter(texts))
@@ -167,6 +172,7 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
         installation=Installation("", None, tuple(described["nvrtc"]), [each.capability for each in builds]),
         toolkit=(),
         cache=False,
+        linked=linked,
     )
     return module, request
 

@@ -1,0 +1,68 @@
+"""The `link` argument of `cudabench.compile`."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from cudabench.compiler import libraries, link, names
+from cudabench.compiler.libraries import Library
+from cudabench.errors import CompileError
+from cudabench.ptx.link import kept_apart
+
+if TYPE_CHECKING:
+    from cudabench.api.program import Program
+
+
+class Linked(NamedTuple):
+    programs: list["Program"]
+    libraries: tuple[Library, ...]  # their sources, and those of what they are linked with in turn
+
+
+def checked(given: object, program_type: type["Program"]) -> Linked:
+    """Check the argument. A kernel stands for its program, and a `Recipe` gives the sources themselves."""
+    programs = []
+    found = []
+    for label, value in _labelled(given, program_type).items():
+        program = getattr(value, "program", value)
+        if isinstance(value, Library):
+            found.append(value)
+        elif isinstance(program, program_type):
+            found += link.library_of(program._source("be linked"), label)
+            program._watch.check()
+            programs.append(program)
+        else:
+            what = label if isinstance(given, Mapping) else "this"
+            raise CompileError(
+                f"Only a Program can be linked, and {what} is of type {type(value).__name__}. "
+                "Give what cudabench.compile returned, or what a cell bound with -p NAME."
+            )
+    return Linked(programs, libraries.distinct(found))
+
+
+def _labelled(given: object, program_type: type["Program"]) -> Mapping[str, object]:
+    if isinstance(given, Mapping):
+        for label in given:
+            if not (isinstance(label, str) and label.isidentifier()):
+                raise CompileError(f"link has the key {label!r}. Use a plain name, such as 'lib'.")
+        return given
+    if given is None:
+        return {}
+    items = (
+        given
+        if isinstance(given, Iterable) and not isinstance(given, str | bytes | program_type)
+        else [given]
+    )
+    return {f"linked{number}": each for number, each in enumerate(items, 1)}
+
+
+def adopt(program: "Program", linked: Linked) -> None:
+    """Start a new program's copies of linked variables from their present values, and watch their cells."""
+    variables = program._module.variables
+    known = {names.stable(each.symbol): name for name, each in variables.items()}
+    for library in linked.programs:
+        program._watch.linked.append(library._watch)
+        unit = 1 + linked.libraries.index(link.library_of(library._source("be linked"), "")[0])
+        for name, variable in library._touched():
+            symbol = names.stable(variable.symbol)
+            own = known.get(kept_apart(symbol, unit)) or known.get(symbol)
+            if own and variables[own].storage.size == variable.storage.size:
+                program._variables.write(own, library._variables.read(name, variable).tobytes())
