@@ -110,7 +110,6 @@ def test_recorded_faults(name, case):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ("x[0] = tex1Dfetch<int>((unsigned long long)n, t);", "the instruction tex.1d"),
         ('asm volatile("wgmma.fence.sync.aligned;");', "the instruction wgmma.fence"),
         ('asm volatile("cp.async.bulk.commit_group;");', "the instruction cp.async.bulk"),
         ('asm volatile("mov.u32 %0, %%pm0;" : "=r"(*x));', "the special register %pm0"),

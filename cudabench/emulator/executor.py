@@ -9,7 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from cudabench.compiler import names
-from cudabench.emulator import faults
+from cudabench.emulator import faults, texture_objects
 from cudabench.emulator.block_slots import SlotLayout
 from cudabench.emulator.grid_runner import GridRunner
 from cudabench.emulator.host import DeviceLibrary, Heap
@@ -162,6 +162,8 @@ class Emulator:
         observer, plan = self._observed(kernel, prod(geometry.grid), options)
         parameters = parameter_block if isinstance(parameter_block, bytearray) else bytearray(parameter_block)
         regions = self._map_arrays(parameters, extents, apart=bool(options.restricted))
+        arrays = [self._place(each, module, parameters) for each in options.observed] if observer else []
+        regions += self._make_textures(parameters, extents)
         grid_barrier = 0
         if geometry.cooperative:
             regions.append(self.space.add(64, [("the grid's barrier", 0, 64, 0)]))
@@ -177,7 +179,6 @@ class Emulator:
         library = DeviceLibrary(heap)
         try:
             if observer:
-                arrays = [self._place(each, module, parameters) for each in options.observed]
                 observer.begin(plan.layout, prod(geometry.grid), prod(geometry.block), arrays)
             end = GridRunner(
                 plan,
@@ -254,6 +255,16 @@ class Emulator:
         found = self.space.around(address)
         assert found
         return PlacedArray(found, address - found.start, array)
+
+    def _make_textures(self, parameters: bytearray, extents: Sequence[Extent]) -> list[Region]:
+        """Replace the pointer to each texture's texels by a handle. Gives the handles' regions."""
+        regions = []
+        for each in extents:
+            if each.texture:
+                texels = _pointer_at(parameters, each.position)
+                regions.append(texture_objects.create(self.space, texels, each.texture, each.name))
+                parameters[each.position : each.position + 8] = regions[-1].start.to_bytes(8, "little")
+        return regions
 
     def _map_arrays(self, parameters: bytearray, extents: Sequence[Extent], apart: bool) -> list[Region]:
         """Make a region for each array, and point the parameters at them.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudabench.display.view import count
+from cudabench.emulator import texture_objects
 from cudabench.emulator.block_slots import BlockSlot
 from cudabench.emulator.jit.state import (
     DEFERRED,
@@ -129,6 +130,9 @@ class FaultExplainer:
                 error = self.end.host_errors[slot.address]
                 kind = error.kind
                 what = error.what
+            case Fault.TEXTURE:
+                opcode = self.symbolizer.opcode(step)
+                kind, what = texture_objects.explain(self.symbolizer.space, opcode, address, slot.warps[warp])
             case Fault.STACK:
                 kind = "stack-overflow"
                 what = f"overflowed its stack, {self.symbolizer.plan.layout.depth_limit:,} calls deep"

@@ -16,6 +16,7 @@ from cudabench.emulator.instructions import (  # noqa: F401
     matrix,
     memory,
     stack,
+    textures,
     video,
     warp,
 )
