@@ -14,7 +14,7 @@ FACES = 6  # of a cubemap
 _MAX_EXTENT = {"1d": (2**17,), "2d": (2**17, 2**16), "3d": (2**14,) * 3}
 _MAX_LAYERED = 2**15  # also for a cubemap and a 1-D surface
 _MAX_SLICES = 2048
-_MAX_LINEAR = 2**28
+MAX_LINEAR_TEXELS = 2**28
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def size_problem(layout: TextureLayout) -> str | None:
     """How a texture is too large for a GPU, to follow its name; or None if it is not."""
     most = _MAX_EXTENT.get(layout.geometry, (_MAX_LAYERED,) * len(layout.extent))
     if layout.resource == "linear":
-        most = (_MAX_LINEAR,)
+        most = (MAX_LINEAR_TEXELS,)
     elif layout.surface and layout.geometry == "1d":
         most = (_MAX_LAYERED,)
     for axis, size, limit in zip(("width", "height", "depth"), layout.extent, most, strict=False):

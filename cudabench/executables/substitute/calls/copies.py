@@ -14,6 +14,7 @@ from cudabench.executables.substitute.codes import (
     check_device,
     check_not_null,
 )
+from cudabench.executables.substitute.cuda_arrays import array_sides
 from cudabench.executables.substitute.missing_waits import Footprint
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.rows import Rows, linear
@@ -50,7 +51,9 @@ def cudaMemcpyPeerAsync(
 
 
 @runtime_call()
-def cudaMemcpyBatchAsync(state: State, targets: int, sources: int, sizes: int, count: int, stream: int) -> None:
+def cudaMemcpyBatchAsync(
+    state: State, targets: int, sources: int, sizes: int, count: int, stream: int
+) -> None:
     """copies.cpp leaves out the attributes, which are only hints."""
     if not count or state.stream(stream) is state.stream(LEGACY):
         raise CallError(INVALID_VALUE, "needs at least one copy, and a stream other than the default one")
@@ -102,15 +105,16 @@ def cudaMemcpy3DAsync(state: State, parameters: int, stream: int) -> None:
 
 
 def _copy_3d(state: State, parameters: int, *, stream: int | None) -> None:
-    """`parameters` points to a cudaMemcpy3DParms with no arrays."""
+    """`parameters` points to a cudaMemcpy3DParms."""
     check_not_null(parameters)
     *words, direction = state.channel.unpack("19QI", parameters)
-    source = volume(words[1:4], words[4:8], words[16:])
-    target = volume(words[9:12], words[12:16], words[16:])
+    target, source, extent = array_sides(state, words, direction)
+    source = source or _volume(words[1:4], words[4:8], extent)
+    target = target or _volume(words[9:12], words[12:16], extent)
     copy_rows(state, target, source, direction, stream=stream)
 
 
-def volume(position: Sequence[int], pointer: Sequence[int], extent: Sequence[int]) -> Rows:
+def _volume(position: Sequence[int], pointer: Sequence[int], extent: Sequence[int]) -> Rows:
     """Return the rows that a cudaPos, a cudaPitchedPtr and a cudaExtent in bytes describe."""
     x, y, z = position
     address, pitch, _width, rows_in_slice = pointer
