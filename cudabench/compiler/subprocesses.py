@@ -5,7 +5,9 @@ import os
 import select
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 # It leads a process group, and kills the group when its standard input closes, as it does if we are killed.
@@ -14,13 +16,15 @@ _TICK_MILLISECONDS = 50
 
 
 @contextlib.contextmanager
-def started(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def started(
+    command: Sequence[str], stdin: Any = subprocess.DEVNULL, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
     """Start a process whose output and errors go to one pipe. Leaving the block kills it and its children."""
     with (
         subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard,
         subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             process_group=guard.pid,
@@ -34,6 +38,19 @@ def started(command: Sequence[str], **options: Any) -> Iterator["subprocess.Pope
                 os.killpg(guard.pid, signal.SIGKILL)
             process.kill()  # it may have left the group
             process.wait()
+
+
+def python_command(module: str, function: str) -> list[str]:
+    """Return a command that calls a function of this very copy of cudabench, from any folder.
+
+    The function gets the list of the words that follow the command, and returns the exit status.
+    """
+    # The working folder is left out, since a user's random.py there would hide the standard one.
+    path = [os.path.abspath(entry) for entry in sys.path if entry and entry != os.getcwd()]
+    if (own := str(Path(__file__).absolute().parents[2])) not in path:
+        path.insert(0, own)
+    lines = [f"import sys; sys.path[:] = {path!a}", f"from {module} import {function} as run"]
+    return [sys.executable, "-P", "-W", "ignore", "-c", "; ".join([*lines, "sys.exit(run(sys.argv[1:]))"])]
 
 
 def output(process: "subprocess.Popen[bytes]") -> Iterator[bytes]:

@@ -40,7 +40,7 @@ _FLAGS = {
     **dict.fromkeys(["-Xlinker", "--linker-options"], "-Xlinker"),
     **dict.fromkeys(["-Xcompiler", "--compiler-options"], "-Xcompiler"),
 }
-_SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64", "/lib", "/lib64")
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 _MAX_OPTION_FILES = 100
@@ -48,10 +48,16 @@ _RULE = f"{LINKS}/dependencies.d"
 
 
 @contextlib.contextmanager
-def create(tools: Toolchain, files: Mapping[str, str], options: Sequence[str]) -> Iterator["Workspace"]:
-    """Lay out the texts in `files` for a build with the user's nvcc options, and remove them afterwards."""
+def create(
+    tools: Toolchain, files: Mapping[str, str], options: Sequence[str], units: Sequence[str] = ()
+) -> Iterator["Workspace"]:
+    """Lay out the texts in `files` for a build with the user's nvcc options, and remove them afterwards.
+
+    `units` names those to compile, which by default are the .cu files.
+    """
+    units = units or [name for name in files if name.endswith(".cu")]
     with temporary_folder() as folder:
-        yield Workspace(tools, folder / SOURCES, files, options)
+        yield Workspace(tools, folder / SOURCES, files, options, units)
 
 
 @contextlib.contextmanager
@@ -74,7 +80,12 @@ class Workspace:
     """
 
     def __init__(
-        self, tools: Toolchain, folder: Path, files: Mapping[str, str], options: Sequence[str]
+        self,
+        tools: Toolchain,
+        folder: Path,
+        files: Mapping[str, str],
+        options: Sequence[str],
+        units: Sequence[str],
     ) -> None:
         self.tools = tools
         self.folder = folder
@@ -87,7 +98,7 @@ class Workspace:
         self._links = 0
         (folder / LINKS).mkdir(parents=True)
         self._add_options([*tools.folders, *options])
-        self._unit_names = sorted(name for name in files if name.endswith(".cu"))
+        self._unit_names = sorted(units)
         self.units[:0] = map(self._unit, self._unit_names)
         for name in self._unit_names:
             sources = Sources(name, files, Path.cwd(), self._include_dirs)
@@ -194,13 +205,13 @@ class Workspace:
                     f"nvcc would hand the {found[0]!r} in {value!r} to a shell. If that is a file, it does "
                     "not exist. Otherwise put a backslash before the character."
                 )
-            elif not flag and value.endswith((*_SOURCE_SUFFIXES, ".o", ".a", ".so")) and value[0] != "-":
+            elif not flag and value.endswith((*SOURCE_SUFFIXES, ".o", ".a", ".so")) and value[0] != "-":
                 raise CompileError(f"The file {value} in the compiler's options does not exist.")
             elif flag != "-o":
                 self.flags.append(f"{flag}={value}" if flag else value)
 
     def _add_folder(self, flag: str, folder: Path) -> None:
-        link = self._link(folder)
+        link = self.link(folder)
         self.flags.append(f"{flag}={link}")
         if flag == "-L":
             self.library_path.append(str(self.folder / link))
@@ -208,16 +219,16 @@ class Workspace:
             self._include_dirs.append(folder)
 
     def _add_file(self, file: Path) -> None:
-        if file.suffix in _SOURCE_SUFFIXES:
+        if file.suffix in SOURCE_SUFFIXES:
             self.units.append(self.write(self._new_name(file.suffix), self._include_line(file)))
         elif file.suffix != ".so":
-            self.objects.append(self._link(file, file.suffix if _PLAIN.fullmatch(file.suffix) else ""))
+            self.objects.append(self.link(file, file.suffix if _PLAIN.fullmatch(file.suffix) else ""))
         elif _PLAIN.fullmatch(str(file)):
             self.objects.append(str(file))  # the result remembers this path
         else:
             self._add_folder("-L", file.parent)
             self._add_folder("-L", self.folder / LINKS)
-            name = file.name if _PLAIN.fullmatch(file.name) else Path(self._link(file, ".so")).name
+            name = file.name if _PLAIN.fullmatch(file.name) else Path(self.link(file, ".so")).name
             self.flags.append(f"-l=:{name}")
 
     def _pre_include(self, source: str) -> None:
@@ -227,12 +238,13 @@ class Workspace:
         """Return the name under which nvcc is to compile one of the texts."""
         if _PLAIN.fullmatch(name):
             return name
-        return self.write(self._new_name(".cu"), include_line(name))
+        return self.write(self._new_name(Path(name).suffix), include_line(name))
 
     def _include_line(self, file: Path) -> str:
-        return include_line(f"{self._link(file.parent)}/{file.name}")
+        return include_line(f"{self.link(file.parent)}/{file.name}")
 
-    def _link(self, target: Path, suffix: str = "") -> str:
+    def link(self, target: Path, suffix: str = "") -> str:
+        """Return a name under which nvcc can reach a file or a folder."""
         name = self._new_name(suffix)
         (self.folder / name).symlink_to(target)
         return name

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cudabench import settings
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.compiler.targets import Target
-from cudabench.executables.command_line import Argument
+from cudabench.executables.command_line import Argument, has, without
 
 # The target on the cpu path, unless a newer one is named. nvcc 13 has none that is older.
 OLDEST_CAPABILITY = 75
@@ -62,6 +62,14 @@ def named(arguments: Sequence[Argument], *, virtual: bool = False) -> list[Targe
     return sorted(found, key=lambda target: (target.capability, target.suffix))
 
 
+def without_link_time_optimisation(arguments: Sequence[Argument]) -> list[Argument]:
+    """Ask for ordinary code in place of LTO-IR, which has no PTX for the emulator."""
+    return [
+        Argument(flag, value.replace("lto_", "sm_") if value and flag in FLAGS else value)
+        for flag, value in without(arguments, "-dlto", "-lto")
+    ]
+
+
 def machine_code_for(gpu: int, arguments: Sequence[Argument], tools: Toolchain) -> list[Argument]:
     """Return the option that adds this GPU's machine code, if the options would leave it only PTX.
 
@@ -70,7 +78,8 @@ def machine_code_for(gpu: int, arguments: Sequence[Argument], tools: Toolchain) 
     if gpu not in _supported(tools.nvcc):
         return []
     usable = [each for each in named(arguments, virtual=True) if each.capability <= gpu and not each.suffix]
-    if not usable or any(each.capability == gpu and each.suffix for each in named(arguments)):
+    spelled = " ".join(str(each) for each in arguments if each.flag in FLAGS)
+    if not usable or has(arguments, "-dlto") or re.search(rf"(?:sm|lto)_{gpu}(?!\d)", spelled):
         return []
     return [Argument("-gencode", f"arch={usable[-1].named('compute')},code=sm_{gpu}")]
 

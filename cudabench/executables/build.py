@@ -1,32 +1,21 @@
 """Building a whole program with nvcc, for a GPU or for the emulator, by way of the cache."""
 
 import contextlib
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudabench.compiler import cache, nvcc
 from cudabench.compiler.nvcc import LINKS
+from cudabench.compiler.targets import Target
 from cudabench.compiler.workspace import Workspace, include_line
-from cudabench.errors import CompileError
-from cudabench.executables import architectures, support
+from cudabench.errors import CompileError, UnavailableError
+from cudabench.executables import architectures, command_line, libraries, remedies, support
+from cudabench.executables.command_line import Argument, has, without
 from cudabench.executables.substitute import recipe
 
 OLDEST_CAPABILITY = architectures.OLDEST_CAPABILITY
-_TARGET_FLAGS = ("-arch", "-gencode", "-code")
-_STOPS_EARLY = (
-    "-c",
-    "--compile",
-    "-dc",
-    "--device-c",
-    "-E",
-    "-M",
-    "-ptx",
-    "--ptx",
-    "-cubin",
-    "--cubin",
-    "-lib",
-)
+_STOPS_EARLY = ("-c", "-dc", "-E", "-M", "-ptx", "-cubin", "-lib")
 
 
 @dataclass(frozen=True)
@@ -37,6 +26,7 @@ class Executable:
     log: str
     flags: list[str]
     key: str  # stands for all that the program was built from
+    notices: Sequence[str] = ()  # on the options that cudabench changed
 
 
 def executable(space: Workspace, capability: int | None, *, host_lines: bool = False) -> Executable:
@@ -44,23 +34,43 @@ def executable(space: Workspace, capability: int | None, *, host_lines: bool = F
 
     With `host_lines` it gets a table of its host code's lines, which a finding there needs.
     """
-    if stops := [flag for flag in space.flags if flag in _STOPS_EARLY]:
+    given = command_line.parse(space.flags, space.tools.nvcc)
+    if stops := [each.flag for each in given if each.flag in _STOPS_EARLY]:
         raise CompileError(f"With {stops[0]}, nvcc makes no program to run. Leave it out.")
-    if capability is None:
-        if "-rdc=true" in space.flags:
-            # The emulator has no linker for PTX, so the sources become one translation unit.
-            cuda_units = [unit for unit in space.units if unit.endswith(".cu")]
-            merged = space.write(f"{LINKS}/all.cu", "".join(map(include_line, cuda_units)))
-            space.units = [merged, *(unit for unit in space.units if unit not in cuda_units)]
-        flags = _for_emulator(space.flags)
-    else:
-        flags = _for_gpu(space.flags, capability)
-    if not {"-G", "--device-debug"} & set(flags):
+    notices: list[str] = []
+    arguments = [
+        *_header_folders(space),
+        *architectures.modernised(given, space.tools, capability, notices.append),
+    ]
+    may_retarget = capability is None and not architectures.named(given)
+    try:
+        built = _build(space, arguments, capability, host_lines)
+    except CompileError as error:
+        for remedy in remedies.for_failure(error.log, arguments, may_retarget=may_retarget):
+            with contextlib.suppress(CompileError):
+                built = _build(space, remedy.arguments, capability, host_lines)
+                return replace(built, notices=[*notices, remedy.notice])
+        if capability is None and (calls := libraries.undefined_calls(error.log)):
+            raise UnavailableError(libraries.needs_gpu(calls)) from None
+        if advice := libraries.advice(error.log, space.tools):
+            raise CompileError(f"{error}\n\n{advice}", error.log, error.diagnostics) from None
+        raise
+    if may_retarget and (note := remedies.target_note(space.own.values())):
+        notices.append(note)
+    return replace(built, notices=notices)
+
+
+def _build(
+    space: Workspace, arguments: list[Argument], capability: int | None, host_lines: bool
+) -> Executable:
+    on_cpu = capability is None
+    arguments = _for_emulator(arguments) if capability is None else _for_gpu(space, arguments, capability)
+    flags = list(map(str, arguments))
+    if not has(arguments, "-G"):
         flags.append("-lineinfo")
-    if not _having(flags, ("-rdc",)):
+    if not _is_relocatable(flags):
         flags.append("-nodlink")
 
-    on_cpu = capability is None
     program = space.folder.parent / "program"
     own_sources = recipe.sources() if on_cpu else support.own_source("watcher.cpp")
     key = cache.key(space.own, space.units, flags, host_lines, own_sources, space.tools.identity)
@@ -69,7 +79,7 @@ def executable(space: Workspace, capability: int | None, *, host_lines: bool = F
         support.restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
     own_object = support.object_file(own_sources, space.tools, space.folder.parent / "support.o")
-    own_flags = [] if on_cpu else [support.WATCHER_FLAG]
+    own_flags = [*support.SUBSTITUTE_FLAGS] if on_cpu else [support.WATCHER_FLAG]
     if host_lines:
         own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
     log, fingerprint = space.build(flags, [f"-Xlinker={own_object}", *own_flags, "-o", str(program)])
@@ -86,33 +96,48 @@ def unoptimised_ptx(space: Workspace, built: Executable) -> tuple[str, ...]:
     found: list[str] | None = cache.load(key)
     if found is None:
         found = []
-        flags = [flag for flag in built.flags if flag not in ("-lineinfo", "-nodlink")]
+        flags = [flag for flag in built.flags if flag not in ("-lineinfo", "-nodlink", "-rdc=true")]
+        units = [unit for unit in space.units if unit.endswith(".cu")]
+        if _is_relocatable(built.flags):  # they are linked into one module, so they are compiled as one
+            units = [space.write(f"{LINKS}/all.cu", "".join(map(include_line, units)))]
         file = space.folder.parent / "unoptimised.ptx"
-        for unit in space.units:
-            if unit.endswith(".cu"):
-                with contextlib.suppress(CompileError):
-                    # Without the macro, the source preprocesses as it did for the program.
-                    space.run_nvcc([unit, *flags, "-G", "-U__CUDACC_DEBUG__", "-ptx", "-o", str(file)])
-                    found.append(nvcc.without_build_folder(file.read_text(errors="replace")))
+        for unit in units:
+            with contextlib.suppress(CompileError):
+                # Without the macro, the source preprocesses as it did for the program.
+                space.run_nvcc([unit, *flags, "-G", "-U__CUDACC_DEBUG__", "-ptx", "-o", str(file)])
+                found.append(nvcc.without_build_folder(file.read_text(errors="replace")))
         cache.store(key, found)
     return tuple(found)
 
 
-def _having(options: list[str], flags: tuple[str, ...]) -> list[str]:
-    """Return the options that set one of these flags."""
-    return [option for option in options if option.partition("=")[0] in flags]
+def _is_relocatable(flags: Sequence[str]) -> bool:
+    return "-rdc=true" in flags
 
 
-def _for_emulator(options: list[str]) -> list[str]:
-    """Ask for plain PTX of the newest target named, and leave out the real runtime library."""
-    targets = _having(options, _TARGET_FLAGS)
-    capabilities = re.findall(r"(?:sm|compute)_(\d+)", " ".join(targets))
-    newest = max([OLDEST_CAPABILITY, *map(int, capabilities)])
-    dropped = targets + _having(options, ("-rdc",))
-    kept = [option for option in options if option not in dropped]
-    return [*kept, f"-arch=compute_{newest}", "--no-compress", "-cudart=none"]
+def _header_folders(space: Workspace) -> list[Argument]:
+    """Return the options for the headers that come before the user's folders, and after the system's."""
+    first, last = libraries.header_folders(space.tools)
+    return [
+        *(Argument("-I", space.link(folder)) for folder in first),
+        *(Argument("-Xcompiler", f"-idirafter,{space.link(folder)}") for folder in last),
+    ]
 
 
-def _for_gpu(options: list[str], capability: int) -> list[str]:
-    """Add this GPU as the target, unless one is named."""
-    return list(options) if _having(options, _TARGET_FLAGS) else [*options, f"-arch=sm_{capability}"]
+def _for_emulator(arguments: list[Argument]) -> list[Argument]:
+    """Ask for plain PTX of the newest target named, and leave out NVIDIA's libraries."""
+    named = architectures.named(arguments)
+    newest = named[-1] if named else Target(architectures.OLDEST_CAPABILITY)
+    # With machine code as well, nvlink reports what is undefined.
+    kind = "sm" if Argument("-rdc", "true") in arguments else "compute"
+    kept = without(arguments, *architectures.FLAGS, "-cudart", "-dlto", "-compress-mode")
+    return [*libraries.for_emulator(kept), Argument("-arch", newest.named(kind)), Argument("-no-compress")]
+
+
+def _for_gpu(space: Workspace, arguments: list[Argument], capability: int) -> list[Argument]:
+    """Add this GPU as a target, and the folders of NVIDIA's libraries."""
+    arguments, folders = libraries.for_gpu(arguments, space.tools, space.folder)
+    space.library_path += map(str, folders)
+    arguments += [Argument("-L", space.link(folder)) for folder in folders]
+    if not has(arguments, *architectures.FLAGS):
+        return [*arguments, Argument("-arch", f"sm_{capability}")]
+    return [*arguments, *architectures.machine_code_for(capability, arguments, space.tools)]

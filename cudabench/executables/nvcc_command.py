@@ -38,20 +38,25 @@ def main(words: Sequence[str]) -> int:
 
     if not has(arguments, *architectures.FLAGS):
         arguments.append(Argument("-arch", f"sm_{gpu or architectures.OLDEST_CAPABILITY}"))
+    if not gpu:
+        arguments = architectures.without_link_time_optimisation(arguments)
+    arguments.append(Argument("-include", str(libraries.COMPATIBILITY_HEADERS / "without_launcher.h")))
     may_retarget = not gpu and not architectures.named(given)
     output = os.path.join(*values(given, "-odir")[-1:], (values(given, "-o") or ["a.out"])[-1])
 
     def build(chosen: Sequence[Argument]) -> Step:
         chosen = _for_both(chosen, tools, gpu)
         if has(chosen, *_MAKES_OBJECTS):
-            return portable.run_nvcc(tools, without(chosen, "-l") if has(chosen, "-c", "-dc") else chosen)
+            return portable.run_nvcc(tools, chosen)
         with workspace.temporary_folder() as folder:
             return _compile_and_link(tools, chosen, output, gpu, folder)
 
-    step = _with_remedies(build, arguments, may_retarget)
-    sys.stderr.write(step.log)
+    step, notices = _with_remedies(build, arguments, may_retarget)
+    sys.stderr.write(step.log + "".join(f"{notice}\n" for notice in notices))
     if step.status and (advice := libraries.advice(step.log, tools)):
         _say(advice)
+    if may_retarget and not step.status and not notices and (note := remedies.target_note(_texts(given))):
+        _say(note)
     if step.status or not has(given, "-run"):
         return step.status
     program_arguments = [word for value in values(given, "-run-args") for word in re.split(r"[,\s]+", value)]
@@ -63,13 +68,9 @@ def _say(message: str) -> None:
 
 
 def _search_paths(tools: Toolchain) -> list[Argument]:
-    """Put this nvcc's own folders first, since a Makefile may name those of another toolkit."""
-    last = [*libraries.wheel_includes(tools), libraries.FALLBACK_HEADERS]
+    first, last = libraries.header_folders(tools)
     return [
-        *(
-            Argument("-I", str(folder))
-            for folder in (libraries.COMPATIBILITY_HEADERS, tools.home / "include")
-        ),
+        *(Argument("-I", str(folder)) for folder in first),
         *(Argument("-Xcompiler", f'-idirafter,\\"{folder}\\"') for folder in last),
         *command_line.parse(tools.folders, tools.nvcc),
     ]
@@ -87,15 +88,19 @@ def _for_both(arguments: Sequence[Argument], tools: Toolchain, gpu: int | None) 
 
 def _with_remedies(
     build: Callable[[Sequence[Argument]], Step], arguments: Sequence[Argument], may_retarget: bool
-) -> Step:
+) -> tuple[Step, list[str]]:
     """Build, and after a failure try the options that may mend it. If none does, the first failure counts."""
     first = build(arguments)
     if first.status:
         for remedy in remedies.for_failure(first.log, arguments, may_retarget=may_retarget):
             if not (step := build(remedy.arguments)).status:
-                _say(remedy.notice)
-                return step
-    return first
+                return step, [remedy.notice]
+    return first, []
+
+
+def _texts(arguments: Sequence[Argument]) -> list[str]:
+    """Read the CUDA sources among the input files."""
+    return [Path(file).read_text(errors="replace") for file in values(arguments, "") if file.endswith(".cu")]
 
 
 def _compile_and_link(
@@ -118,7 +123,12 @@ def _compile_and_link(
             for_linking.append(Argument("", str(compiled)))
         elif each.flag not in _ONLY_FOR_COMPILING:
             for_linking.append(each)
-    step = portable.link(tools, for_linking, output, gpu, folder)
+    if has(arguments, "-shared") or "-shared" in re.split(
+        r"[,\s]", ",".join(values(arguments, "-Xcompiler"))
+    ):
+        step = portable.link_shared_library(tools, for_linking, output)
+    else:
+        step = portable.link(tools, for_linking, output, gpu, folder)
     return Step(step.status, log + re.sub(rf"{re.escape(str(folder))}/\d+/", "", step.log))
 
 

@@ -5,29 +5,20 @@ so on a GPU the file is an ordinary CUDA program to profilers and debuggers. lau
 """
 
 import os
-import re
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudabench.compiler import nvcc
+from cudabench.compiler import nvcc, subprocesses
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.errors import UnavailableError
 from cudabench.executables import libraries, support
 from cudabench.executables.command_line import Argument, without, words_of
 from cudabench.executables.substitute import recipe
 
-# It takes the toolkit's folder, the time of the build, and then the whole of sys.path.
-_SERVER = """import sys
-sys.path[:] = sys.argv[3:]
-from cudabench.executables.standalone import serve
-serve(*sys.argv[1:3])"""
-# The names of NVIDIA's functions, other than the runtime's, in a linker's complaint.
-_LIBRARY_CALL = re.compile(r"undefined reference to `((?:cu(?!da)|nv|npp|nccl)\w+)")
-_MAX_NAMES = 5
+_LIBRARY_CALL_STUB = 'long {0}() {{ return cudabench_call("{0}", (long[16]){{0}}); }}\n'
 
 
 class Step(NamedTuple):
@@ -47,16 +38,12 @@ def run_nvcc(tools: Toolchain, arguments: Sequence[Argument], *more: str) -> Ste
 def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int | None, folder: Path) -> Step:
     """Link the objects among the arguments. The build for the kind of machine that this is must succeed."""
     arguments = without(arguments, "-cudart")
-    substitute = support.object_file(recipe.sources(), tools, folder / "substitute.o")
-    for_cpu = [*libraries.for_emulator(arguments), Argument("-cudart", "none")]
-    own_flags = [f"-Xlinker={substitute}", "-lpthread", "-ldl", "-lrt"]
-    on_cpu = run_nvcc(tools, for_cpu, *own_flags, "-o", str(folder / "cpu_program"))
+    on_cpu = _link_for_cpu(tools, arguments, folder)
     why_not_on_cpu = ""
     if on_cpu.status:
-        why_not_on_cpu = needs_gpu(on_cpu.log)
         if not gpu:
-            return Step(on_cpu.status, f"{on_cpu.log}{why_not_on_cpu}\n" if why_not_on_cpu else on_cpu.log)
-        why_not_on_cpu = why_not_on_cpu or f"With no GPU, this program did not link:\n{on_cpu.log}"
+            return on_cpu
+        why_not_on_cpu = f"This program needs a GPU, since it did not link for the CPU:\n{on_cpu.log}"
         (folder / "cpu_program").write_bytes(b"")
 
     launcher = support.object_file(support.own_source("launcher.cpp"), tools, folder / "launcher.o")
@@ -70,10 +57,12 @@ def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int 
     else:
         for_gpu += [each for place in folders for each in _search_at_link_and_run(place)]
         embedded = _embed(tools, folder, why_not_on_cpu, "")
-        objects = f"-Xlinker={launcher},{embedded},{watcher}"
+        objects = f"-Xlinker={launcher},{embedded},{watcher},--export-dynamic-symbol=cudabench_server"
         on_gpu = run_nvcc(tools, for_gpu, objects, support.WATCHER_FLAG, "-o", output)
-        if gpu or not on_gpu.status:
+        if gpu:
             return on_gpu
+        if not on_gpu.status:
+            return on_cpu
         why_not_on_gpu = on_gpu.log
 
     advice = "This program was built on a machine that could not link it for a GPU. Build it again here.\n"
@@ -84,11 +73,29 @@ def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int 
     return Step(done.returncode, on_cpu.log + done.stderr)
 
 
-def needs_gpu(log: str) -> str:
-    """Name the calls of NVIDIA's libraries that a link for the CPU lacked. Return "" if there are none."""
-    names = list(dict.fromkeys(_LIBRARY_CALL.findall(log)))
-    listed = ", ".join(names[:_MAX_NAMES]) + (" and more" if len(names) > _MAX_NAMES else "")
-    return f"The program needs a GPU, since the cpu path lacks {listed}." if names else ""
+def link_shared_library(tools: Toolchain, arguments: Sequence[Argument], output: str) -> Step:
+    """Link to the runtime as a shared library, whose place a program's substitute can then take."""
+    for_gpu, folders = libraries.for_gpu(without(arguments, "-cudart"), tools)
+    runtime = libraries.shared_runtime(tools)
+    for_gpu += [each for place in (*folders, runtime.parent) for each in _search_at_link_and_run(place)]
+    return run_nvcc(tools, for_gpu, "-cudart=none", f"-l:{runtime.name}", "-o", output)
+
+
+def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path) -> Step:
+    """Link to the substitute. A library's function that it lacks ends the program only when called."""
+    substitute = support.object_file(recipe.sources(), tools, folder / "substitute.o")
+    arguments = libraries.for_emulator(arguments)
+    # The user's shared libraries must find the substitute too.
+    own = [*support.SUBSTITUTE_FLAGS, f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
+    step = run_nvcc(tools, arguments, *own)
+    if step.status and (names := libraries.undefined_calls(step.log)):
+        source = "long cudabench_call(const char*, const long*);\n"
+        source += "".join(map(_LIBRARY_CALL_STUB.format, names))
+        stubs = support.object_file({"stubs.c": source}, tools, folder / "stubs.o")
+        step = run_nvcc(tools, arguments, f"-Xlinker={stubs}", *own)
+        if not step.status:
+            return Step(0, f"{step.log}Note: {libraries.needs_gpu(names)}\n")
+    return step
 
 
 def _search_at_link_and_run(folder: Path) -> list[Argument]:
@@ -97,10 +104,9 @@ def _search_at_link_and_run(folder: Path) -> list[Argument]:
 
 def _embed(tools: Toolchain, folder: Path, why_not_on_cpu: str, why_not_on_gpu: str) -> Path:
     """Make the object file that holds what launcher.cpp reads, the build for the CPU among it."""
-    import_path = [str(Path(__file__).parents[2]), *map(os.path.abspath, filter(None, sys.path[1:]))]
-    server = [sys.executable, "-I", "-W", "ignore", "-c", _SERVER, str(tools.home), str(time.time())]
+    server = subprocesses.python_command("cudabench.executables.standalone", "serve")
     texts = {
-        "server": [*server, *import_path],
+        "server": [*server, str(tools.home), str(time.time())],
         "why_not_on_cpu": [why_not_on_cpu],
         "why_not_on_gpu": [why_not_on_gpu],
     }

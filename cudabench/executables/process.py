@@ -4,6 +4,7 @@ import codecs
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cudabench.compiler import subprocesses
@@ -16,10 +17,13 @@ USED_DEVICE_POINTER = "It used a device pointer in host code. Copy with cudaMemc
 
 
 class Command(NamedTuple):
-    """A command line, and the folders of the shared libraries that the user linked the program to."""
+    """A program, and how it is to be run."""
 
+    program: Path
     arguments: Sequence[str]
-    library_path: Sequence[str]
+    input: str
+    profiler: Sequence[str]  # the words that come before the program
+    library_path: Sequence[str]  # the folders of the shared libraries that it is linked to
 
 
 class Exit(NamedTuple):
@@ -36,19 +40,22 @@ def execute(
 
     It inherits the `descriptors`, and finds the number of the one named X in the variable CUDABENCH_X.
     """
-    with tempfile.TemporaryFile() as report:
+    with tempfile.TemporaryFile() as report, tempfile.TemporaryFile() as given:
+        given.write(command.input.encode(errors="replace"))
+        given.seek(0)
         inherited = {"REPORT": report.fileno(), **descriptors}
         environment = os.environ | {f"CUDABENCH_{name}": str(number) for name, number in inherited.items()}
         if command.library_path:
             folders = [os.environ.get("LD_LIBRARY_PATH"), *command.library_path]
             environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-        if not os.access(command.arguments[-1], os.X_OK):
+        if not os.access(command.program, os.X_OK):
             raise CudabenchError(
                 "The program cannot be run. Either an option such as -c kept nvcc from linking it, or the "
                 "temporary folder allows no programs, and TMPDIR must name another."
             )
+        words = [*command.profiler, str(command.program), *command.arguments]
         with subprocesses.started(
-            command.arguments, env=environment, pass_fds=list(inherited.values())
+            words, given, env=environment, pass_fds=list(inherited.values())
         ) as process:
             started()
             _relay(piece for piece in subprocesses.output(process) if piece and not quiet)

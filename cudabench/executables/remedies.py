@@ -1,7 +1,7 @@
 """What to try, or what to say, when nvcc refuses a program that was written for another machine."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudabench.executables import architectures
@@ -18,6 +18,9 @@ _MAY_NEED_NEWER_TARGET = re.compile(
     re.I,
 )
 _NEWER_CAPABILITIES = (80, 90)
+_ASKS_FOR_NEWER_TARGET = re.compile(
+    r"\b(?:major\s*(?:<|>=)\s*(8|9|1\d)|__CUDA_ARCH__\s*(?:<|>=)\s*(8|9|1\d)\d0)\b"
+)
 
 
 class Remedy(NamedTuple):
@@ -41,3 +44,14 @@ def for_failure(log: str, arguments: Sequence[Argument], *, may_retarget: bool) 
                 f"Note: this code needs more than the default target, sm_{architectures.OLDEST_CAPABILITY}, "
                 f"so it was built with -arch=sm_{capability}.",
             )
+
+
+def target_note(sources: Iterable[str]) -> str:
+    """Name the flag for code that tests for a newer GPU than the default target. Otherwise return ""."""
+    majors = [int(one or other) for each in sources for one, other in _ASKS_FOR_NEWER_TARGET.findall(each)]
+    if not majors:
+        return ""
+    return (
+        f"Note: this code tests for compute capability {max(majors)}, and on the CPU it gets a T4's, 7.5. "
+        f"To change that, give nvcc -arch=sm_{max(majors)}0."
+    )

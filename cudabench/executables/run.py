@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import statistics
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from cudabench.analysis.check import result as check
 from cudabench.analysis.profile import run as profile
-from cudabench.compiler import diagnostics, nvcc, workspace
+from cudabench.compiler import diagnostics, nvcc, text, workspace
 from cudabench.devices import selection
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import errors
@@ -27,6 +28,8 @@ from cudabench.executables.runners import Runner
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 
 _TIMED_RUNS = 5
+_READS_INPUT = re.compile(r"\bscanf\s*\(|\bcin\s*>>|\bgetline\s*\(\s*(?:std::)?cin\b")
+_NO_INPUT = 'Note: the program reads its standard input, which is empty. Give it with --input "TEXT".'
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,18 @@ class Options:
 
     compiler: Sequence[str] = ()
     profiler: Sequence[str] = ()  # its name, then its arguments
+    arguments: Sequence[str] = ()  # the program's
+    input: str | None = None
     timeit: bool = False
     check: bool = False
     counters: bool = False
     path: str | None = None
 
 
-def run(files: Mapping[str, str], options: Options, show: Callable[[Result], object]) -> None:
-    """Build and run the .cu files among `files`. The output goes to sys.stdout, and results to `show`."""
+def run(
+    files: Mapping[str, str], units: Sequence[str], options: Options, show: Callable[[Result], object]
+) -> None:
+    """Build and run the `units` among the files. The output goes to sys.stdout, and results to `show`."""
     observed = options.check or options.counters
     if observed and options.path not in (None, "auto", "cpu"):
         raise LaunchError("--check and --counters watch the cpu path, and no other. Leave out --path.")
@@ -53,13 +60,15 @@ def run(files: Mapping[str, str], options: Options, show: Callable[[Result], obj
         return contextlib.closing(runners.BY_PATH[proxy.path](proxy.info))
 
     compiler_options = ["-I", os.getcwd(), *options.compiler]
-    with new_runner() as first, workspace.create(tools, files, compiler_options) as space:
+    with new_runner() as first, workspace.create(tools, files, compiler_options, units) as space:
         profiler = first.profiler(options.profiler) if options.profiler else []
         built = build.executable(space, first.capability, host_lines=options.check)
         plain = RunRequest(space.own, str(tools.home / "bin" / "ptxas"))
-        for each in diagnostics.parse(built.log, plain.sources):
+        for each in (*built.notices, *diagnostics.parse(built.log, plain.sources)):
             print(each, file=sys.stderr)
-        command = Command([*profiler, str(built.file)], space.library_path)
+        if options.input is None and any(_READS_INPUT.search(text.code_only(files[name])) for name in units):
+            print(_NO_INPUT, file=sys.stderr)
+        command = Command(built.file, options.arguments, options.input or "", profiler, space.library_path)
 
         def run_again(request: RunRequest) -> float:
             with new_runner() as runner:
@@ -86,7 +95,7 @@ def _run_once(
     start = time.perf_counter()
     ended, report = runner.run(command, request, quiet)
     seconds = time.perf_counter() - start
-    results = _results(report, Path(command.arguments[-1]), request.sources)
+    results = _results(report, command.program, request.sources)
     for result in results:
         show(result)
     if (request.check or request.counters) and not results and not report.error and not ended.status:

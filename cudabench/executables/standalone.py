@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from cudabench.compiler import diagnostics, text
 from cudabench.errors import CudabenchError, KernelError, amended
@@ -14,8 +16,9 @@ from cudabench.executables.substitute.server import Server
 _MAX_REPORT_BYTES = 4096
 
 
-def serve(toolkit: str, built_at: str) -> None:
+def serve(words: Sequence[str]) -> NoReturn:
     """Answer the program's calls, say what went wrong, and exit with 1 if the program ignored an error."""
+    toolkit, built_at = words
     channel, memory, report_file, program = (
         int(os.environ[f"CUDABENCH_{name}"]) for name in ("CHANNEL", "MEMORY", "REPORT", "PROGRAM")
     )

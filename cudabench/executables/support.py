@@ -25,6 +25,7 @@ _WRAPPED = (
     "cudaGetErrorString",
     "cudaDeviceReset",
 )
+SUBSTITUTE_FLAGS = ("-cudart=none", "-lpthread", "-ldl", "-lrt")
 WATCHER_FLAG = "-Xlinker=" + ",".join(f"--wrap={name}" for name in _WRAPPED)
 
 

@@ -1,21 +1,25 @@
 """The IPython magics. They import the library only when used, so that %load_ext is quick."""
 
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
 
 from cudabench.compiler import cells
 from cudabench.errors import CompileError
-from cudabench.magics import defaults, flags, interrupts
+from cudabench.magics import flags, interrupts, old_names
 from cudabench.magics.log import CompilerLog
 from cudabench.magics.running import RunningCell, running_cell
+from cudabench.magics.shell_commands import ShellCommands
 
 if TYPE_CHECKING:
     from cudabench.analysis.probe import Probe
     from cudabench.magics.notebook import Notebook
+
+_OLD_MAGIC = re.compile(r"^([^\S\n]*\ufeff?%%cu)(?!\S)", re.M)
 
 
 @magics_class
@@ -59,13 +63,21 @@ class CudaMagics(Magics):
 
     @cell_magic
     @no_var_expand
-    def cuda(self, line: str, cell: str) -> None:
-        self._open().run_program(flags.parse(flags.PROGRAM, line), cell)
+    @needs_local_scope
+    def cuda(self, line: str, cell: str, local_ns: dict[str, Any] | None = None) -> None:
+        self._open().run_program(flags.parse(flags.PROGRAM, line, self._variables(local_ns)), cell)
 
     @cell_magic
     @no_var_expand
-    def cuda_group_save(self, line: str, cell: str) -> None:
-        self._open().save_in_group(flags.parse(flags.GROUP_SAVE, line), cell)
+    @needs_local_scope
+    def cuda_run(self, line: str, cell: str, local_ns: dict[str, Any] | None = None) -> None:
+        self._open().run_folder(flags.parse(flags.FOLDER_RUN, line, self._variables(local_ns)))
+
+    @cell_magic
+    @no_var_expand
+    @needs_local_scope
+    def cuda_group_save(self, line: str, cell: str, local_ns: dict[str, Any] | None = None) -> None:
+        self._open().save_in_group(flags.parse(flags.GROUP_SAVE, line, self._variables(local_ns)), cell)
 
     @line_magic
     def cuda_group_run(self, line: str) -> None:
@@ -76,11 +88,16 @@ class CudaMagics(Magics):
         self._open().groups.delete(flags.parse(flags.GROUP_DELETE, line).group)
 
     cuda.__doc__ = flags.PROGRAM.format_help()
+    cuda_run.__doc__ = flags.FOLDER_RUN.format_help()
     cuda_group_save.__doc__ = flags.GROUP_SAVE.format_help()
     cuda_group_run.__doc__ = flags.GROUP_RUN.format_help()
     cuda_group_delete.__doc__ = flags.GROUP_DELETE.format_help()
     cuda_header.__doc__ = cells.HEADER.format_help()
     cuda_kernel.__doc__ = cells.KERNEL.format_help()
+
+    def _variables(self, local: dict[str, Any] | None) -> dict[str, Any]:
+        assert self.shell
+        return {**self.shell.user_ns, **(local or {})}
 
     def _open(self) -> "Notebook":
         from cudabench.magics.notebook import Notebook
@@ -115,7 +132,7 @@ def _shield(lines: list[str]) -> list[str]:
     """Take our cells before IPython drops blank lines, trips on a comment or takes ">>>" for a prompt."""
     text = "".join(lines)
     try:
-        cell = cells.find_magic(text)
+        cell = cells.find_magic(text) or cells.find_magic(_OLD_MAGIC.sub(r"\1da", text, count=1))
     except UsageError as error:  # a transformer's own error would be shown with a traceback
         magics = f"get_ipython().magics_manager.registry[{CudaMagics.__name__!r}]"
         return [f"{magics}._refuse({text!r}, {str(error)!r})\n"]
@@ -141,9 +158,10 @@ def install(shell: Any) -> None:
     interrupts.install(shell)
     # Messages name functions such as cudabench.probe(), which should work as they are written.
     shell.user_ns.setdefault("cudabench", sys.modules["cudabench"])
-    # So that a notebook's `from nvcc4jupyter import set_defaults` needs no change, and sets ours.
-    sys.modules.setdefault("nvcc4jupyter", defaults)
+    shell.magics_manager.register_alias("cu", "cuda", "cell")
+    sys.modules.update(dict.fromkeys(old_names.NAMES, old_names))
     if not old:
-        shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cuda(_kernel)?\s")
+        ShellCommands().install(shell)
+        shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cu(da|da_kernel)?\s")
     if _shield not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _shield)

@@ -1,17 +1,25 @@
 """The flags of the magics for whole programs, and Tab completion for all the magics."""
 
 import argparse
+from collections.abc import Mapping
 from typing import Any
 
 from cudabench.compiler import cells
 from cudabench.compiler.cells import KERNEL, Parser
+from cudabench.magics import variables
+
+TRUE_OR_FALSE = ("true", "false")
 
 PROBE = Parser("@cuda_probe", "")
 LOG = Parser("@cuda_log", "")
 
 PROGRAM = Parser("@@cuda", "Build the cell with nvcc, as a whole program with main(), and run it.")
 GROUP_RUN = Parser("@cuda_group_run", "Build a group's files, with those of the group shared, and run them.")
-for _parser in (PROGRAM, GROUP_RUN):
+FOLDER_RUN = Parser("@@cuda_run", "Build the files that @@cuda --name has written to src/, and run them.")
+_RUNNING = (PROGRAM, GROUP_RUN, FOLDER_RUN)
+for _parser in _RUNNING:
+    _parser.add_argument("--args", metavar='"ARGS"', help="for the program")
+    _parser.add_argument("--input", metavar='"TEXT"', help=r"its standard input, where \n starts a new line")
     _parser.add_argument("-c", "--compiler-args", metavar='"ARGS"', help="for nvcc")
     _parser.add_argument("-t", "--timeit", action="store_true", help="show its time instead of its output")
     _parser.add_argument("-p", "--profile", action="store_true", help="run it under a profiler")
@@ -20,28 +28,36 @@ for _parser in (PROGRAM, GROUP_RUN):
     _parser.add_argument("--check", action="store_true", help="find the bugs of its launches, on the CPU")
     _parser.add_argument("--counters", action="store_true", help="count their memory traffic, on the CPU")
     _parser.add_argument("--path", choices=("auto", "runtime", "cpu"), help="where it runs")
+PROGRAM.add_argument("-n", "--name", help="only write the cell to src/NAME, as nvcc_plugin did")
+PROGRAM.add_argument("--compile", type=str.lower, choices=TRUE_OR_FALSE, help="with --name, run it too")
 
 GROUP_SAVE = Parser("@@cuda_group_save", "Keep the cell as a file of a group.")
-GROUP_SAVE.add_argument("-n", "--name", required=True, help="ends in .cu or .h")
+GROUP_SAVE.add_argument("-n", "--name", required=True, help="ends in .cu, .cpp, .c or .h")
 GROUP_DELETE = Parser("@cuda_group_delete", "Forget a group's files.")
 for _parser in (GROUP_RUN, GROUP_SAVE, GROUP_DELETE):
     _parser.add_argument("-g", "--group", required=True)
 
-# The flags whose value is another program's options, by each of their spellings.
+# The flags whose value is for another program, by each of their spellings.
 _FORWARDING_FLAGS = {
     "-c": "--compiler-args",
     "--compiler-args": "--compiler-args",
     "-a": "--profiler-args",
     "--profiler-args": "--profiler-args",
+    "--args": "--args",
+    "--input": "--input",
 }
 
 
-def parse(parser: argparse.ArgumentParser, line: str) -> argparse.Namespace:
-    """Read the flags in the line of one of the magics above."""
-    words = cells.words_of(parser, line)
-    if parser in (PROGRAM, GROUP_RUN):
+def parse(
+    parser: argparse.ArgumentParser, line: str, namespace: Mapping[str, Any] | None = None
+) -> argparse.Namespace:
+    """Read the flags in the line of one of the magics above, with the variables of the `namespace`."""
+    expanded = variables.expand(line, namespace or {})
+    words = cells.words_of(parser, expanded.line)
+    if parser in _RUNNING:
         words = _attach_forwarded_options(words)
-    return parser.parse_args(words)
+    words = [word.replace("\\n", "\n") if word.startswith("--input=") else word for word in words]
+    return parser.parse_args(list(map(expanded.filled, words)))
 
 
 def _attach_forwarded_options(words: list[str]) -> list[str]:
@@ -70,7 +86,7 @@ _COMMON_NVRTC_OPTIONS = (
 def complete(shell: Any, event: Any) -> list[str]:
     """List what Tab offers on the line of a %%cuda_kernel or %%cuda. This is an IPython completion hook."""
     *earlier, partial = event.text_until_cursor.split("\n")[-1].split(" ")
-    whole_program = earlier[0].strip() == "%%cuda"
+    whole_program = earlier[0].strip() in ("%%cuda", "%%cu")
     if "--" in earlier:
         candidates = list(_COMMON_NVRTC_OPTIONS)
     elif whole_program:

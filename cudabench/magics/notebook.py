@@ -54,8 +54,13 @@ class Notebook:
         """Build and run the program in a cell's body or, with no body, the one in a group."""
         if body is None:
             self.groups.run_group(given, self._headers)
+        elif given.name:
+            self.groups.write_to_folder(body, given, self._headers)
         else:
             self.groups.run_cell(as_in_gutter(body), given, self._headers)
+
+    def run_folder(self, given: Namespace) -> None:
+        self.groups.run_folder(given, self._headers)
 
     def compile_cell(self, line: str, body: str, cell: RunningCell) -> None:
         marks: set[str] = set()
