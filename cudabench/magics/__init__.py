@@ -10,7 +10,7 @@ from IPython.display import display
 
 from cudabench.compiler import cells
 from cudabench.errors import CompileError
-from cudabench.magics import flags, interrupts, old_names
+from cudabench.magics import flags, interrupts, old_names, written_sources
 from cudabench.magics.log import CompilerLog
 from cudabench.magics.running import RunningCell, running_cell
 from cudabench.magics.shell_commands import ShellCommands
@@ -137,7 +137,7 @@ def _shield(lines: list[str]) -> list[str]:
         magics = f"get_ipython().magics_manager.registry[{CudaMagics.__name__!r}]"
         return [f"{magics}._refuse({text!r}, {str(error)!r})\n"]
     if cell is None:
-        return lines
+        return [call] if (call := written_sources.as_call(text)) else lines
     return [f"get_ipython().run_cell_magic({cell.magic!r}, {cell.line!r}, {cell.body!r})\n"]
 
 
