@@ -141,7 +141,7 @@ static int wait_for_program(pid_t program, const sigset_t& passed_on) {
     }
     int status = wait_for_program(program, passed_on), verdict = 0;
 
-    // The server now says what went wrong. Its status is not 0 after an error that the program ignored.
+    // The server now says what went wrong. Its status is not 0 after a fault that the program ignored.
     shutdown(programs_end, SHUT_RDWR);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
     waitpid(server, &verdict, 0);

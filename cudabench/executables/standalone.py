@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from cudabench.compiler import diagnostics, text
-from cudabench.errors import CudabenchError, KernelError, amended
+from cudabench.errors import CudabenchError, KernelError, LaunchError, amended
 from cudabench.executables.process import USED_DEVICE_POINTER
 from cudabench.executables.substitute.messages import RunRequest
 from cudabench.executables.substitute.server import Server
@@ -17,7 +17,7 @@ _MAX_REPORT_BYTES = 4096
 
 
 def serve(words: Sequence[str]) -> NoReturn:
-    """Answer the program's calls, say what went wrong, and exit with 1 if the program ignored an error."""
+    """Answer the program's calls, say what went wrong, and exit with 1 if the program ignored a fault."""
     toolkit, built_at = words
     channel, memory, report_file, program = (
         int(os.environ[f"CUDABENCH_{name}"]) for name in ("CHANNEL", "MEMORY", "REPORT", "PROGRAM")
@@ -33,7 +33,8 @@ def serve(words: Sequence[str]) -> NoReturn:
         messages.append(f"The program crashed. {USED_DEVICE_POINTER}")
     for message in messages:
         print(f"cudabench: {message}", file=sys.stderr, flush=True)
-    ignored = error and not getattr(report, "error_was_read", False)
+    # A launch that was refused, such as one of no blocks, leaves the program's own status.
+    ignored = error and not isinstance(error, LaunchError) and not getattr(report, "error_was_read", False)
     os._exit(1 if ignored else 0)  # a kernel may still be running on another thread
 
 

@@ -1,5 +1,5 @@
 // Linked beside the real runtime library, to report the errors of launches that a program never looks at.
-// Under %%cuda the report goes to the notebook. A program that runs by itself prints it, and fails.
+// Under %%cuda the report goes to the notebook. A program that runs by itself prints it, and fails after a fault.
 #include <cuda_runtime_api.h>
 
 #include <cstdio>
@@ -23,9 +23,9 @@ static void report() {
         dprintf(atoi(file), "%d %s %s\n", error, name, meaning);
     } else if (error != last_read) {
         fflush(stdout);
-        fprintf(stderr, "cudabench: A kernel failed, and the program did not check: %s (%s).\n", meaning, name);
+        fprintf(stderr, "cudabench: A launch failed, and the program did not check: %s (%s).\n", meaning, name);
         fputs("Run it with CUDABENCH_PATH=cpu, which names the kernel and the cause.\n", stderr);
-        failed = true;
+        failed = failed || fault;
     }
 }
 
