@@ -23,7 +23,7 @@ _written: dict[Path, int] = {}
 def _code_digest() -> str:
     """Hash the compiler's own Python code, so that another version never reads these entries."""
     package = Path(__file__).parent.parent
-    files = sorted([*package.glob("compiler/*.py"), *package.glob("ptx/*.py")])
+    files = sorted([*package.glob("compiler/**/*.py"), *package.glob("ptx/*.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

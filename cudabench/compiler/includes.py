@@ -43,6 +43,12 @@ def respell_includes(source: str, resolve: Callable[[str, bool], str | None]) ->
     return _INCLUDE.sub(replace, source)
 
 
+def header_in(directive: str) -> tuple[str, bool]:
+    """Return the header that an #include names, or "" if a macro does, and whether it is in quotes."""
+    match = _INCLUDE.match(directive)
+    return ((match[2] or match[3]).replace("\\", "/"), bool(match[2])) if match else ("", False)
+
+
 def _is_absolute(spelled: str) -> bool:
     """Say whether a name starts at a root. Windows's rule covers both /usr/x.h and C:/x.h."""
     return bool(PureWindowsPath(spelled).root)

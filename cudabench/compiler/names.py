@@ -1,11 +1,12 @@
 """C++ names: the scopes inside a mangled name, and the kernels that a source declares."""
 
 import re
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from cudabench.compiler import text
+if TYPE_CHECKING:
+    from cudabench.compiler.cpp.declarations import Declaration
 
-_ATTRIBUTES = re.compile(r"__(launch_bounds|cluster_dims|maxnreg|attribute|block_size)__|__declspec|decltype")
-_MAX_NAME_LENGTH = 1000
 _LENGTH = re.compile(r"L?(\d+)")
 
 
@@ -73,61 +74,33 @@ def last(name: str) -> str:
     return base(name).rpartition("::")[2]
 
 
-def declared_kernels(source: str) -> dict[str, bool]:
-    """Return the qualified name of each kernel in the text, and whether it is a template."""
-    code = text.without_directives(text.code_only(source))
+def declared_kernels(*sources: str) -> dict[str, bool]:
+    """Return the qualified name of each kernel in some texts, and whether it is a template."""
     found: dict[str, bool] = {}
-    prefixes = [""]  # for each open brace, the namespaces that it lies in, such as "outer::inner::"
-    for head, mark in text.statements(code):
-        if "__global__" in head and (name := function_name(head.partition("__global__")[2])):
-            template = re.search(r"\btemplate\s*<\s*[^\s>]", head) is not None
-            found[prefixes[-1] + name] = found.get(prefixes[-1] + name, False) or template
-        if mark == "{":
-            opened = re.search(r"\bnamespace\s+([\w:]+)\s*$", head)
-            is_namespace = opened and len(prefixes[-1]) + len(opened[1]) < _MAX_NAME_LENGTH
-            prefixes.append(f"{prefixes[-1]}{opened[1]}::" if opened and is_namespace else prefixes[-1])
-        elif mark == "}" and len(prefixes) > 1:
-            prefixes.pop()
+    for kernel in _kernels(sources):
+        name = kernel.scope + kernel.name
+        found[name] = found.get(name, False) or kernel.template_parameters is not None
     return found
+
+
+def kernel_templates(sources: Collection[str]) -> list[str]:
+    """Return the qualified names of the kernel templates in some texts."""
+    if not any("template" in source for source in sources):
+        return []
+    return [name for name, is_template in declared_kernels(*sources).items() if is_template]
 
 
 def kernel_parameters(source: str) -> dict[str, list[list[str]]]:
     """Return the parameters' declarations for each definition of a kernel, by its unqualified name."""
     found: dict[str, list[list[str]]] = {}
-    for head, mark in text.statements(text.without_directives(text.code_only(source))):
-        if mark != "{" or not (function := _split_function(head.partition("__global__")[2])):
-            continue
-        name, rest = function
-        declarations = [""]
-        depth = 0
-        for piece in re.split(r"([,()<>\[\]])", rest):
-            depth += (piece in ("(", "<", "[")) - (piece in (")", ">", "]"))
-            if depth < 0:
-                break
-            if piece == "," and not depth:
-                declarations.append("")
-            else:
-                declarations[-1] += piece if len(declarations[-1]) < _MAX_NAME_LENGTH else ""
-        found.setdefault(name.rpartition("::")[2], []).append(declarations)
+    for kernel in _kernels([source]):
+        if kernel.has_body:
+            found.setdefault(kernel.name, []).append(kernel.parameters)
     return found
 
 
-def function_name(declaration: str) -> str | None:
-    """Return the first name before a parenthesis that is not an attribute such as __launch_bounds__."""
-    function = _split_function(declaration)
-    return function[0] if function else None
+def _kernels(sources: Sequence[str]) -> list["Declaration"]:
+    from cudabench.compiler.cpp.outline import Outline
 
-
-def _split_function(declaration: str) -> tuple[str, str] | None:
-    """Return a function's name, and the text after the parenthesis that opens its parameters."""
-    depth = 0
-    previous = ""
-    for token in re.finditer(r"[A-Za-z_][\w:]*|\S", declaration):
-        if token[0] == "(":
-            if depth == 0 and re.match(r"[A-Za-z_]", previous) and not _ATTRIBUTES.fullmatch(previous):
-                return previous, declaration[token.end() :]
-            depth += 1
-        elif token[0] == ")":
-            depth -= 1
-        previous = token[0]
-    return None
+    outline = Outline({str(index): source for index, source in enumerate(sources)})
+    return [each for each in outline if each.is_kernel]

@@ -3,7 +3,6 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
 from cudabench.errors import CompileError, Diagnostic
@@ -17,7 +16,7 @@ _LITERAL = (
     r'|(?<!\\)"(?:[^"\\\n]|\\.)*+"'
     r"|(?<![0-9A-Fa-f\\])'(?:[^'\\\n]|\\.)*+'"  # not the separator of 1'000
 )
-_COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.S)
+COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.S)
 _KEPT_OR_FOREIGN = re.compile(
     rf"(?P<kept>{_COMMENT}|{_LITERAL})"
     r'|(?<!\\)(?:[“”‟″＂]|[„«](?!(?:[^“”„‟″＂«»"\\\n]|\\.)*+[„«]))'
@@ -118,18 +117,12 @@ def _repair(match: re.Match[str]) -> str:
 
 def code_only(text: str) -> str:
     """Return the text with comments and literals blanked, and everything else in its place."""
-    return _COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+    return COMMENT_OR_LITERAL.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 
-def without_directives(code: str) -> str:
+def _without_directives(code: str) -> str:
     """Return the code with its preprocessor lines and their continuations emptied."""
     return re.sub(r"^[ \t]*#(?:.*\\\n)*.*", lambda match: "\n" * match[0].count("\n"), code, flags=re.M)
-
-
-def statements(code: str) -> Iterator[tuple[str, str]]:
-    """Cut code at each ; { and }. Yield each piece, and the character that ends it or "" for the last."""
-    for match in re.finditer(r"([^;{}]*+)([;{}]|\Z)", code):
-        yield match[1], match[2]
 
 
 def unclosed_brace(source: str) -> tuple[int, int] | None:
@@ -142,7 +135,7 @@ def unclosed_brace(source: str) -> tuple[int, int] | None:
     suspect = None
     indent = 0
     parentheses = 0
-    for number, line in enumerate(without_directives(code_only(source)).split("\n"), start=1):
+    for number, line in enumerate(_without_directives(code_only(source)).split("\n"), start=1):
         if not parentheses:  # a line that continues a condition or a list of parameters has any indent
             indent = len(line[: len(line) - len(line.lstrip())].expandtabs(4))
         parentheses = max(parentheses + line.count("(") - line.count(")"), 0)
