@@ -17,6 +17,7 @@ from cudabench.compiler.build import Function, Module, Variable
 from cudabench.compiler.export import units
 from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.compiler.export.package import Package
+from cudabench.compiler.host_code import left_out
 from cudabench.compiler.includes import Stamp, stamp
 from cudabench.compiler.libraries import Library
 from cudabench.compiler.request import Request
@@ -210,13 +211,14 @@ class Program(Result):
         return list(self.kernels)
 
     def to_dict(self) -> dict[str, Any]:
-        """The kernels and diagnostics as JSON-ready data."""
+        """The kernels, the diagnostics and the host code that was left out, as JSON-ready data."""
         return {
             "name": self.name,
             "arch": self.arch,
             "ptx_sha256": self.artifact("ptx").sha256,
             "kernels": {name: each.to_dict() for name, each in self.kernels.items()},
             "diagnostics": [each.to_dict() for each in self.diagnostics],
+            "left_out": [each._asdict() for each in self._module.left_out],
         }
 
     def _source(self, purpose: str) -> Request:
@@ -234,9 +236,7 @@ class Program(Result):
         """The kernel templates that the source declares."""
         # Those of a linked program cannot be instantiated here.
         own = self._request.sources.own if self._request else self._module.sources
-        texts = [text for text in own.values() if "template" in text]
-        declared = [names.declared_kernels(text) for text in texts]
-        return list(dict.fromkeys(name for each in declared for name, template in each.items() if template))
+        return names.kernel_templates(own.values())
 
     def _matching(self, name: str) -> list[str]:
         """List the keys of the kernels that a name means, by the closest kind of match that there is."""
@@ -308,6 +308,8 @@ class Program(Result):
             if any("__device__" in text for text in self._module.sources.values()):
                 how = "-p NAME here and --link NAME there" if self._watch.cell else "link=[program]"
                 blocks.append(Text(f"Other programs can use its device code, with {how}.", "dim"))
+        if self._module.left_out:
+            blocks.append(Text(left_out.summary(self._module.left_out, self.name), "dim"))
         blocks += [Code(str(each), "warn") for each in self.diagnostics[:_DIAGNOSTICS_SHOWN]]
         if len(self.diagnostics) > _DIAGNOSTICS_SHOWN:
             blocks.append(

@@ -4,12 +4,14 @@ import base64
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from cudabench.compiler import cache, diagnostics, link, macros, names, pool, standins, text
 from cudabench.compiler.ctype import CType
+from cudabench.compiler.host_code import retry
+from cudabench.compiler.host_code.left_out import LeftOut, missing_headers
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
 from cudabench.compiler.request import Request
@@ -67,6 +69,7 @@ class Module:
     cached: bool
     origin: tuple[Request, tuple[str, ...]] | None = None  # its request and templates, to build it again
     debug_ptx: str = ""  # of the -G -rdc=true build that gave the signatures, which `check` runs too
+    left_out: tuple[LeftOut, ...] = ()  # the source's host code
 
 
 def build(request: Request, templates: Sequence[str], *, subject: str | None = None) -> Module:
@@ -93,8 +96,9 @@ def with_types(
         types=types,
         sources=link.files_of(request),
         cached=cached,
+        left_out=code.get("left_out", ()),
     )
-    return replace(module, origin=(request, tuple(templates)), debug_ptx=debug_ptx), types
+    return replace(module, origin=(request, tuple(module.lowered)), debug_ptx=debug_ptx), types
 
 
 def _code_and_types(request: Request, templates: Sequence[str], subject: str) -> tuple[list[Any], bool]:
@@ -110,20 +114,23 @@ def module_of(
     types: dict[str, Any],
     sources: dict[str, str],
     cached: bool,
+    left_out: Iterable[Sequence[Any]] = (),
 ) -> Module:
     """Make a module from the compiler's output, which may have been stored in a package."""
+    host_code = tuple(LeftOut(*each) for each in left_out)
     return Module(
         target=target,
         ptx=ptx,
         cubin=cubin,
         log=log,
-        diagnostics=tuple(diagnostics.parse(log, sources, ptx)),
+        diagnostics=(*missing_headers(host_code), *diagnostics.parse(log, sources, ptx)),
         functions=_functions(ptx, log, types["kernels"]),
         lowered=lowered,
         variables=_variables(ptx, types["variables"]),
         sources=sources,
         prints="vprintf" in ptx,
         cached=cached,
+        left_out=host_code,
     )
 
 
@@ -137,36 +144,55 @@ def _compile(
     request: Request, templates: Sequence[str], methods: list[str], subject: str | None = None
 ) -> tuple[list[Any], bool]:
     """Return the answer of each `service.Compiler` method, and whether they came from the cache."""
-    subject = subject or request.sources.name
     while True:
         job = _job(request, templates)
         key = cache.key(methods, vars(job), vars(request.installation))
         stored = cache.load(key) if request.cache else None
         if stored and _unchanged(stored[0]["stamps"]):
             return stored, True
-        answers = pool.run(methods, job, request.nvrtc, subject)
-        failed = next((answer for answer in answers if not answer["ok"]), None)
-        if not failed:
+        try:
+            answers = _answers(request, job, methods, subject or request.sources.name)
+        except CompileError as error:
+            # A header whose name comes out of a macro is known only once the compiler asks for it.
+            header = diagnostics.missing_header(error.log)
+            if not (header and request.sources.add_computed(header)):
+                raise
+        else:
             if request.cache:
                 cache.store(key, answers)
             return answers, False
-        # A header whose name comes out of a macro is known only once the compiler asks for it.
-        header = diagnostics.missing_header(failed["log"])
-        if not (header and request.sources.add_computed(header)):
-            ptx = failed.get("ptx", "")
-            raise diagnostics.failure(job.name, failed["log"], request.sources.own, ptx, subject=subject)
 
 
-def _unchanged(stamps: dict[str, list[int]]) -> bool:
-    """Say whether the toolkit's headers are as they were when a cached answer was made."""
-    return all(stamp(file) == tuple(old) for file, old in stamps.items())
+def _answers(request: Request, job: Job, methods: list[str], subject: str) -> list[Any]:
+    """Compile the source as it stands, and if that fails, without its host code."""
+
+    def run(trimmed: Request, templates: Sequence[str], prelude: str) -> list[Any]:
+        return pool.run(methods, _job(trimmed, templates, prelude), request.nvrtc, subject)
+
+    is_futile = retry.is_sure_to_fail(request)
+    if is_futile and (answers := retry.without_host_code(request, job.templates, run, subject)):
+        return answers
+    answers = pool.run(methods, job, request.nvrtc, subject)
+    failed = next((answer for answer in answers if not answer["ok"]), None)
+    if not failed:
+        return answers
+    if not is_futile and (answers := retry.without_host_code(request, job.templates, run, subject)):
+        return answers
+    ptx = failed.get("ptx", "")
+    raise diagnostics.failure(job.name, failed["log"], request.sources.own, ptx, subject=subject)
 
 
-def _job(request: Request, templates: Sequence[str]) -> Job:
+def _unchanged(stamps: dict[str, list[int] | None]) -> bool:
+    """Say whether the toolkit's headers are as they were when a cached answer was made, or as missing."""
+    return all(stamp(file) == (old and tuple(old)) for file, old in stamps.items())
+
+
+def _job(request: Request, templates: Sequence[str], further_prelude: str = "") -> Job:
     """Add the prelude and the default options that this source needs."""
     # A copy, so that one template's prelude does not reach another's compile.
     sources = request.sources.copy()
     switches, definitions = macros.for_compiler(request.defines)
+    definitions += further_prelude
     code = text.code_only("\n".join([*sources.own.values(), definitions, *templates]))
     pre_includes = list(request.pre_includes)
     if prelude := standins.prelude(code) + definitions:

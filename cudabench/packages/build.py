@@ -8,6 +8,7 @@ from pathlib import Path
 from cudabench.compiler import absolute_includes, libraries, link, macros, names, request, text
 from cudabench.compiler.export import units
 from cudabench.compiler.export.package import Package
+from cudabench.compiler.host_code import retry
 from cudabench.compiler.libraries import Library
 from cudabench.compiler.request import Request
 from cudabench.errors import ArgumentError, CompileError
@@ -76,6 +77,8 @@ def build(
             instances = [*source.templates, *_mentioned(templates, prepared)]
             default_archs = [] if source.arch else _families(prepared)
             found.append(units.Unit(prepared, instances, archs or default_archs, source.notebook))
+    if len(found) > 1:  # a project's folder can have a main.cu that only calls the others
+        found = [unit for unit in found if not retry.has_only_host_code(unit.request)] or found
     for template in templates:
         if not any(template in unit.templates for unit in found):
             raise ArgumentError(f"No source has the template of {template}. Check its spelling.")

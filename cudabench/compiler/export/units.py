@@ -62,10 +62,7 @@ def write(place: str | os.PathLike[str], units: Sequence[Unit], check: bool) -> 
 
 def _no_kernel(units: Sequence[Unit]) -> CompileError:
     texts = [text for unit in units for text in unit.request.sources.own.values()]
-    templates = [
-        name for text in texts for name, template in names.declared_kernels(text).items() if template
-    ]
-    if templates:
+    if templates := names.kernel_templates(texts):
         reason = f"{templates[0]} is a template. Name an instance, such as {templates[0]}<...>, to build"
     elif any(text.strip() for text in texts):
         reason = "there is no __global__ function"
@@ -83,8 +80,7 @@ def _redefined(units: Mapping[str, Unit], modules: Mapping[str, Module]) -> dict
         found[name] = set(later.get(unit.notebook or "", ()))
         if unit.notebook:
             defined = [function.name for function in modules[name].functions.values()]
-            for text in modules[name].sources.values():
-                defined += [kernel for kernel, template in names.declared_kernels(text).items() if template]
+            defined += names.kernel_templates(modules[name].sources.values())
             later[unit.notebook] = found[name] | set(map(names.last, defined))
     return found
 
@@ -109,7 +105,7 @@ def _inputs(unit: Unit) -> object:
 def _compile(name: str, unit: Unit) -> dict[str, bytes]:
     """Build the unit for each target, and return its files by name."""
     files = {}
-    builds = {}
+    builds: dict[str, dict[str, object]] = {}
     sources = unit.request.sources.copy()  # compiling adds the headers whose names come out of macros
     for target in unit.targets:
         module, types = build.with_types(
@@ -123,6 +119,8 @@ def _compile(name: str, unit: Unit) -> dict[str, bytes]:
             "kernels": types["kernels"],
             "variables": types["variables"],
         }
+        if module.left_out:
+            builds[str(target)]["left_out"] = module.left_out
     described = {
         "sources": list(sources.own.items()),
         "computed": [header for header in sources.texts if header not in unit.request.sources.texts],
@@ -160,6 +158,7 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
         types=builds[target],
         sources=libraries.merge_files(texts, linked)[0],
         cached=False,
+        left_out=builds[target].get("left_out", ()),
     )
     main = next(iter(texts))
     request = Request(

@@ -1,0 +1,75 @@
+"""Reading from a log where each error lies, and which #include directives the compiler reached."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cudabench.compiler import diagnostics
+from cudabench.errors import Diagnostic
+
+_MARKER = re.compile(r"^cudabench/include/(\d+)\.h\(1\): remark.*\n(?: .*\n?)*\n?", re.M)
+_PLACE = re.compile(r"(\S.*?)\((\d+)\): ")
+_CARET = re.compile(r"^  ([ \t]*)\^", re.M)
+_UNKNOWN_NAME = re.compile(
+    r"is undefined|is not a (?:template|type name)|has no member|must be a (?:class or )?namespace name"
+    r"|no storage class|explicit type is missing|incomplete type"
+)
+
+
+def marker(number: int) -> tuple[str, str]:
+    """Return the name and the first line of a header that shows in the log when it is included."""
+    return f"cudabench/include/{number}.h", '#pragma message("")\n'
+
+
+def markers(log: str) -> list[int]:
+    return [int(number) for number in _MARKER.findall(log)]
+
+
+def without_markers(log: str) -> str:
+    return _MARKER.sub("", log).strip()
+
+
+@dataclass(frozen=True)
+class Error:
+    """An error, with the compiler's own words and the place that it gave."""
+
+    diagnostic: Diagnostic
+    words: str
+    file: str  # "" if it gave none
+    line: int
+    column: int
+    last_marker: int | None
+    is_in_template: bool  # whether it arose while one was instantiated
+
+    @property
+    def quoted_names(self) -> list[str]:
+        """The identifiers that the message quotes."""
+        quoted = re.findall(r'"([^"(<]*)[^"]*"|: (\w+) is not a template', self.words)
+        return re.findall(r"~?[A-Za-z_]\w*", " ".join(map("".join, quoted)))
+
+    @property
+    def lacks_a_name(self) -> bool:
+        """Whether a missing declaration could have caused it."""
+        return _UNKNOWN_NAME.search(self.words) is not None
+
+
+def errors(log: str, own: Mapping[str, str], ptx: str) -> list[Error]:
+    found = []
+    last_marker = None
+    for message in re.split(r"\n(?=\S)(?!.*\(\d+\): note)", log):
+        last_marker = next(iter(markers(message + "\n")), last_marker)
+        for diagnostic in diagnostics.parse(message, own, ptx):
+            if diagnostic.severity == "error":
+                place = _PLACE.match(message)
+                caret = _CARET.search(message)
+                error = Error(
+                    diagnostic=diagnostic,
+                    words=message.partition("\n")[0],
+                    file=place[1] if place else "",
+                    line=int(place[2]) if place else 0,
+                    column=len(caret[1]) if caret else 0,
+                    last_marker=last_marker,
+                    is_in_template="detected during" in message,
+                )
+                found.append(error)
+    return found
