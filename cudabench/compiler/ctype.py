@@ -16,7 +16,8 @@ _NUMBER_STRUCTS = {
     "__half": "float",
     "__nv_bfloat16": "bfloat16",
 }
-_COMPLEX = re.compile(r"complex<(float|double)>|(cuda::std|thrust)::.*complex")  # NVRTC 12 has the latter
+# NVRTC 13 gives the first, whose argument may be an alias, and NVRTC 12 the second.
+_COMPLEX = re.compile(r"complex<.*>|(cuda::std|thrust|pycuda)::.*complex")
 _DTYPE_KINDS = {
     "int": "i",
     "uint": "u",
@@ -85,7 +86,9 @@ class CType:
             parts["span"] = Span.from_dict(data["span"])
         if data["kind"] == "struct" and parts["true_name"] in _NUMBER_STRUCTS:
             parts |= {"kind": _NUMBER_STRUCTS[parts["true_name"]], "fields": ()}
-        elif _COMPLEX.fullmatch(parts["true_name"]) and parts.get("size") in (8, 16):
+        elif [name for name, _, _ in parts["fields"]] == ["__cupy_half"]:  # our stand-in for CuPy's float16
+            parts |= {"kind": "float", "fields": ()}
+        elif _COMPLEX.fullmatch(parts["true_name"]) and cls(**parts)._is_two_floats():
             parts |= {"kind": "complex", "fields": ()}
         return cls(**parts)
 
@@ -171,6 +174,10 @@ class CType:
             name = f"float8_{self.true_name[-4:]}"  # ends in e4m3 or e5m2, as in ml_dtypes
             return dtype.name in (name, f"{name}fn")
         return element.kind == "bfloat16" and dtype.name == "bfloat16"
+
+    def _is_two_floats(self) -> bool:
+        parts = [(scalar.kind, scalar.size) for _, scalar in self._scalars(0)]
+        return self.size in (8, 16) and parts == [("float", self.size // 2)] * 2
 
     def _same_layout(self, dtype: np.dtype[Any]) -> bool:
         """Say whether a structured dtype has the same scalars at the same offsets as this struct."""

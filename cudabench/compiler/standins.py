@@ -1,8 +1,12 @@
-"""Stand-ins for the standard headers that NVRTC lacks, and the names that nvcc gives without any."""
+"""Stand-ins for the headers that NVRTC lacks or cannot compile, and the names that nvcc gives without any.
+
+Those that are tables are made here, and the rest lie in `include/`.
+"""
 
 import math
 import re
 import sys
+from pathlib import Path
 
 PRELUDE = "cudabench/prelude.h"
 
@@ -91,7 +95,11 @@ _INTEGER_LIMITS = {
     "SIZE_MAX": "UINT64_MAX",
 }
 _SHORTHANDS = {"uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long"}
-_MACROS = _LIMITS | _FLOAT | _MATH | _INTEGER_LIMITS | {"NULL": "0"}
+# nvcc only warns of `register`, which C++17 has removed.
+_MACROS = _LIMITS | _FLOAT | _MATH | _INTEGER_LIMITS | {"NULL": "0", "register": ""}
+_OFFSETOF = (
+    "#ifndef offsetof\n#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))\n#endif\n"
+)
 
 _MATH_FUNCTIONS = """
 acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs fdim floor
@@ -103,6 +111,16 @@ _MATH_NAMES += ["abs", "isfinite", "isinf", "isnan", "signbit"]
 _ALGORITHM = """namespace std {
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
 template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T> __device__ constexpr T min(initializer_list<T> all) {
+    T least = *all.begin();
+    for (const T& each : all) least = min(least, each);
+    return least;
+}
+template <class T> __device__ constexpr T max(initializer_list<T> all) {
+    T most = *all.begin();
+    for (const T& each : all) most = max(most, each);
+    return most;
+}
 template <class T> __device__ constexpr const T& clamp(const T& v, const T& low, const T& high) {
     return v < low ? low : high < v ? high : v;
 }
@@ -115,9 +133,15 @@ block_load warp_load block_adjacent_difference block_discontinuity block_exchang
 block_merge_sort block_radix_rank block_radix_sort block_reduce block_scan block_shuffle block_store
 warp_exchange warp_merge_sort warp_reduce warp_scan warp_store
 """
+# libcu++ has these.
+_STANDARD_HEADERS = (
+    "array bit complex concepts functional limits numbers optional ratio span tuple type_traits utility"
+)
+# NVRTC has what device code needs of these built in.
+_BUILT_IN_HEADERS = "initializer_list new"
 # Their contents are for the host, but pasted kernels often still include them.
 _EMPTY_HEADERS = """
-assert.h cassert chrono ctime cuda.h cuda_profiler_api.h device_functions.h fstream iomanip iostream map
+assert.h cassert chrono ctime cuda_profiler_api.h device_functions.h fstream iomanip iostream map
 memory numeric random sstream stdbool.h stdexcept string sys/time.h time.h unistd.h vector
 """
 
@@ -148,22 +172,27 @@ def _headers() -> dict[str, str]:
         "math": _define(_MATH) + _in_std(*_MATH_NAMES),
         "stdint": _define(_LIMITS | _INTEGER_LIMITS) + literals + _typedef(_INTEGERS) + _in_std(*_INTEGERS),
         "inttypes": "#include <stdint.h>\n",
-        "stddef": sizes,
+        "stddef": sizes + _OFFSETOF,
         "stdio": sizes + _in_std("printf"),
         "stdlib": sizes + _in_std("malloc", "free", "abs", "labs", "llabs"),
         "string": sizes + _in_std("memcpy", "memset"),
     }
-    found = dict.fromkeys(_EMPTY_HEADERS.split(), "")
+    found = dict.fromkeys((_BUILT_IN_HEADERS + _EMPTY_HEADERS).split(), "")
     found |= {f"{name}.h": text for name, text in c_headers.items()}
     found |= {f"c{name}": f"#include <{name}.h>\n" for name in c_headers}
-    for name in ("array", "complex", "functional", "limits", "tuple", "type_traits", "utility"):
+    for name in _STANDARD_HEADERS.split():
         found[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     found["algorithm"] = _ALGORITHM
     found["sys/types.h"] = _typedef(_SHORTHANDS)
     found["cub/cub.cuh"] = "".join(
         f"#include <cub/{name.split('_')[0]}/{name}.cuh>\n" for name in _CUB_HEADERS.split()
     )
-    return {name: f"#pragma once\n{text}" for name, text in found.items()}
+    found["cupy/math_constants.h"] = "#include <math.h>\n#include <math_constants.h>\n"
+    found["cupy/cuComplex.h"] = "#include <cuComplex.h>\n"
+    found["cupy/float16.cuh"] = "#include <cupy/carray.cuh>\n"
+    folder = Path(__file__).with_name("include")
+    files = {file.relative_to(folder).as_posix(): file.read_text("utf-8") for file in folder.rglob("*.*")}
+    return {name: f"#pragma once\n{text}" for name, text in found.items()} | files
 
 
 HEADERS = _headers()
@@ -175,7 +204,8 @@ _IMPLIED = {
     **dict.fromkeys(["std::min", "std::max", "std::clamp", "std::swap"], "algorithm"),
     **dict.fromkeys([f"std::{name}" for name in _MATH_NAMES], "math.h"),
     **dict.fromkeys([f"std::{name}" for name in _INTEGERS], "stdint.h"),
-    "std::size_t": "stddef.h",
+    **dict.fromkeys(["std::size_t", "std::ptrdiff_t", "offsetof"], "stddef.h"),
+    "alloca": "alloca.h",
     "std::numeric_limits": "limits",
 }
 
