@@ -52,7 +52,7 @@ def use_of(opcode: str) -> Use | None:
     return Use(False, "fetch" if (geometry, coordinates) == ("1d", "s32") else geometry, result[0] == "f")
 
 
-def _geometries(layout: TextureLayout) -> list[str]:
+def geometries(layout: TextureLayout) -> list[str]:
     """The geometries that reach every texel, with the usual one first."""
     if layout.resource == "linear":
         return ["fetch"]
@@ -79,13 +79,13 @@ def mismatch(layout: TextureLayout, use: Use, *, allow_punning: bool = False) ->
 
     With `allow_punning`, 32-bit integers and floats may be fetched as each other, which keeps their bits.
     """
-    usual = Use(layout.surface, _geometries(layout)[0])
+    usual = Use(layout.surface, geometries(layout)[0])
     if use.surface != layout.surface:
         wanted = "surface" if use.surface else "texture"
         return f"with {use.function}, but it is {describe(layout)}. That needs a {wanted} object"
     if not use.geometry:
         return None
-    if use.geometry not in _geometries(layout):
+    if use.geometry not in geometries(layout):
         return f"with {use.function}, but it is {describe(layout)}. Use {usual.function}"
     if layout.surface or use.floats == layout.gives_floats or (allow_punning and "32" in layout.element):
         return None

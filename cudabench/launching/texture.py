@@ -13,13 +13,12 @@ from typing import Any, get_args
 import numpy as np
 
 from cudabench.devices.invocation import Array, View
-from cudabench.emulator.texture_uses import Use, mismatch, use_of
+from cudabench.emulator.texture_uses import Use, geometries, mismatch
 from cudabench.emulator.textures import ADDRESS_MODES, FACES, Filter, TextureLayout, size_problem
 from cudabench.errors import ArgumentError
 from cudabench.launching import interop
 from cudabench.launching.arrays import describe, unmarked
-from cudabench.ptx.parser import parse
-from cudabench.ptx.syntax import Address, Group, Instruction
+from cudabench.launching.handle_uses import handle_uses
 
 _NARROW = ("uint8", "int8", "uint16", "int16")  # these can be read as floats
 _ELEMENTS = (*_NARROW, "uint32", "int32", "float16", "float32")
@@ -103,7 +102,9 @@ class Texture:
         return found
 
     def _sampled(self, shape: TextureLayout, as_float: bool) -> TextureLayout:
-        along_x, along_y, along_z = (self._address[::-1] * 3)[:3]
+        modes: list[Any] = (self._address[::-1] * 3)[: len(shape.extent)]
+        # A GPU applies the mode for y to a 1-D texture too, and would blend a border into every fetch.
+        along_x, along_y, along_z = [*modes, "clamp", "clamp"][:3]
         border = np.array([*self._border, 0, 0, 0][:4], np.float64)
         if not (as_float or shape.gives_floats):  # CUDA takes an integer's bits in place of a float's
             limits = np.iinfo(shape.element)
@@ -140,6 +141,11 @@ class Surface:
         return [dataclasses.replace(each, surface=True) for each in shapes if each.resource == "array"]
 
 
+def array_of(value: Texture | Surface) -> Any:
+    """The array that it was made from, with any `out()` around it."""
+    return value._array
+
+
 def texels(
     value: Texture | Surface, name: str, ptx: str, symbol: str, index: int | None
 ) -> tuple[Any, TextureLayout]:
@@ -148,12 +154,17 @@ def texels(
     `index` is the number of the parameter, or None if the handle lies inside a struct or a list.
     """
     layouts = value._layouts()
-    uses, are_its_own = _uses(ptx, symbol, index)
+    uses, channels, are_its_own = handle_uses(ptx, symbol, index)
     fit = all if are_its_own else any
-    layout = next((each for each in layouts if fit(not mismatch(each, use) for use in uses)), None)
-    if not layout and uses:
+    fitting = [each for each in layouts if fit(not mismatch(each, use) for use in uses)]
+    if uses and not fitting:
         raise ArgumentError(_misfit(name, value, layouts, uses))
-    layout = layout or layouts[0]
+
+    def distance(layout: TextureLayout) -> tuple[bool, bool, int]:
+        is_exact = any(use.geometry == geometries(layout)[0] for use in uses)
+        return not is_exact, layout.channels < channels, layout.channels if are_its_own else 0
+
+    layout = min(fitting, key=distance) if uses else layouts[0]
     if problem := size_problem(layout):
         raise ArgumentError(f"{name} {problem}.")
     return value._array, layout
@@ -163,13 +174,11 @@ def _misfit(name: str, value: Texture | Surface, layouts: list[TextureLayout], u
     """Explain a mismatch by the layout that comes nearest to fitting."""
     array = interop.resolve(unmarked(value._array))
     assert array is not None
-    geometries = {use.geometry for use in uses}
-    nearest = next((each for each in layouts if each.geometry in geometries), layouts[0])
-    if "fetch" in geometries:
-        nearest = next((each for each in layouts if each.resource == "linear"), nearest)
+    wanted = {use.geometry for use in uses}
+    nearest = next((each for each in layouts if geometries(each)[0] in wanted), layouts[0])
     problem = next(filter(None, (mismatch(nearest, use) for use in uses)))
     message = f"{name} got a {type(value).__name__} of {describe(array)}. The kernel uses it {problem}."
-    if array.shape[-1] == 3 and f"{len(array.shape) - 1}d" in geometries:
+    if array.shape[-1] == 3 and f"{len(array.shape) - 1}d" in wanted:
         padding = f"[{'(0, 0), ' * (len(array.shape) - 1)}(0, 1)]"
         message += f" A texel cannot have 3 channels: add a fourth with np.pad(array, {padding})."
     return message
@@ -231,30 +240,5 @@ def _arrangements(extent: tuple[int, ...], element: str, channels: int) -> Itera
         yield layout(extent[:-1], layers=extent[-1])
     if len(extent) in (3, 4) and extent[0] == extent[1] and extent[2] == FACES:
         yield layout(extent[:2], cubemap=True, layers=extent[3] if extent[3:] else 0)
-    if len(extent) > 1:  # tex1Dfetch reads any array by its flat index, as a pointer would
+    if len(extent) in (2, 3):  # tex1Dfetch reads any array by its flat index, as a pointer would
         yield layout((int(np.prod(extent)),), resource="linear")
-
-
-@functools.lru_cache(64)
-def _uses(ptx: str, symbol: str, index: int | None) -> tuple[tuple[Use, ...], bool]:
-    """How a kernel uses a parameter's handle, and True; or if it cannot be followed, all uses and False."""
-    functions = parse(ptx).functions
-    kernel = functions[symbol]
-    if index is not None:
-        holders: set[object] = set()  # the registers that have the handle
-        own = []
-        for each in kernel.body or ():
-            if not isinstance(each, Instruction):
-                continue
-            places = [operand.base for operand in each.operands if isinstance(operand, Address)]
-            if kernel.parameters[index] in places or (
-                each.opcode.startswith("mov") and each.operands[1] in holders
-            ):
-                holders.add(each.operands[0])
-            elif holders.intersection(place.items[0] for place in places if isinstance(place, Group)):
-                own.append(use_of(each.opcode))
-        if own or not holders:
-            return tuple(dict.fromkeys(filter(None, own))), True
-    bodies = [item for function in functions.values() for item in function.body or ()]
-    every = (use_of(each.opcode) for each in bodies if isinstance(each, Instruction))
-    return tuple(dict.fromkeys(each for each in every if each and each.geometry)), False
