@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 
 from cudabench.compiler.targets import Target
+from cudabench.devices import attributes
 from cudabench.devices.cuda.runtime import Library
 from cudabench.executables.build import OLDEST_CAPABILITY
-from cudabench.executables.substitute import codes, device_attributes
+from cudabench.executables.substitute import codes
 from cudabench.executables.substitute.codes import INVALID_VALUE, CallError, check_device, check_not_null
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.state import State
@@ -110,10 +111,10 @@ def cudaRuntimeGetVersion(state: State, result: int) -> None:
 @runtime_call(survives_fault=True)
 def cudaDeviceGetAttribute(state: State, result: int, attribute: Int32, index: Int32) -> None:
     check_device(index)
-    attributes = device_attributes.by_number(device_target(state))
-    if attribute not in attributes:
+    known = attributes.by_number(device_target(state))
+    if attribute not in known:
         raise CallError(INVALID_VALUE)
-    _put_int(state, result, attributes[attribute])
+    _put_int(state, result, known[attribute])
 
 
 @runtime_call(survives_fault=True)
@@ -123,8 +124,8 @@ def cudaGetDeviceProperties(
     """Give device.cpp the first `count` attributes and the memory's size, for a cudaDeviceProp."""
     check_not_null(properties)
     check_device(index)
-    attributes = device_attributes.by_number(device_target(state))
-    state.channel.pack(f"{count}i", values, *(attributes.get(number, 0) for number in range(count)))
+    known = attributes.by_number(device_target(state))
+    state.channel.pack(f"{count}i", values, *(known.get(number, 0) for number in range(count)))
     state.channel.pack("Q", memory, state.memory.total_bytes)
 
 

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from cudabench.devices import limits
+from cudabench.devices import attributes, limits
 from cudabench.emulator.host import HEAP_BYTES
-from cudabench.executables.substitute import device_attributes
 from cudabench.executables.substitute.calls.device import device_target
 from cudabench.executables.substitute.codes import INVALID_VALUE, UNSUPPORTED_LIMIT, CallError, check_not_null
 from cudabench.executables.substitute.registry import Int32, runtime_call
@@ -29,7 +28,7 @@ class _Chosen(dict[int, int]):
 
 
 def _rule(state: State, limit: int) -> _Rule:
-    card = device_attributes.by_name(device_target(state))
+    card = attributes.by_name(device_target(state))
     threads = card["MULTIPROCESSOR_COUNT"] * card["MAX_THREADS_PER_MULTIPROCESSOR"]
     rules = {
         _STACK: _Rule(limits.DEFAULT_STACK_BYTES, unit=16, most=2**19),
