@@ -6,7 +6,7 @@ import inspect
 import os
 import traceback
 
-from standin import contexts, driver, runtime
+from standin import contexts, driver, runtime, textures
 from standin.errors import CudaError, complain, require
 
 _BEFORE_INIT = {"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetExportTable"}
@@ -26,7 +26,7 @@ def _answer(name, words, thread):
 
 def _call(name, words):
     in_runtime = name.startswith("cuda")
-    function = getattr(runtime if in_runtime else driver, name, None)
+    function = getattr(runtime if in_runtime else driver, name, None) or getattr(textures, name, None)
     if not function:
         complain(f"{name} is not implemented.")
         raise CudaError("NOT_SUPPORTED")
