@@ -104,7 +104,8 @@ class Texture:
     def _sampled(self, shape: TextureLayout, as_float: bool) -> TextureLayout:
         modes: list[Any] = (self._address[::-1] * 3)[: len(shape.extent)]
         # A GPU applies the mode for y to a 1-D texture too, and would blend a border into every fetch.
-        along_x, along_y, along_z = [*modes, "clamp", "clamp"][:3]
+        modes += ["clamp"] * (3 - len(modes))
+        along_x, along_y, along_z = modes
         border = np.array([*self._border, 0, 0, 0][:4], np.float64)
         if not (as_float or shape.gives_floats):  # CUDA takes an integer's bits in place of a float's
             limits = np.iinfo(shape.element)
