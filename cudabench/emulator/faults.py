@@ -20,6 +20,7 @@ from cudabench.emulator.jit.state import (
 )
 from cudabench.emulator.layout import ALLOCA_BYTES
 from cudabench.emulator.memory import view
+from cudabench.emulator.plan import Plan
 from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.errors import KernelError
 from cudabench.ptx.indices import Dim3
@@ -62,8 +63,8 @@ class Failure:
     def sentence(self) -> str:
         return f"thread {self.thread} of block {self.block} {self.what}"
 
-    def error(self, kernel: str) -> KernelError:
-        message = f"{prefix(self.place)}in {kernel}, {self.sentence}."
+    def error(self, kernel: str, more: str = "") -> KernelError:
+        message = f"{prefix(self.place)}in {kernel}, {self.sentence}.{more}"
         return KernelError(message, self.kind, *self.place, self.block, self.thread)
 
 
@@ -71,6 +72,19 @@ def own_place(instructions: Iterable[Instruction | None], files: dict[int, str])
     """The innermost line that lies in `files`, given an instruction and then the calls that led to it."""
     places = (place for each in instructions if each for place in each.location)
     return next(((files[file], line) for file, line in places if file in files), (None, None))
+
+
+def place_of(
+    plan: Plan, files: dict[int, str], slot: BlockSlot, thread: int, step: int, depth: int | None = None
+) -> Place:
+    """The user's line for a thread's step. In library code, that is the line of a call on its stack.
+
+    `depth` is its depth of call, unless it is running.
+    """
+    warp = slot.warps[thread // 32]
+    depth = int(warp["depth"]) if depth is None else depth
+    calls = view("u8", int(warp["returns"]), 32 * (depth + 1))[thread % 32 :: 32][:depth]
+    return own_place((plan.sources.get(int(each)) for each in (step, *calls[::-1])), files)
 
 
 def prefix(place: Place) -> str:
@@ -108,12 +122,6 @@ class FaultExplainer:
             return self._spin(next(each for each in slots if each.block["running"]))
         return None
 
-    def _place(self, slot: BlockSlot, warp: int, lane: int, step: int, depth: int) -> Place:
-        """The user's line for a step. In library code, that is the line of a call on the lane's stack."""
-        calls = view("u8", int(slot.warps[warp]["returns"]), 32 * (depth + 1))[lane::32][:depth]
-        sources = self.symbolizer.plan.sources
-        return own_place((sources.get(int(each)) for each in (step, *calls[::-1])), self.files)
-
     def _position(self, slot: BlockSlot, thread: int) -> tuple[Dim3, Dim3]:
         return self.symbolizer.position(int(slot.block["index"]), thread)
 
@@ -145,7 +153,7 @@ class FaultExplainer:
             case _:
                 kind = "trap"
                 what = "ran a trap"
-        place = self._place(slot, warp, lane, step, int(slot.warps[warp]["depth"]))
+        place = place_of(self.symbolizer.plan, self.files, slot, 32 * warp + lane, step)
         return Failure(kind, place, *self._position(slot, 32 * warp + lane), what)
 
     def _groups(self, slot: BlockSlot, queue: str) -> list[_LaneGroup]:
@@ -163,7 +171,8 @@ class FaultExplainer:
                 if queue == "wait" and reason != DEFERRED:
                     step = self.symbolizer.plan.pauses.get(step, step)
                 step = own_steps[min(bisect.bisect_left(own_steps, step), len(own_steps) - 1)]
-                place = self._place(slot, number, lane, step, MAX_DEPTH - (key >> DEPTH_SHIFT))
+                depth = MAX_DEPTH - (key >> DEPTH_SHIFT)
+                place = place_of(self.symbolizer.plan, self.files, slot, 32 * number + lane, step, depth)
                 found.append(_LaneGroup(32 * number + lane, place, lanes, reason % RUN_ON_RELEASE))
         return sorted(found, key=lambda each: each.first_thread)
 

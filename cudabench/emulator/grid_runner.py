@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from cudabench.emulator.block_slots import BlockSlot, SlotLayout
+from cudabench.emulator.device_runtime.functions import HOST_FUNCTIONS
 from cudabench.emulator.faults import GridEnd, HostError
-from cudabench.emulator.host import Caller, DeviceLibrary
+from cudabench.emulator.host import Caller
 from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.state import LAUNCH, WARP, Fault
 from cudabench.emulator.jit.step import HEADER
-from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.memory import AddressSpace, callback_address, view
 from cudabench.emulator.observer import Observer
 from cudabench.emulator.options import Options
@@ -37,7 +37,7 @@ def _move_to_own_core(number: int) -> None:
 
 
 class GridRunner:
-    """Runs one launch. It counts the blocks that have started in the 64-bit word at `counter`.
+    """Runs one grid. It counts the blocks that have started in the 64-bit word at `counter`.
 
     A worker thread starts with one block slot, and takes more only when all of its blocks just poll. So
     memory follows the running blocks and not the grid, up to the `resident_blocks` that a GPU would hold.
@@ -50,7 +50,7 @@ class GridRunner:
         *,
         grid: Dim3,
         space: AddressSpace,
-        library: DeviceLibrary,
+        answer: Callable[[Caller], None],
         options: Options,
         resident_blocks: int,
         counter: int,
@@ -59,7 +59,7 @@ class GridRunner:
         self._plan = plan
         self._slot_layout = slot_layout
         self._space = space
-        self._library = library
+        self._answer = answer
         self._observer = observer
         self._chosen = np.array(options.blocks, np.uint64)
         self._blocks = len(options.blocks) or prod(grid)
@@ -181,11 +181,11 @@ class GridRunner:
         slot = self._slots[int(warp["block"])]
         number = int(warp["number"])
         name = HOST_FUNCTIONS[view("u8", step + 8 * HEADER)[0]]
-        caller = Caller(self._space, slot, self._plan.layout, 32 * number, self._observer)
+        caller = Caller(self._space, slot, self._plan.layout, 32 * number, name, step, self._observer)
         for lane in (lane for lane in range(32) if mask >> lane & 1):
             caller.thread = 32 * number + lane
             try:
-                self._library.call(name, caller)
+                self._answer(caller)
             except Exception as error:  # ctypes would swallow it
                 if not isinstance(error, HostError):
                     error = HostError("other", f"called {name}, which failed: {error!r}")

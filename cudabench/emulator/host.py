@@ -1,6 +1,7 @@
 """The functions of the device library, which Python answers on the host: printf, assert, malloc and free."""
 
 import ctypes
+import struct
 import threading
 from collections import defaultdict
 
@@ -18,9 +19,8 @@ _PRINTED_BYTES = 8 * 2**20
 class Heap:
     """The memory of the device's malloc. Each allocation is a region of its own, with its own bounds."""
 
-    def __init__(self, space: AddressSpace, observer: Observer | None = None) -> None:
+    def __init__(self, space: AddressSpace) -> None:
         self._space = space
-        self._observer = observer
         self._lock = threading.Lock()
         self._live: dict[int, Region] = {}
         self._used_bytes = 0
@@ -37,7 +37,7 @@ class Heap:
             self._used_bytes += self._cost(size)
             return region.start
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, caller: "Caller | None" = None) -> None:
         if not address:
             return
         with self._lock:
@@ -46,8 +46,8 @@ class Heap:
             region = self._live.pop(address)
             self._used_bytes -= self._cost(region.size)
             self._space.remove(region)
-            if self._observer:
-                self._observer.forget(region)
+            if caller:
+                caller.forget(region)
 
     def clear(self) -> None:
         while self._live:
@@ -60,7 +60,7 @@ class Heap:
 
 
 class Caller:
-    """A thread that is calling the device library, with access to its arguments and its memory."""
+    """A thread that is calling one of the HOST_FUNCTIONS at a step, with its arguments and its memory."""
 
     def __init__(
         self,
@@ -68,37 +68,72 @@ class Caller:
         slot: BlockSlot,
         layout: Layout,
         thread: int,
+        function: str,
+        step: int = 0,
         observer: Observer | None = None,
     ) -> None:
         self._space = space
         self.slot = slot
+        self.block = int(slot.block["index"])
         self.thread = thread
+        self.function = function
+        self.step = step
         self._observer = observer
         depth = int(slot.warps[thread // 32]["depth"])
         # The call's result and then its arguments lie here.
         self._frame = layout.arguments_start + layout.arguments_stride * depth
+        self._offsets = layout.host_frames[function]
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """What tells it from the grid's other threads."""
+        return self.block, self.thread
 
     def _host(self, address: int, size: int, writes: bool = False) -> tuple[int, int]:
         """The host address of so many bytes, and how many are valid from there. Raises HostError."""
         host, room = self._space.host(address, self.slot.memory, self.thread)
         if room < size:
-            raise HostError(
-                "out-of-bounds", "gave printf a bad address, or fewer arguments than its format needs"
-            )
+            what = f"gave {self.function} a bad address"
+            if self.function == "vprintf":
+                what = "gave printf a bad address, or fewer arguments than its format needs"
+            raise HostError("out-of-bounds", what)
         if self._observer:
-            self._observer.host_access(self.slot, self.thread, address, size, writes)
+            self._observer.host_access(self.slot, self.thread, address, size, writes, self.function)
         return host, room
 
     def read(self, address: int, size: int) -> bytes:
         return ctypes.string_at(self._host(address, size)[0], size)
 
+    def write(self, address: int, layout: str, *values: int) -> None:
+        """Store values as `struct.pack` lays them out."""
+        data = struct.pack(f"<{layout}", *values)
+        ctypes.memmove(self._host(address, len(data), writes=True)[0], data, len(data))
+
     def argument(self, offset: int, size: int = 8) -> int:
         """The integer at this offset of the call's frame, where the result comes before the arguments."""
         return int.from_bytes(self.read(self._frame + offset, size), "little")
 
-    def answer(self, value: int, size: int) -> None:
+    def arguments(self) -> list[int | bytes]:
+        """Those of a function that has a result: a struct as its bytes, and anything else as unsigned."""
+        return [
+            self.argument(at, each.width)
+            if each.size == each.width
+            else self.read(self._frame + at, each.size or 0)
+            for each, at in list(self._offsets.items())[1:]
+        ]
+
+    def answer(self, value: int) -> None:
         """Set the call's result."""
-        ctypes.memmove(self._host(self._frame, size, writes=True)[0], value.to_bytes(size, "little"), size)
+        self.write(self._frame, "Q" if next(iter(self._offsets)).width == 8 else "I", value)
+
+    def known(self) -> int:
+        """See `Observer.known`."""
+        return self._observer.known(self.slot, self.thread) if self._observer else 0
+
+    def forget(self, region: Region) -> None:
+        """Tell the observer that this thread has freed a region."""
+        if self._observer:
+            self._observer.forget(region)
 
     def string(self, address: int) -> bytes:
         """Read a C string, without its terminator."""
@@ -109,34 +144,36 @@ class Caller:
 
 
 class DeviceLibrary:
-    """Answers the calls of one launch, and collects what it prints."""
+    """Answers one launch's calls to the C library, and collects what it prints."""
 
     def __init__(self, heap: Heap) -> None:
-        self._heap = heap
+        self.heap = heap
         self._printed: dict[int, list[bytes]] = defaultdict(list)
         self._size = 0
 
-    def printed(self) -> bytes:
-        """The launch's output, in the order of the blocks, so that it is the same on every run."""
+    def take_printed(self) -> bytes:
+        """The output since the last call, in the order of the blocks, so that it is the same on every run."""
         text = b"".join(each for block in sorted(self._printed) for each in self._printed[block])
-        if self._size > _PRINTED_BYTES:
+        self._printed.clear()
+        if text and self._size > _PRINTED_BYTES:
             text += b"\n[The output was cut off at 8 MiB.]\n"
         return text
 
-    def call(self, name: str, caller: Caller) -> None:
-        """Run one of the HOST_FUNCTIONS for one thread. Raises HostError if that ends the kernel."""
+    def call(self, caller: Caller) -> None:
+        """Run a function for one thread. Raises HostError if that ends the kernel."""
+        name = caller.function
         if name == "vprintf":
             if self._size <= _PRINTED_BYTES:
                 template = caller.string(caller.argument(8))
                 values = caller.argument(16)
                 text = printf.render(template, lambda at, size: caller.read(values + at, size), caller.string)
-                self._printed[int(caller.slot.block["index"])].append(text)
+                self._printed[caller.block].append(text)
                 self._size += len(text)
-                caller.answer(template.count(b"%") - 2 * template.count(b"%%"), 4)
+                caller.answer(template.count(b"%") - 2 * template.count(b"%%"))
         elif name == "__assertfail":
             condition = caller.string(caller.argument(0)).decode(errors="replace")
             raise HostError("assert", f"failed assert({condition})")
         elif name == "free":
-            self._heap.free(caller.argument(0))
+            self.heap.free(caller.argument(0), caller)
         else:  # malloc, aligned or not: every region is aligned to 256 bytes
-            caller.answer(self._heap.allocate(caller.argument(8)), 8)
+            caller.answer(self.heap.allocate(caller.argument(8)))

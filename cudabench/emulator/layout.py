@@ -5,15 +5,19 @@ from typing import Any
 
 from cudabench.compiler import names
 from cudabench.emulator.code_order import components
-from cudabench.emulator.jit.state import MAX_DEPTH, Space
+from cudabench.emulator.device_runtime.functions import LAUNCHING, host_function
+from cudabench.emulator.jit.state import MAX_DEPTH, SMALL_WINDOWS, Space
 from cudabench.emulator.memory import LoadedModule, Part, Region, small_start
 from cudabench.emulator.ops import Constant, Source, UnsupportedError
 from cudabench.ptx.syntax import Address, Byte, Function, Group, Instruction, Label, Name, Variable
 
-# The functions of the device library that Python answers.
-HOST_FUNCTIONS = ("vprintf", "__assertfail", "malloc", "free", "__cuda_syscall_aligned_malloc")
 _RECURSION_BYTES = 2**16  # for each thread
 ALLOCA_BYTES = 2**13  # likewise
+_GENERATIONS = 4
+
+
+def next_generation(generation: int) -> int:
+    return generation % (_GENERATIONS - 1) + 1
 
 
 def instructions(function: Function) -> Iterator[Instruction]:
@@ -45,14 +49,20 @@ def _packed(variables: Iterable[Any]) -> tuple[dict[Variable, int], int]:
 
 
 class Layout:
-    """The memory of one kernel. `functions` are the kernel and then all that it may call."""
+    """The memory of one kernel. `functions` are the kernel and then all that it may call.
 
-    def __init__(self, loaded: LoadedModule, kernel: Function) -> None:
+    The host's launches are of `generation` zero, and a child is of the one after its parent's. Each has its
+    own windows, so a pointer to a parent's shared or local memory leads nowhere in the child.
+    """
+
+    def __init__(self, loaded: LoadedModule, kernel: Function, generation: int) -> None:
         self._loaded = loaded
+        self.generation = generation
         self.regions: list[Region] = []
         self._places: dict[Variable, tuple[int, int]] = {}
         self.reserved_shared: Region | None = None
         self._find_functions(kernel)
+        self._find_host_calls()
         self.entries = {function.name: Label(function.name) for function in self.functions}
         offsets, size = _packed(kernel.parameters)
         parts = [
@@ -107,9 +117,30 @@ class Layout:
             each for group in groups for each in group if len(group) > 1 or each in callees[each]
         }
 
+    def _find_host_calls(self) -> None:
+        """Set the `host_frames`, whether the kernel `launches` work, and the `children` that it names."""
+        declared = self._loaded.module.functions
+        code = [each for function in self.functions for each in instructions(function)]
+        named = [name for each in code for name in _names(each.operands) if name in declared]
+        # For each function that Python answers, the offsets of its result and its arguments.
+        self.host_frames = {
+            function: _packed([*declared[name].results, *declared[name].parameters])[0]
+            for name in named
+            if declared[name].body is None and (function := host_function(name))
+        }
+        self.launches = not self.host_frames.keys().isdisjoint(LAUNCHING)
+        self.children: list[str] = []
+        if self.launches:
+            named += (name for each in self._loaded.regions for name in _names(each.initial))
+            self.children = [name for name in named if name in declared and declared[name].is_kernel]
+        for name in self.children:
+            if declared[name].body is None:
+                raise UnsupportedError(f"the code of the kernel {names.scopes(name)[-1]}")
+
     def _region(self, space: Space, size: int, parts: list[Part], offset: int = 0) -> Region:
         """Add a region in the next small window. `offset` is its place in the block's memory."""
-        start = small_start(1 + len(self._loaded.constants) + len(self.regions), offset)
+        first = 1 + len(self._loaded.constants) + self.generation * SMALL_WINDOWS // _GENERATIONS
+        start = small_start(first + len(self.regions), offset)
         self.regions.append(Region(space, start, size, parts, offset, in_block=space != Space.PARAM))
         return self.regions[-1]
 
@@ -137,6 +168,7 @@ class Layout:
                 Space.SHARED, 1024, [("reserved shared memory", 0, 1024, 0)], end
             )
             end += 1024
+        self.static_shared = end
         dynamic = [each for each in found if each.extern]
         end += -end % max([16, *(each.align for each in dynamic)])
         name = names.variable(dynamic[0].name) if dynamic else ""

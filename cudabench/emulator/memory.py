@@ -126,7 +126,9 @@ class AddressSpace:
         self._medium = deque(range(16, WINDOWS - FIRST_MEDIUM))
         self._spare: deque[int] = deque()
 
-    def add(self, size: int, parts: list[Part], host: int | None = None) -> Region:
+    def add(
+        self, size: int, parts: list[Part], host: int | None = None, space: Space = Space.GLOBAL
+    ) -> Region:
         """Map global memory that lies at `host`, or else new zeros.
 
         Raises MemoryError if no window is left.
@@ -141,7 +143,7 @@ class AddressSpace:
         host, owner = zeros(size) if host is None else (host, None)
         # Staggered, so that a jump by a power of two does not land in another array.
         start = (window << LARGE_WINDOW) + 2**43 + (window % 509 << 33) + host % 256
-        return self._set(Region(Space.GLOBAL, start, size, parts, host, owner=owner))
+        return self._set(Region(space, start, size, parts, host, owner=owner))
 
     def add_shared(self, size: int, parts: list[Part], host: int) -> Region:
         """Like `add`, at an address where another process can map the same memory."""
@@ -193,7 +195,8 @@ class LoadedModule:
 
     def __init__(self, module: syntax.Module, space: AddressSpace) -> None:
         self.module = module
-        self.numbers = {name: number for number, name in enumerate(module.functions)}
+        self.symbols = list(module.functions)
+        self.numbers = {name: number for number, name in enumerate(self.symbols)}
         self.regions: dict[Variable, Region] = {}
         self.constants: list[Region] = []
         self.address_taken: list[str] | None = None  # the layout's cache of functions that pointers may name

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,3 +68,15 @@ class Profiled:
     variables: Sequence[tuple[str, int, int, int]] = ()  # name, address, size, the bytes of an element or 0
     # By array: one more than the number of the block that wrote, at evenly spaced elements; and its shape.
     writers: dict[str, tuple[Array, tuple[int, ...]]] = field(default_factory=dict)
+    # For a kernel that can launch others, which always runs its whole grid: what it launched. The counters
+    # include those, and the rest is of the first grid alone.
+    launched: "tuple[Launched, ...] | None" = None
+
+
+class Launched(NamedTuple):
+    """Some grids of one kernel that were launched from the device."""
+
+    kernel: str
+    grids: int
+    blocks: int
+    requests: Profiled  # whose `worst` is of all those grids

@@ -17,7 +17,7 @@ from cudabench.emulator.layout import Layout
 from cudabench.emulator.memory import Arena, Region
 from cudabench.emulator.observations import LINE_BITS, Checked, Profiled
 from cudabench.emulator.ops import Lowered, Op, internal
-from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.options import ObservedArray, Options
 from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.ptx.outline import Place
 from cudabench.ptx.syntax import Label
@@ -32,7 +32,7 @@ class PlacedArray(NamedTuple):
 
 
 class Observer:
-    """Watches one launch. The emulator calls its methods in the order in which they stand here.
+    """Watches one grid at a time. The emulator calls its methods in the order in which they stand here.
 
     Each warp gets a record as its `observer_state`, whose first word must be the line of its latest call.
     `files` are the user's own.
@@ -40,7 +40,8 @@ class Observer:
 
     reports_failures = False  # whether its result tells of a fault, so that the launch does not raise
 
-    def __init__(self, files: dict[int, str]) -> None:
+    def __init__(self, files: dict[int, str], options: Options) -> None:
+        self.options = options  # of the grid that it is lent to
         self._files = files
         self._line_numbers: dict[Place, int] = {(None, None): 0}
         self._arena = Arena()
@@ -70,8 +71,14 @@ class Observer:
         """Say what was seen. There is a failure only if the observer `reports_failures`."""
         raise NotImplementedError
 
-    def host_access(self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool) -> None:
+    def host_access(
+        self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool, function: str
+    ) -> None:
         """Called when a device library function, such as printf, touches a thread's memory."""
+
+    def known(self, slot: BlockSlot, thread: int) -> int:
+        """Called as a thread launches a grid. Gives a number for the accesses that come before that."""
+        return 0
 
     def forget(self, region: Region) -> None:
         """Called when the kernel frees a region, whose addresses may be used again."""

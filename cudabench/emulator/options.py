@@ -1,16 +1,18 @@
 """What a launch on the emulator is given, as plain data. Importing it does not load LLVM."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from cudabench.emulator.textures import TextureLayout
 from cudabench.ptx.indices import Dim3
+from cudabench.ptx.outline import Entry
 
 # "taint" is a check that also tracks uninitialised values through the registers, which is slower.
 ObserverName = Literal["check", "taint", "profile"]
 Mask = np.ndarray[Any, np.dtype[np.bool_]]  # for each byte of some memory, whether it has been written
+STACK_LIMIT, PRINTF_LIMIT, HEAP_LIMIT, _, PENDING_LIMIT = range(5)  # values of cudaLimit
 
 
 class Geometry(Protocol):
@@ -27,6 +29,44 @@ class Geometry(Protocol):
 
     @property
     def cooperative(self) -> bool: ...
+
+
+class Shape(NamedTuple):
+    """The `Geometry` of a launch from the device."""
+
+    grid: Dim3
+    block: Dim3
+    shared: int = 0
+    cooperative: bool = False
+
+
+class KernelFacts(NamedTuple):
+    """What decides whether a launch of a kernel fits on a GPU."""
+
+    name: str
+    symbol: str
+    entry: Entry
+    static_shared: int
+
+
+class Gpu(Protocol):
+    """What the device runtime knows of the GPU that is emulated."""
+
+    @property
+    def capability(self) -> int: ...
+
+    @property
+    def attributes(self) -> Mapping[int, int]:
+        """By cudaDeviceAttr."""
+
+    @property
+    def limits(self) -> Mapping[int, int]:
+        """By cudaLimit."""
+
+    def admit(self, kernel: KernelFacts, geometry: Geometry) -> int:
+        """How many blocks of a launch it holds at once. Raises LaunchError if it could not run them."""
+
+    def blocks_per_multiprocessor(self, threads: int, shared: int) -> int: ...
 
 
 class Extent(NamedTuple):
@@ -87,5 +127,5 @@ class Options(NamedTuple):
     # a check reports only the bytes that are written through one and used through another.
     restricted: tuple[int, ...] = ()
     # Called, with the kernel paused, whenever all its threads only poll. It is told whether anything changed
-    # since the last call, and returns False for a deadlock. It may launch kernels that have other plans.
+    # since the last call, and returns False for a deadlock. It may launch other kernels.
     on_spin: Callable[[bool], bool] = bool

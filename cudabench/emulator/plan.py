@@ -24,3 +24,4 @@ class Plan:
     saved_bytes: int  # the room for spilled registers, for each warp and depth of call
     sources: dict[int, Instruction | None]  # the instruction that each step came from
     pauses: dict[int, int]  # from the step where waiting lanes stand to the step that made them wait
+    polls: bool  # whether it has a means to wait for other threads, such as an atomic

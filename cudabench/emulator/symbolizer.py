@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cudabench.compiler import names
 from cudabench.display.view import count
 from cudabench.emulator.jit.state import Space
-from cudabench.emulator.memory import AddressSpace, Part, Region
+from cudabench.emulator.memory import AddressSpace, Part, Region, window_of
 from cudabench.emulator.plan import Plan
 from cudabench.ptx import syntax
 from cudabench.ptx.indices import Dim3, unravel
@@ -34,6 +34,7 @@ class Symbolizer:
     module: syntax.Module
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     local_shapes: dict[str, tuple[int, ...]]  # by the variable's name in the PTX
+    ancestors: list[tuple[str, list[Region]]]  # the names and the memory of kernels that launched this one
 
     def position(self, block: int, thread: int) -> tuple[Dim3, Dim3]:
         """The blockIdx and the threadIdx of a thread, given as two flat numbers."""
@@ -113,6 +114,12 @@ class Symbolizer:
         verb = "updated" if opcode.startswith(("atom", "red")) else "wrote" if writes else "read"
         if address < 2**18:  # no region starts below this
             return "out-of-bounds", f"{verb} through a null pointer", "Pass an array for it, or test it first"
+        for kernel, regions in [] if region else self.ancestors:
+            for each in regions:
+                if window_of(each.start) == window_of(address):
+                    what = f"{verb} {each.name}, in the {str(each.space.name).lower()} memory of {kernel}"
+                    fix = "A child can use only its parent's global memory: pass a value, or use cudaMalloc"
+                    return "out-of-bounds", what, fix
         if not region and 2**46 <= address < 2**48:
             what = f"{verb} through a host pointer, {address:#x}"
             return "out-of-bounds", what, "A kernel needs device memory, as from cudaMalloc and cudaMemcpy"

@@ -27,11 +27,13 @@ class LoweredKernel(NamedTuple):
     functions: dict[Function, list[Op | Label]]
 
 
-def lower_kernel(loaded: LoadedModule, kernel: Function, observer: Observer | None = None) -> LoweredKernel:
+def lower_kernel(
+    loaded: LoadedModule, kernel: Function, observer: Observer | None = None, generation: int = 0
+) -> LoweredKernel:
     """Lower a kernel and the functions that it calls. Raises UnsupportedError."""
     if _CLUSTERS & set(kernel.directives):
         raise UnsupportedError("thread block clusters")
-    layout = Layout(loaded, kernel)
+    layout = Layout(loaded, kernel, generation)
     if observer:
         observer.survey(layout)
     return LoweredKernel(layout, {each: _lower(each, layout, observer) for each in layout.functions})
@@ -73,6 +75,7 @@ def assemble(loaded: LoadedModule, kernel: LoweredKernel) -> Plan:
         saved_bytes=saved_bytes,
         sources={step: op.source for op, step in addresses.items()},
         pauses={next_step(step): step for op, step in addresses.items() if op.pauses},
+        polls=any(op.polls for op in addresses),
     )
 
 

@@ -51,6 +51,16 @@ class Counts:
     def sampled(self) -> bool:
         return self.blocks_run < self.config.blocks
 
+    @property
+    def children(self) -> dict[str, dict[str, int]]:
+        """For each kernel that was launched from the device, how many grids and blocks of it ran."""
+        found: dict[str, dict[str, int]] = {}
+        for each in self.trace.seen.launched or ():
+            total = found.setdefault(each.kernel, {"grids": 0, "blocks": 0})
+            total["grids"] += each.grids
+            total["blocks"] += each.blocks
+        return found
+
     def name_of(self, place: Place) -> str:
         """Name a source line for a message, such as "line 7" or "line 7 of tile.cuh"."""
         file, line = place

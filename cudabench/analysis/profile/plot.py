@@ -83,6 +83,8 @@ def request_panel(counts: Counts, request: Request) -> Panel:
     line = counts.name_of(request.place)
     action = f"{line[0].upper()}{line[1:]} {verb} {request.variable}"
     diagram = diagrams.banks if request.shared else diagrams.sectors
+    if request.child:  # whose grids may each have had another shape
+        return diagram(request, action, f"Warp {request.warp} of block {request.block} of {request.child}")
     return diagram(request, action, _warp_name(counts, request.block, request.warp))
 
 

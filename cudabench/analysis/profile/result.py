@@ -46,6 +46,11 @@ class Profile(Result):
         return self._counts.sampled
 
     @property
+    def children(self) -> dict[str, dict[str, int]]:
+        """The "grids" and "blocks" of each kernel launched from the device. The counts include them."""
+        return self._counts.children
+
+    @property
     def notices(self) -> tuple[str, ...]:
         """Why the kernel is old code, if it is."""
         return self._counts.notices
@@ -87,6 +92,7 @@ class Profile(Result):
             "blocks": self.blocks,
             "blocks_run": self.blocks_run,
             "sampled": self.sampled,
+            "children": self.children,
             "notices": list(self.notices),
         }
 

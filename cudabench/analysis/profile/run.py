@@ -40,6 +40,8 @@ def result(
     notices: tuple[str, ...] = (),
 ) -> Profile:
     """Make a profile of what the profiler saw. `sampled` is the number of blocks that ran, or 0 for all."""
+    if seen.launched is not None:  # a kernel that can launch others runs all its blocks
+        sampled = 0
     scale = config.blocks / sampled if sampled else 1
     uses_textures = any("texture_requests" in each for each in seen.counters.values())
     listed = (*COUNTERS, *TEXTURE_COUNTERS) if uses_textures else COUNTERS

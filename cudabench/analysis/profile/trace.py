@@ -1,6 +1,6 @@
 """Single memory requests, and the paths of single warps, decoded from the profiler's events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,7 @@ class Request:
     variable_address: int
     variable_bytes: int
     itemsize: int  # of the variable's elements
+    child: str = ""  # its kernel, if that was launched from the device
 
     @property
     def stride(self) -> int | None:
@@ -65,6 +66,8 @@ class Trace:
     def worst(self) -> list[Request]:
         """The most wasteful request of each instruction, from the worst down."""
         requests = [self._request(each) for each in self.seen.worst]
+        for launched in self.seen.launched or ():
+            requests += (replace(each, child=launched.kernel) for each in Trace(launched.requests).worst)
         requests.sort(
             key=lambda each: (each.least - each.cost, each.access == "atomic", -len(each.addresses))
         )

@@ -20,6 +20,12 @@ def blocks(counts: Counts, advice: list[str]) -> list[Block]:
     if counts.sampled:
         sample = count(counts.blocks_run, "block")
         shown.append(Text(f"These are estimates from a sample of {sample}.", "warn"))
+    if counts.children:
+        children = (
+            f"{name} ({count(each['grids'], 'grid')}, {count(each['blocks'], 'block')})"
+            for name, each in counts.children.items()
+        )
+        shown.append(Text(f"The counts include the kernels that it launched: {', '.join(children)}."))
     shown.append(_totals(counts.totals))
     shown += [Text(each[0].upper() + each[1:], "warn") for each in advice[:_ADVICE_SHOWN]]
     if len(advice) > _ADVICE_SHOWN:

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
+from cudabench.emulator.device_runtime.functions import HOST_FUNCTIONS, host_function
 from cudabench.emulator.instructions import stack
 from cudabench.emulator.jit import control
 from cudabench.emulator.jit.state import Fault
 from cudabench.emulator.kinds import Barrier, HostCall, Simple
-from cudabench.emulator.layout import HOST_FUNCTIONS
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.ptx.syntax import Group, Label, Name, PtxError
@@ -54,8 +54,8 @@ def _call(lower: Lowering, name: str) -> None:
         lower.emit(Simple.CALL, control.call(True), [], [lower.source(callee, "u64")], pauses=True)
     elif callee.text in lower.layout.entries:
         lower.emit(Simple.CALL, control.call(False), data=[lower.layout.entries[callee.text]], pauses=True)
-    elif callee.text in HOST_FUNCTIONS:
-        lower.emit(HostCall(callee.text), control.host_call(), data=[HOST_FUNCTIONS.index(callee.text)])
+    elif function := host_function(callee.text):
+        lower.emit(HostCall(function), control.host_call(), data=[HOST_FUNCTIONS.index(function)])
     else:
         raise UnsupportedError(f"the external function {callee.text}")
 

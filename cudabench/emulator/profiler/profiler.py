@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, assert_never
@@ -31,7 +30,7 @@ from cudabench.emulator.memory import view, window_of
 from cudabench.emulator.observations import LINE_BITS, Profiled
 from cudabench.emulator.observer import Observer, PlacedArray
 from cudabench.emulator.ops import Lowered, Op, internal, storage
-from cudabench.emulator.options import ObservedArray
+from cudabench.emulator.options import ObservedArray, Options
 from cudabench.emulator.profiler import counters
 from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.ptx.outline import Place
@@ -68,12 +67,10 @@ def _flops(opcode: str) -> int:
 
 
 class Profiler(Observer):
-    """Profiles one launch. Of the `blocks` that will run, a few have their first steps traced one by one."""
+    """Profiles one grid at a time. A few of the blocks that run have their first steps traced one by one."""
 
-    def __init__(self, files: dict[int, str], blocks: Sequence[int]) -> None:
-        super().__init__(files)
-        last = counters.TRACED_BLOCKS - 1
-        self._traced = [blocks[(len(blocks) - 1) * index // last] for index in range(last + 1)]
+    def __init__(self, files: dict[int, str], options: Options) -> None:
+        super().__init__(files, options)
         self._runs: list[_Run] = []
         self._accesses: list[tuple[str, int, int]] = []
         self._library_steps = 0  # these have no line, and need a record for each line that calls them
@@ -169,7 +166,9 @@ class Profiler(Observer):
         self._profile["requests"] = self._requests.address
         self._profile["events"] = self._arena.zeros((counters.EVENTS + 1) * counters.EVENT.itemsize)
         self._profile["writers"] = table = self._arena.zeros(WINDOWS * counters.WRITERS.itemsize)
-        self._profile["traced"] = self._traced
+        running = self.options.blocks or range(blocks)
+        last = counters.TRACED_BLOCKS - 1
+        self._profile["traced"] = [running[(len(running) - 1) * index // last] for index in range(last + 1)]
         self._regions = [*layout.regions, *(region for region, _, _ in arrays)]
         self._writers = {}
         for region, offset, array in arrays:

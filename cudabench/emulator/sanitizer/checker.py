@@ -3,6 +3,7 @@
 import ctypes
 
 from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.device_runtime.functions import C_LIBRARY
 from cudabench.emulator.faults import Failure
 from cudabench.emulator.host import Caller
 from cudabench.emulator.jit import engine
@@ -24,7 +25,7 @@ _Callback = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 6)
 
 
 class Checker(InstrumentingObserver):
-    """Checks launches of one kernel, one at a time.
+    """Checks grids of one kernel, one at a time.
 
     Taint tracking is slower, so it is asked for only once a run has shown the need.
     """
@@ -36,45 +37,49 @@ class Checker(InstrumentingObserver):
         self._space = space
 
     def begin(self, layout: Layout, blocks: int, threads: int, arrays: list[PlacedArray]) -> None:
-        self._arrays = arrays
+        self.arrays = arrays
         self._slots: dict[int, BlockSlot] = {}
         self._assertions: dict[int, str] = {}
         self._crash: BaseException | None = None
         self._callback = _Callback(self._answer)
         callback = callback_address(self._callback)
-        self._memory = ShadowMemory(layout, blocks, threads, callback, tracks_taint=self._taint is not None)
+        self.memory = ShadowMemory(layout, blocks, threads, callback, tracks_taint=self._taint is not None)
         # Telling overlapping arrays apart takes the reads of each, even of those that are never written.
-        self._memory.add_arrays(arrays, range(2**16) if self.options.restricted else self._written_parameters)
-        self._memory.add_unset_registers([self._number(each.place) for each in self._unset])
+        # So does comparing this grid with others, which may write what it only reads.
+        every_read = self.options.restricted or self._is_nested
+        self.memory.add_arrays(arrays, range(2**16) if every_read else self._written_parameters)
+        if self._is_nested:
+            self.footprint.clear()
+        self.memory.add_unset_registers([self._number(each.place) for each in self._unset])
         if unoptimised := self.options.unoptimised:
-            self._memory.check["enough_work"] = unoptimised.enough_work
-            self._memory.check["most_work"] = unoptimised.most_work
+            self.memory.check["enough_work"] = unoptimised.enough_work
+            self.memory.check["most_work"] = unoptimised.most_work
         hooks = engine.addresses([barriers.block_started, barriers.barrier_released])
         self.launch_fields = {
-            "observer_state": self._memory.check.ctypes.data,
+            "observer_state": self.memory.check.ctypes.data,
             "on_block_start": hooks[barriers.block_started],
             "on_barrier_release": hooks[barriers.barrier_released],
         }
 
     def admit(self, slot: BlockSlot) -> None:
         self._slots[slot.address] = slot
-        block = slot.block["observer_state"] = self._memory.new_block_state()
+        block = slot.block["observer_state"] = self.memory.new_block_state()
         warps = self._attach_warp_states(slot, records.WARP_STATE)
-        warps["check"] = self._memory.check.ctypes.data
+        warps["check"] = self.memory.check.ctypes.data
         warps["block"] = block
-        warps["copies"] = self._memory.new_copy_lists(len(warps))
+        warps["copies"] = self.memory.new_copy_lists(len(warps))
 
     def result(self, symbolizer: Symbolizer, failure: Failure | None) -> Checked:
         if self._crash:
             raise self._crash
-        check = self._memory.check[0]
+        check = self.memory.check[0]
         if check["stop"] == Stop.NEEDS_TAINT:
             return Checked([], [], needs_taint=True)
         wording = Wording(
-            self._memory,
+            self.memory,
             symbolizer,
             self.places,
-            self._arrays,
+            self.arrays,
             self._assertions,
             self._unset,
             unoptimised=self.options.unoptimised is not None,
@@ -82,22 +87,26 @@ class Checker(InstrumentingObserver):
         if self.options.restricted:
             return Checked(restrict.misuses(wording, self.options.restricted), [])
         findings, notes = report(wording, failure)
-        self._memory.save_masks()
+        self.memory.save_masks()
         return Checked(
             findings,
             notes,
-            written=tuple(map(_packed_mask, self._arrays)),
+            written=tuple(map(_packed_mask, self.arrays)),
             work=int(check["work"]),
             blocks_run=int(check["started"]) - bool(check["stop"] or failure),
             interrupted=bool(failure) or check["stop"] not in (0, Stop.ENOUGH),
             independent=self._independent,
         )
 
-    def host_access(self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool) -> None:
+    def host_access(
+        self, slot: BlockSlot, thread: int, address: int, size: int, writes: bool, function: str
+    ) -> None:
         region = self._space.around(address)
         assert region
-        shadow = self._memory.find(region, slot)
-        if not (self._taint and shadow and "shadow_bits" in shadow.arrays):
+        if writes:  # or a shadow that is made later would take it for garbage
+            self.memory.provide(region, slot, 0, writes=False)
+        shadow = self.memory.find(region, slot)
+        if not ((self._taint or writes) and shadow and "shadow_bits" in shadow.arrays):
             return
         start = thread * region.stride + address - region.start
         bits = shadow.arrays["shadow_bits"][start : start + size]
@@ -111,14 +120,26 @@ class Checker(InstrumentingObserver):
                 int(own["who"]) | thread % 32 << records.LANE_SHIFT | int(own["line"]) << records.LINE_SHIFT
             )
             (report_use,) = engine.functions(uninitialised.report_use)
-            report_use(warp.ctypes.data, stamp, origin, Use.CALL)
+            report_use(warp.ctypes.data, stamp, origin, Use.CALL if function in C_LIBRARY else Use.RUNTIME)
+
+    def known(self, slot: BlockSlot, thread: int) -> int:
+        own = view(records.WARP_STATE, int(slot.warps[thread // 32]["observer_state"]))[0]
+        return int(own["fenced"][thread % 32])
+
+    def reload_masks(self) -> None:
+        """Learn from the regions' masks what other grids have initialised while this one was paused."""
+        touched = (region for region, _, _ in self.footprint.stretches(self._space))
+        for region in (*touched, *(each.region for each in self.arrays)):
+            shadow = self.memory.find(region)
+            if shadow and "shadow_bits" in shadow.arrays and region.written is not None:
+                shadow.arrays["shadow_bits"][: region.size][region.written] = 0
 
     def forget(self, region: Region) -> None:
-        self._memory.forget(region)
+        self.memory.forget(region)
 
     def close(self) -> None:
         super().close()
-        for name in ("_arrays", "_slots", "_crash", "_callback", "_memory"):
+        for name in ("arrays", "_slots", "_crash", "_callback", "memory"):
             vars(self).pop(name, None)  # `begin` may have failed half way
 
     def _answer(self, request: int, warp_address: int, *arguments: int) -> int:
@@ -130,14 +151,16 @@ class Checker(InstrumentingObserver):
                 address, grain, writes = arguments
                 region = self._space.around(address)
                 assert region
-                return self._memory.provide(region, slot, grain, bool(writes))
+                return self.memory.provide(region, slot, grain, bool(writes))
             finding, lane, _ = arguments
-            caller = Caller(self._space, slot, self._memory.layout, 32 * int(warp["number"]) + lane)
+            caller = Caller(
+                self._space, slot, self.memory.layout, 32 * int(warp["number"]) + lane, "__assertfail"
+            )
             condition = caller.string(caller.argument(0)).decode(errors="replace")
             self._assertions[int(view(records.FINDING, finding)["key"][0])] = condition
         except BaseException as error:  # ctypes would swallow it
             self._crash = error
-            self._memory.check["stop"] = Stop.FAILURE
+            self.memory.check["stop"] = Stop.FAILURE
             slot.fail()
         return 0
 

@@ -4,6 +4,7 @@ import re
 from typing import assert_never
 
 from cudabench.emulator.code_order import components
+from cudabench.emulator.device_runtime.functions import LAUNCHING
 from cudabench.emulator.jit import control
 from cudabench.emulator.kinds import (
     Access,
@@ -32,6 +33,7 @@ from cudabench.emulator.sanitizer import (
 from cudabench.emulator.sanitizer.access_rules import BLOCK_SCOPED, AccessRules
 from cudabench.emulator.sanitizer.control_flow import FlowGraph
 from cudabench.emulator.sanitizer.divergence import Divergence
+from cudabench.emulator.sanitizer.footprint import Footprint
 from cudabench.emulator.sanitizer.records import Use
 from cudabench.emulator.sanitizer.unset_registers import UnsetRegister, unset_registers
 from cudabench.ptx.outline import Place
@@ -78,14 +80,16 @@ class InstrumentingObserver(Observer):
     """The half of the sanitizer that acts during translation. `Checker` adds the half for run time."""
 
     def __init__(self, files: dict[int, str], options: Options) -> None:
-        super().__init__(files)
-        self.options = options
+        super().__init__(files, options)
+        self.footprint = Footprint()
+        self.has_fences = False
         self._taint = uninitialised.TaintTracker() if options.observer == "taint" else None
         self._unset: list[UnsetRegister] = []  # each has the ORIGIN record of its index plus one
         self._independent = True  # of the schedule
 
     def survey(self, layout: Layout) -> None:
         self._functions = iter(layout.functions)
+        self._is_nested = layout.launches or layout.generation > 0  # whether other grids share its launch
         waiting: set[Function] = set()
         for group in reversed(components(layout.functions, layout.callees.__getitem__)):  # callees first
             if any(_has_barrier(each) or waiting.intersection(layout.callees[each]) for each in group):
@@ -176,7 +180,8 @@ class InstrumentingObserver(Observer):
             case Access():
                 line = self._number(place)
                 before, after = taint.access(op, op.kind, line) if taint else ([], [])
-                return [*before, *self._rules.checked(op, op.kind, line), *after]
+                noted = self.footprint.step(op, op.kind) if self._is_nested else []
+                return [*noted, *before, *self._rules.checked(op, op.kind, line), *after]
             case Barrier():
                 return self._barrier(op, op.kind, rest, place)
             case WarpSync():
@@ -194,12 +199,15 @@ class InstrumentingObserver(Observer):
             case HostCall(function):
                 if function == "__assertfail":
                     return [internal(barriers.failed_assert(), data=[self._number(place)]), op]
+                if function in LAUNCHING:  # the child sees all that this thread has seen
+                    return [internal(memory_order.before_fence(), data=[False]), op]
                 return [op]
             case Simple.BRANCH | Simple.SWITCH:
                 return [*self._decides_branch(op, place), op]
             case Simple.CALL:
                 return [*self._before_call(place), *self._decides_branch(op, place), op]
             case Simple.FENCE:
+                self.has_fences = True
                 if _PUBLISHES_NOTHING.search(op.opcode):
                     return [op]
                 return [
