@@ -9,6 +9,8 @@ from support import kernel
 
 import cudabench
 from cudabench import CompileError
+from cudabench.api import internals
+from cudabench.compiler import casts
 
 WHOLE = r"""#include <iostream>
 #include <omp.h>
@@ -163,6 +165,7 @@ def test_an_error_keeps_its_line_and_column():
         "float f(float);\n__device__ float f(int x) { return x; }",  # which must not be called instead
         "template <class T> __host__ T f(T x) { return x; }",
         "float f(std::string x) { return 0; }",
+        "template <class T> struct S { T get() { return 1; } };\n#define f(x) S<float>().get()",
         "struct f { f(float) {} __device__ operator float() { return 0; } };",
     ],
 )
@@ -212,6 +215,7 @@ def test_a_mistake_in_device_code_is_never_left_out(source, line, message):
         ('#include "tile.h"\n__global__ void k(int* x) { *x = TILE; }' + MAIN, "tile.h"),
         ("#include <torch/extension.h>\n__global__ void k(at::Half* x) {}" + MAIN, "torch/extension.h"),
         ("#include <lib/maths.h>\n__global__ void k(int* x) { *x = gcd(1, 2); }", "lib/maths.h"),
+        ("#include <vectors.h>\n__global__ void k(float3* x) { *x = *x + *x; }" + MAIN, "vectors.h"),
         ('#include "kernels.cuh"' + MAIN, "kernels.cuh"),
         ('#include "gone.h"\n__global__ void k() {}', "gone.h"),
         (
@@ -254,6 +258,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
         "#if 0\nit's broken {\n#endif\n__global__ void k(float* x) { *x = 7; }",
         "#define BEGIN namespace a {\n#define END }\nBEGIN\nvoid f() {}\n"
         "__global__ void k(float* x) { *x = 7; }\nEND",
+        "__global__ void k(float* x) { *x = 7; }\nk<<<1, 1>>>(x);\ncudaDeviceSynchronize();",
         "void f() {\n#define SEVEN 7\n}\n__global__ void k(float* x) { *x = SEVEN; }",
         '__global__ void k(float* x) {\n#include "body.inc"\n}',
         '#define HEADER "seven.h"\n#include <omp.h>\n#include HEADER\n'
@@ -261,12 +266,25 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
     ],
     ids=str.split(
         "pasted kernel_and_launcher macro_head half prototype empty_constructor vtable both_sides if_0 "
-        "macro_namespace inner_define fragment computed_include"
+        "macro_namespace loose_launch inner_define fragment computed_include"
     ),
 )
 def test_what_device_code_needs_stays(source):
     headers = {"body.inc": "float y = 7;\n*x = y;", "seven.h": "const int seven = 7;\nvoid f() {}"}
     assert result(source + MAIN, headers=headers) == 7
+
+
+@pytest.mark.parametrize(
+    ("extra", "has_cast"),
+    [
+        ("", False),
+        ("void g() {\n#define PUN(x) ((int*)x)\n}", True),
+        ("__device__ void f(const int* x) { *(int*)x = 1; }", True),
+    ],
+)
+def test_casts_in_host_code_do_not_make_inputs_suspect(extra, has_cast):
+    program = cudabench.compile("__global__ void k() {}\nint main() { (int*)malloc(4); }\n" + extra)
+    assert casts.casts_away_const(internals.module_of(program)) == has_cast
 
 
 def test_default_device_keeps_the_functions_that_kernels_call():

@@ -19,6 +19,7 @@ class Variable(NamedTuple):
     function: str  # the one that it lies in, or ""
     file: str
     line: int  # of its name
+    first_line: int  # of its declaration, or for a parameter of its function
     keywords: frozenset[str]  # such as __shared__, const and typedef, also through macros
     type: str  # without the *, & and [] of its declarator
     is_pointer: bool
@@ -45,9 +46,10 @@ def _in_declaration(node: "Node", code: str, outer: Declaration, outline: Outlin
     parts = node.children_by_field_name("declarator")
     if not specifier or not parts:
         return
+    is_parameter = "parameter" in node.type
     # The parser was not shown words such as __shared__, so those at the start lie before the node.
     before = code[max(node.start_byte - _MAX_PREFIX_LENGTH, 0) : node.start_byte]
-    leading = before[max(map(before.rfind, ",(" if "parameter" in node.type else ";{}")) + 1 :]
+    leading = before[max(map(before.rfind, ",(" if is_parameter else ";{}")) + 1 :]
     shared = outline.macros.keywords(leading + code[node.start_byte : parts[0].start_byte])
     for part in parts:
         found = syntax.declarator(part)
@@ -58,6 +60,7 @@ def _in_declaration(node: "Node", code: str, outer: Declaration, outline: Outlin
                 function=outer.name if outer.kind in ("function", "macro") else "",
                 file=file,
                 line=outline.line(file, outer.start + found.start),
+                first_line=outline.line(file, outer.start + (0 if is_parameter else node.start_byte)),
                 keywords=shared | own,
                 type=syntax.spelling(specifier),
                 is_pointer=found.is_pointer,

@@ -59,7 +59,7 @@ class Attempt:
         outline = self.outline
         fates = self.selection.fates
         for each in outline.file_of:
-            if each.kind in ("function", "macro") and fates.get(each) is not Fate.KEPT:
+            if each.kind in ("function", "macro", "unknown") and fates.get(each) is not Fate.KEPT:
                 return True
             if self._is_host_variable(each):
                 return True

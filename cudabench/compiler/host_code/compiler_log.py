@@ -44,7 +44,8 @@ class Error:
     @property
     def quoted_names(self) -> list[str]:
         """The identifiers that the message quotes."""
-        quoted = re.findall(r'"([^"(<]*)[^"]*"|: (\w+) is not a template', self.words)
+        without_arguments = re.sub(r"<[^()\"]*>::", "::", self.words)
+        quoted = re.findall(r'"([^"(<]*)[^"]*"|: (\w+) is not a template', without_arguments)
         return re.findall(r"~?[A-Za-z_]\w*", " ".join(map("".join, quoted)))
 
     @property

@@ -18,12 +18,16 @@ def explain(attempt: Attempt, errors: Sequence[Error], log: str, own: Mapping[st
     """Return the diagnostics for the last attempt, whose errors and log these are."""
     traced = list(dict.fromkeys(_traced(attempt, errors, set())))
     found = [_about_host_function(attempt, each) or each.diagnostic for each in traced]
-    unexplained = (
-        index for index, each in enumerate(traced) if each.lacks_a_name and found[index] is each.diagnostic
-    )
-    index = next(unexplained, None)
-    if index is not None and (notes := _about_headers(attempt, attempt.reached(log), own)):
-        found[index] = replace(found[index], message="\n    ".join([found[index].message, *notes]))
+    unexplained = [
+        index for index, each in enumerate(traced) if found[index] is each.diagnostic and each.file
+    ]
+    lacking = [index for index in unexplained if traced[index].lacks_a_name]
+    # A header of the user's own can explain any error, since it may have had operators or overloads.
+    suspects = [each for each in attempt.reached(log) if lacking or attempt.is_unknown(each)]
+    if unexplained and suspects:
+        index = (lacking or unexplained)[0]
+        message = "\n    ".join([found[index].message, *_about_headers(attempt, suspects, own)])
+        found[index] = replace(found[index], message=message)
     warnings = [each for each in diagnostics.parse(log, own) if each.severity == "warning"]
     return list(dict.fromkeys([*found, *warnings]))
 

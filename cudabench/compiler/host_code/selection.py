@@ -95,9 +95,9 @@ class Selection:
         inside = self._outline.macros.keywords(plain, nested=True)
         if "__global__" in inside and ("__global__" in plain or each.kind == "macro"):
             return True
-        if each.kind == "macro":
-            return bool(inside & DEVICE_WORDS and each.keywords & TYPE_WORDS)
-        if each.kind not in ("function", "unknown") or self._default_device or _is_constexpr(each):
+        if each.kind == "macro" and inside & DEVICE_WORDS and each.keywords & TYPE_WORDS:
+            return True
+        if each.kind not in ("function", "macro", "unknown") or self._default_device or _is_constexpr(each):
             return False
         # A kernel that has lost its __global__ is a mistake to report, and no host code.
         if (
@@ -126,6 +126,8 @@ class Selection:
             may_declare = each.keywords & (TYPE_WORDS | {"const", "constexpr"}) and not each.has_body
             if may_declare or self._outline.macros.leaves_brace_unpaired(self._outline.plain(each)):
                 self._keep(each)
+        elif "<<<" in self._outline.plain(each) and each.kind == "unknown":
+            pass  # a book's listing can end in a launch that lies in no function
         elif not each.names or (each.is_specialisation and each.name not in self._declared):
             self._keep(each)  # a library's template can be used where no name shows it
         else:
