@@ -12,16 +12,13 @@ from cudabench.analysis.check.restrict import RestrictFinder
 from cudabench.compiler import build, names
 from cudabench.compiler.build import Module
 from cudabench.devices.invocation import Invocation
-from cudabench.emulator.observations import Checked, Found
 from cudabench.emulator.options import Unoptimised
 from cudabench.errors import CompileError
 from cudabench.ptx import outline
 
-# Without the macro, the source is preprocessed as it is for the real build.
-_UNOPTIMISED = ("-G", "-U__CUDACC_DEBUG__")
 UNFUSED = ("--fmad=false",)  # which rounds as the unoptimised build does
 WITHOUT_RESTRICT = (*UNFUSED, "-D__restrict__=", "-D__restrict=")
-# In the real build's PTX. Unoptimised, much more of CUB takes a minute to compile and to translate.
+# In the real build's PTX. Unoptimised, much more of CUB takes many seconds to translate.
 _MOST_CUB_STATEMENTS = 3000
 _OVERRIDDEN = re.compile(r"--?(dopt|Ofc|Ofast|fmad)")
 
@@ -81,28 +78,18 @@ def rebuilt(module: Module, options: tuple[str, ...]) -> Module:
     """The module's source, compiled with further options. Raises CompileError."""
     known = _rebuilt.setdefault(module, {})
     if options not in known:
-        known[options] = _compile(module, options)
+        assert module.origin
+        request, templates = module.origin
+        kept = (each for each in request.options if not _OVERRIDDEN.match(each) and each not in options)
+        known[options] = build.build(replace(request, options=(*kept, *options)), templates)
     return known[options]
 
 
-def _compile(module: Module, options: tuple[str, ...]) -> Module:
-    assert module.origin
-    request, templates = module.origin
-    kept = (each for each in request.options if not _OVERRIDDEN.match(each) and each not in options)
-    return build.build(replace(request, options=(*kept, *options)), templates)
-
-
 def debug_build(module: Module) -> DebugBuild:
-    """Raises CompileError if the source cannot be built so."""
+    """The -G build from which the compiler read the module's signatures, made ready to run."""
     if module not in _debug_builds:
-        _debug_builds[module] = _with_bounds(_compile(module, _UNOPTIMISED))
+        _debug_builds[module] = _with_bounds(module)
     return _debug_builds[module]
-
-
-def unexcused(unoptimised: Checked) -> list[Found]:
-    """The findings of an unoptimised run that count against the real build too."""
-    # A sample of blocks may wait for one that is not in it, and unoptimised calls take more stack.
-    return [each for each in unoptimised.findings if each.kind not in ("deadlock", "stack-overflow")]
 
 
 def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
@@ -136,7 +123,7 @@ def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
 
 
 def _with_bounds(module: Module) -> DebugBuild:
-    bounded = with_bounds(module.ptx, module.sources)
+    bounded = with_bounds(module.debug_ptx, module.sources)
     assert module.origin
     finder = RestrictFinder(module.sources, module.origin[0].defines)
     restricted = {

@@ -1,5 +1,6 @@
 """What the DWARF in an unoptimised build's PTX says of the user's variables."""
 
+import functools
 import io
 import re
 from collections.abc import Container, Iterator
@@ -7,16 +8,24 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from elftools.dwarf.dwarf_expr import DWARFExprParser
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from cudabench.ptx import outline
 
-SECTION = re.compile(r"\.section\s+\.(\w+)\s*\{([^{}]*)\}")
-_DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^/\n]+)", re.M)
+SECTION = re.compile(r"\.section\s+\.(\w+)\s*\{([^}]*+)\}")
+_WIDE_DATA = re.compile(r"\.b(16|32|64)\s+([^/\n]+)")
 _SECTIONS = "info aranges abbrev frame str loc ranges line pubtypes pubnames addr str_offsets line_str"
 _MORE_SECTIONS = "debug_loclists debug_rnglists debug_sup gnu_debugaltlink debug_types eh_frame"
 _QUALIFIERS = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"}
+_FORM_BYTES = {
+    "DW_FORM_addr": 8,
+    "DW_FORM_flag": 1,
+    "DW_FORM_data1": 1,
+    "DW_FORM_data2": 2,
+    "DW_FORM_ref4": 4,
+}
 
 
 class Local(NamedTuple):
@@ -55,28 +64,65 @@ def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
     files = {number: name for number, name in outline.files(ptx).items() if name in own_files}
     found = {}
     for unit in _dwarf(sections).iter_CUs():
-        for die in unit.get_top_DIE().iter_children():
-            has_code = die.tag == "DW_TAG_subprogram" and "DW_AT_low_pc" in die.attributes
-            if has_code and _value(die, "decl_file") in files:
+        for die in map(unit.get_DIE_from_refaddr, _functions_with_code(unit, sections["debug_info"])):
+            if _value(die, "decl_file") in files:
                 found[symbols[_value(die, "low_pc")]] = _variables(die, files, symbols)
     return found
 
 
 def _assemble(text: str, symbols: list[str]) -> bytes:
     """The bytes of a section, from its data directives."""
-    data = bytearray()
-    for bits, items in _DATA.findall(text):
-        for item in items.split(","):
-            item = item.strip()
-            if item[0].isdigit() or item[0] == "-":
-                number = int(item, 0)
-            elif item.startswith(".debug_"):  # an offset in another section
-                number = int(item.partition("+")[2] or 0)
+
+    def number(item: str) -> int:
+        if item[0].isdigit() or item[0] == "-":
+            return int(item, 0)
+        if item.startswith(".debug_"):  # an offset in another section
+            return int(item.partition("+")[2] or 0)
+        symbols.append(item)
+        return len(symbols) - 1
+
+    def as_bytes(directive: re.Match[str]) -> str:
+        size = int(directive[1]) // 8
+        words = (number(item.strip()) % 256**size for item in directive[2].split(","))
+        return " ".join(str(byte) for word in words for byte in word.to_bytes(size, "little"))
+
+    numbers = _WIDE_DATA.sub(as_bytes, re.sub(r"//.*", "", text)).replace(".b8", "").replace(",", " ").strip()
+    return np.fromstring(numbers, np.int16, sep=" ").astype(np.uint8).tobytes()
+
+
+def _functions_with_code(unit: Any, data: bytes) -> Iterator[int]:
+    """The offsets of the entries of the functions that have code.
+
+    A library's headers add thousands of other entries. Stepping over them is ten times as fast as parsing.
+    """
+    abbreviations = unit.get_abbrev_table()
+    stream = io.BytesIO(data)
+
+    def parse(form: str, at: int) -> tuple[Any, int]:
+        stream.seek(at)
+        return unit.structs.Dwarf_dw_form[form].parse_stream(stream), stream.tell()
+
+    @functools.cache
+    def layout(code: int) -> tuple[bool, list[str]]:
+        abbreviation = abbreviations.get_abbrev(code)
+        forms = dict(abbreviation.iter_attr_specs())
+        return abbreviation["tag"] == "DW_TAG_subprogram" and "DW_AT_low_pc" in forms, list(forms.values())
+
+    end = unit.cu_die_offset
+    while (start := end) < unit.cu_offset + unit.size:
+        code, end = parse("DW_FORM_udata", start)
+        has_code, forms = layout(code) if code else (False, [])
+        if has_code:
+            yield start
+        for form in forms:
+            if form in _FORM_BYTES:
+                end += _FORM_BYTES[form]
+            elif form == "DW_FORM_string":
+                end = data.index(0, end) + 1
+            elif form == "DW_FORM_block1":
+                end += 1 + data[end]
             else:
-                number = len(symbols)
-                symbols.append(item)
-            data += (number % 2 ** int(bits)).to_bytes(int(bits) // 8, "little")
-    return bytes(data)
+                _, end = parse(form, end)
 
 
 def _dwarf(sections: dict[str, bytes]) -> Any:
