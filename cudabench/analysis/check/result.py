@@ -95,7 +95,8 @@ def report(
 ) -> Report:
     """Make the report of one launch from what the sanitizer saw."""
     findings = [_finding(kernel, each, sources) for each in checked.findings]
-    return Report(findings, checked.notes, stdout, kernel, config.blocks * config.threads)
+    threads = config.blocks * config.threads
+    return Report(findings, checked.notes, stdout, kernel, threads, caveats=list(checked.caveats))
 
 
 def _finding(kernel: str, found: Found, sources: Mapping[str, str]) -> Finding:

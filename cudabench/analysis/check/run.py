@@ -10,19 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudabench.analysis.check import builds, differences
+from cudabench.analysis.check import builds, differences, unoptimised
 from cudabench.analysis.check.result import Report, report
 from cudabench.analysis.observing import observe
 from cudabench.devices.invocation import Invocation
-from cudabench.emulator.observations import NEVER_WRITTEN, Checked, Found
+from cudabench.emulator.observations import Checked, Found
 from cudabench.emulator.options import unpack_mask
 from cudabench.errors import CompileError, KernelError
-
-# The unoptimised run's limits, in instructions by warps. Small launches get enough to run whole.
-_SHARE_OF_WORK = 12
-_ENOUGH_WORK = 100_000
-_MOST_WORK = 2_000_000
-_MOST_BLOCKS = 256
 
 
 class _Run(NamedTuple):
@@ -37,17 +31,16 @@ def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
     if not call.config.blocks * call.config.threads:
         return Report([], ["The grid has no blocks, so nothing ran."], "", name, 0, list(call.notices)), call
     real = _run(call, timeout)
-    second = _SecondLook(call, timeout, real, real.checked.findings, [])
+    second = _SecondLook(call, timeout, real, real.checked)
     if reason := builds.why_no_debug_build(call.module):
-        second.caveats.append(f"{reason}, so bugs that the optimiser removed were not looked for.")
-    elif real.checked.findings or not real.checked.notes:
+        second.checked = unoptimised.left_out(real.checked, reason)
+    elif unoptimised.is_wanted(real.checked):
         try:
             second.take()
         except (CompileError, KernelError) as error:
-            second.caveats.append(f"Bugs that the optimiser removed were not looked for in full. {error}")
-    checked = replace(real.checked, findings=second.findings)
-    found = report(name, call.config, checked, call.module.sources, real.stdout)
-    return replace(found, notices=list(call.notices), caveats=second.caveats), real.after
+            second.checked = unoptimised.failed(second.checked, error)
+    found = report(name, call.config, second.checked, call.module.sources, real.stdout)
+    return replace(found, notices=list(call.notices)), real.after
 
 
 def _run(call: Invocation, timeout: float | None, **options: Any) -> _Run:
@@ -62,13 +55,12 @@ def _run(call: Invocation, timeout: float | None, **options: Any) -> _Run:
 
 @dataclass
 class _SecondLook:
-    """Adds to the `findings` of the `real` build's run what only other builds can show."""
+    """Adds to `checked`, which starts as the `real` build's result, what only other builds can show."""
 
     call: Invocation
     timeout: float | None
     real: _Run
-    findings: list[Found]
-    caveats: list[str]
+    checked: Checked
 
     def take(self) -> None:
         debug = builds.debug_build(self.call.module)
@@ -76,27 +68,13 @@ class _SecondLook:
         if not self.real.checked.notes:
             pointers = debug.restricted.get(call.function.symbol, [])
             indices = [each.parameter for each in pointers if each.parameter is not None]
-            self.findings = self._aliases(indices) + self.findings
-        work = self.real.checked.work
-        limits = debug.bounded.for_sanitizer._replace(
-            enough_work=max(_ENOUGH_WORK, work // _SHARE_OF_WORK),
-            most_work=max(_MOST_WORK, work),
-        )
-        total = call.config.blocks
-        # The blocks of a cooperative launch must all be there, and a grid that was cut short has no last one.
-        blocks = () if call.config.cooperative or self.real.checked.interrupted else _sample(total)
+            self.checked = replace(self.checked, findings=self._aliases(indices) + self.checked.findings)
+        blocks, limits = unoptimised.sample(call.config, self.real.checked, debug.bounded.for_sanitizer)
         plain = _run(call, self.timeout, blocks=blocks, unoptimised=limits)
-        self.findings = _merge(self.findings, builds.unexcused(plain.checked))
-        if self.findings:
+        self.checked = unoptimised.joined(call.config, self.checked, plain.checked)
+        if self.checked.findings or plain.checked.interrupted:
             return
-        if plain.checked.interrupted:
-            self.caveats.append("The unoptimised build was stopped before the end of a block.")
-            return
-        whole = plain.checked.blocks_run == total
-        if not whole:
-            self.caveats.append(
-                f"The unoptimised build ran {plain.checked.blocks_run:,} of the {total:,} blocks."
-            )
+        whole = plain.checked.blocks_run == call.config.blocks
         # Only blocks that do not communicate give the same results without the others.
         if whole or self.real.checked.independent:
             ran = blocks[: plain.checked.blocks_run]
@@ -130,33 +108,4 @@ class _SecondLook:
                 restrict_places=restrict_places,
                 independent=self.real.checked.independent,
             )
-            self.findings = [finding] if finding else []
-
-
-def _sample(total: int) -> tuple[int, ...]:
-    """Blocks in an order that can be cut anywhere: the first, the last, then those in the widest gaps."""
-    chosen = dict.fromkeys([0, total - 1])
-    parts = 2
-    while len(chosen) < min(total, _MOST_BLOCKS):
-        chosen |= dict.fromkeys(total * part // parts for part in range(1, parts, 2))
-        parts *= 2
-    return tuple(chosen)[:_MOST_BLOCKS]
-
-
-def _merge(real: list[Found], plain: list[Found]) -> list[Found]:
-    """Join the findings of the real build and of the unoptimised one.
-
-    Once the real build has any, the other adds only those about a thread's own variables and loops. The rest
-    would be repeats, or the same bugs' consequences in another schedule.
-    """
-    if not real:
-        return plain
-    causes = []
-    for each in (each for each in plain if each.private):
-        repeats = [old for old in real if old.kind == each.kind and set(old.places) & set(each.places)]
-        # It knows the variable's name, and the real build's count is for the whole grid.
-        causes.append(replace(each, count=max(old.count for old in [each, *repeats])))
-        real = [old for old in real if old not in repeats or not (old.private or old.kind == "barrier")]
-    if causes:  # which is why the optimiser dropped those stores
-        real = [each for each in real if each.group != NEVER_WRITTEN]
-    return causes + real
+            self.checked = replace(self.checked, findings=[finding] if finding else [])
