@@ -311,7 +311,7 @@ def test_the_report_shows_as_text_html_and_json():
 def test_what_could_not_be_checked_is_never_ok():
     assert not check("y[i] = 1;", grid=0) and "nothing ran" in repr(check("y[i] = 1;", grid=0))
     with pytest.raises(cudabench.KernelError, match="lacks"):
-        check("y[i] = tex1Dfetch<int>((cudaTextureObject_t)x[0], t);")
+        check('asm volatile("mov.u32 %0, %%pm0;" : "=r"(y[i]));')
     launch, x = (
         kernel("__global__ void k(volatile int* x) { while (*x != -1) *x = (*x + 1) % 9; }")[1, 1],
         np.zeros(1, "i4"),

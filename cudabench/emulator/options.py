@@ -101,6 +101,16 @@ def unpack_mask(packed: bytes, size: int) -> Mask:
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=size).view(np.bool_)
 
 
+class Subscript(NamedTuple):
+    """An index into a row of an array, or into an array that is a struct's field."""
+
+    name: str
+    dimension: int  # how many subscripts come before it
+    extent: int
+    stride: int  # in bytes
+    verb: str  # what is done with the element
+
+
 class Unoptimised(NamedTuple):
     """For the check of an unoptimised build: its limits, and what its debugging information says.
 
@@ -111,6 +121,7 @@ class Unoptimised(NamedTuple):
     most_work: int = 2**63  # at which the launch is stopped, wherever it is
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of local variables, by their names in the PTX
     registers: tuple[tuple[str, str, str], ...] = ()  # a function's symbol, a register, and its variable
+    subscripts: tuple[Subscript, ...] = ()  # the PTX tests each, and sets %subscript with its number
 
 
 class Options(NamedTuple):

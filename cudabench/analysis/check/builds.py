@@ -2,14 +2,15 @@
 
 import re
 import weakref
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cudabench.analysis.check import debug_info
-from cudabench.analysis.check.debug_info import Local, Pointer, Variables
+from cudabench.analysis.check.debug_info import Local, Pointer
 from cudabench.analysis.check.restrict import RestrictFinder
-from cudabench.compiler import build, names
+from cudabench.analysis.check.subscripts import SubscriptMarker
+from cudabench.compiler import build, link, names
 from cudabench.compiler.build import Module
 from cudabench.devices.invocation import Invocation
 from cudabench.emulator.options import Unoptimised
@@ -37,7 +38,7 @@ class Bounded(NamedTuple):
     """Unoptimised PTX in which each local variable of the user's has bounds of its own."""
 
     ptx: str
-    variables: dict[str, Variables]  # by the function's symbol
+    pointers: dict[str, list[Pointer]]  # by the function's symbol
     callees: dict[str, set[str]]
     for_sanitizer: Unoptimised  # the shapes and registers of those variables
 
@@ -76,12 +77,15 @@ def why_no_debug_build(module: Module) -> str | None:
 
 def rebuilt(module: Module, options: tuple[str, ...]) -> Module:
     """The module's source, compiled with further options. Raises CompileError."""
+
+    def changed(old: tuple[str, ...]) -> tuple[str, ...]:
+        return *(each for each in old if not _OVERRIDDEN.match(each) and each not in options), *options
+
     known = _rebuilt.setdefault(module, {})
     if options not in known:
         assert module.origin
         request, templates = module.origin
-        kept = (each for each in request.options if not _OVERRIDDEN.match(each) and each not in options)
-        known[options] = build.build(replace(request, options=(*kept, *options)), templates)
+        known[options] = build.build(link.with_options(request, changed), templates)
     return known[options]
 
 
@@ -92,10 +96,11 @@ def debug_build(module: Module) -> DebugBuild:
     return _debug_builds[module]
 
 
-def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
-    by_label = debug_info.read(ptx, own_files)
+def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
+    by_label = debug_info.read(ptx, sources)
     variables = {}
     callees = {}
+    marker = SubscriptMarker(outline.files(ptx), sources)
     shapes: list[tuple[str, tuple[int, ...]]] = []
 
     def rewrite(function: re.Match[str]) -> str:
@@ -110,16 +115,21 @@ def with_bounds(ptx: str, own_files: Container[str]) -> Bounded:
                 if each.size and each.name.isascii()
             }
             shapes.extend((name, each.shape) for name, each in frame.items())
-            text = _split_frame(text, frame)
+            text = _split_frame(marker.mark(text, variables[symbol]), frame)
         # Labels that only the DWARF uses would cut the code into many small basic blocks.
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
     rewritten = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", ptx))
     registers = tuple(
-        (symbol, *pair) for symbol, each in variables.items() for pair in each.registers.items()
+        (symbol, register, held[0].name)
+        for symbol, each in variables.items()
+        for register, held in each.registers.items()
     )
-    return Bounded(rewritten, variables, callees, Unoptimised(shapes=tuple(shapes), registers=registers))
+    described = Unoptimised(shapes=tuple(shapes), registers=registers, subscripts=tuple(marker.subscripts))
+    return Bounded(
+        rewritten, {symbol: each.pointers for symbol, each in variables.items()}, callees, described
+    )
 
 
 def _with_bounds(module: Module) -> DebugBuild:
@@ -129,10 +139,10 @@ def _with_bounds(module: Module) -> DebugBuild:
     restricted = {
         symbol: [
             each._replace(line=line)
-            for each in described.pointers
+            for each in pointers
             if (line := finder.line_of(each.name, each.file, each.line))
         ]
-        for symbol, described in bounded.variables.items()
+        for symbol, pointers in bounded.pointers.items()
     }
     return DebugBuild(replace(module, ptx=bounded.ptx, cubin=b""), bounded, restricted)
 

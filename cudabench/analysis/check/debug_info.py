@@ -3,7 +3,7 @@
 import functools
 import io
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from cudabench.ptx import outline
 
 SECTION = re.compile(r"\.section\s+\.(\w+)\s*\{([^}]*+)\}")
 _WIDE_DATA = re.compile(r"\.b(16|32|64)\s+([^/\n]+)")
+_NOT_DATA = re.compile(r"//.*|\$[\w$]+:")  # comments and labels
 _SECTIONS = "info aranges abbrev frame str loc ranges line pubtypes pubnames addr str_offsets line_str"
 _MORE_SECTIONS = "debug_loclists debug_rnglists debug_sup gnu_debugaltlink debug_types eh_frame"
 _QUALIFIERS = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"}
@@ -26,6 +27,52 @@ _FORM_BYTES = {
     "DW_FORM_data2": 2,
     "DW_FORM_ref4": 4,
 }
+_ADDRESS_ALONE = bytes([9, 3])  # an expression of nine bytes: DW_OP_addr, and its operand
+
+
+@dataclass(frozen=True)
+class Type:
+    """A C++ type, which is read only as far as it is asked about."""
+
+    _die: Any = None  # for void
+    _indexed: int = 0  # how many of an array's dimensions have been taken off
+
+    @property
+    def kind(self) -> str:
+        """Such as "array", "structure", "class", "pointer" or "reference"."""
+        return str(self._die.tag).removeprefix("DW_TAG_").removesuffix("_type") if self._die else "void"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _shape(self._die)[0][self._indexed :]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape) * _shape(self._die)[1]
+
+    @property
+    def inner(self) -> "Type":
+        """An array's element, or what a pointer or a reference leads to."""
+        if self.kind == "array" and self._indexed + 1 < len(list(self._die.iter_children())):
+            return Type(self._die, self._indexed + 1)
+        return Type(_type(self._die))
+
+    def field_at(self, offset: int) -> "tuple[Declared, int] | None":
+        """The field or the base class in which a byte of a struct lies, and where that starts."""
+        for die in self._die.iter_children():
+            start = _value(die, "data_member_location")
+            if isinstance(start, list):
+                start = DWARFExprParser(die.cu.structs).parse_expr(start)[0].args[0]
+            if isinstance(start, int) and 0 <= offset - start < Type(_type(die)).size:
+                return _declared(die), start
+        return None
+
+
+class Declared(NamedTuple):
+    """A variable or a field."""
+
+    name: str
+    type: Type
 
 
 class Local(NamedTuple):
@@ -35,6 +82,7 @@ class Local(NamedTuple):
     offset: int
     size: int
     shape: tuple[int, ...]
+    type: Type
 
 
 class Pointer(NamedTuple):
@@ -50,8 +98,11 @@ class Pointer(NamedTuple):
 class Variables:
     """Those of one function, and of the functions that were inlined into it."""
 
+    at_symbol: Callable[
+        [str], Declared | None
+    ]  # the parameter or the static variable of this name in the PTX
     locals: list[Local] = field(default_factory=list)
-    registers: dict[str, str] = field(default_factory=dict)  # the name of the variable in each
+    registers: dict[str, list[Declared]] = field(default_factory=dict)  # a copy may share its original's
     pointers: list[Pointer] = field(default_factory=list)
 
 
@@ -63,10 +114,19 @@ def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
         return {}
     files = {number: name for number, name in outline.files(ptx).items() if name in own_files}
     found = {}
+    entries: dict[str, tuple[Any, int]] = {}  # the unit and the offset of each symbol's
+
+    def at_symbol(symbol: str) -> Declared | None:
+        unit, offset = entries.get(symbol, (None, 0))
+        return _declared(unit.get_DIE_from_refaddr(offset)) if unit else None
+
     for unit in _dwarf(sections).iter_CUs():
-        for die in map(unit.get_DIE_from_refaddr, _functions_with_code(unit, sections["debug_info"])):
+        functions, variables = _skim(unit, sections["debug_info"])
+        entries |= {symbols[number]: (unit, offset) for number, offset in variables.items()}
+        for die in map(unit.get_DIE_from_refaddr, functions):
             if _value(die, "decl_file") in files:
-                found[symbols[_value(die, "low_pc")]] = _variables(die, files, symbols)
+                variables_of_function = found[symbols[_value(die, "low_pc")]] = Variables(at_symbol)
+                _add_variables(variables_of_function, die, files, symbols)
     return found
 
 
@@ -86,14 +146,14 @@ def _assemble(text: str, symbols: list[str]) -> bytes:
         words = (number(item.strip()) % 256**size for item in directive[2].split(","))
         return " ".join(str(byte) for word in words for byte in word.to_bytes(size, "little"))
 
-    numbers = _WIDE_DATA.sub(as_bytes, re.sub(r"//.*", "", text)).replace(".b8", "").replace(",", " ").strip()
+    numbers = _WIDE_DATA.sub(as_bytes, _NOT_DATA.sub("", text)).replace(".b8", "").replace(",", " ").strip()
     return np.fromstring(numbers, np.int16, sep=" ").astype(np.uint8).tobytes()
 
 
-def _functions_with_code(unit: Any, data: bytes) -> Iterator[int]:
-    """The offsets of the entries of the functions that have code.
+def _skim(unit: Any, data: bytes) -> tuple[list[int], dict[int, int]]:
+    """Find the entries of the functions that have code, and of the variables by their symbols' numbers.
 
-    A library's headers add thousands of other entries. Stepping over them is ten times as fast as parsing.
+    A library's headers add thousands of entries. Stepping over them is ten times as fast as parsing.
     """
     abbreviations = unit.get_abbrev_table()
     stream = io.BytesIO(data)
@@ -103,26 +163,31 @@ def _functions_with_code(unit: Any, data: bytes) -> Iterator[int]:
         return unit.structs.Dwarf_dw_form[form].parse_stream(stream), stream.tell()
 
     @functools.cache
-    def layout(code: int) -> tuple[bool, list[str]]:
+    def layout(code: int) -> tuple[str, dict[str, str]]:
+        """A kind of entry: its tag, and the form of each attribute."""
         abbreviation = abbreviations.get_abbrev(code)
-        forms = dict(abbreviation.iter_attr_specs())
-        return abbreviation["tag"] == "DW_TAG_subprogram" and "DW_AT_low_pc" in forms, list(forms.values())
+        return abbreviation["tag"], dict(abbreviation.iter_attr_specs())
 
+    functions = []
+    variables = {}
     end = unit.cu_die_offset
     while (start := end) < unit.cu_offset + unit.size:
         code, end = parse("DW_FORM_udata", start)
-        has_code, forms = layout(code) if code else (False, [])
-        if has_code:
-            yield start
-        for form in forms:
+        tag, forms = layout(code) if code else ("", {})
+        if tag == "DW_TAG_subprogram" and "DW_AT_low_pc" in forms:
+            functions.append(start)
+        for attribute, form in forms.items():
             if form in _FORM_BYTES:
                 end += _FORM_BYTES[form]
             elif form == "DW_FORM_string":
                 end = data.index(0, end) + 1
             elif form == "DW_FORM_block1":
+                if attribute == "DW_AT_location" and data.startswith(_ADDRESS_ALONE, end):
+                    variables[int.from_bytes(data[end + 2 : end + 10], "little")] = start
                 end += 1 + data[end]
             else:
                 _, end = parse(form, end)
+    return functions, variables
 
 
 def _dwarf(sections: dict[str, bytes]) -> Any:
@@ -158,21 +223,27 @@ def _type(die: Any) -> Any:
     return _type(found) if found and found.tag in _QUALIFIERS else found
 
 
+def _declared(die: Any) -> Declared:
+    return Declared((_value(die, "name") or b"").decode(errors="replace"), Type(_type(die)))
+
+
 def _descendants(die: Any) -> Iterator[Any]:
     for child in die.iter_children():
         yield child
         yield from _descendants(child)
 
 
-def _variables(function: Any, files: dict[int, str], symbols: list[str]) -> Variables:
+def _add_variables(found: Variables, function: Any, files: dict[int, str], symbols: list[str]) -> None:
     parameters = [each.offset for each in function.iter_children() if each.tag == "DW_TAG_formal_parameter"]
-    found = Variables()
     for die in _descendants(function):
         is_variable = die.tag in ("DW_TAG_variable", "DW_TAG_formal_parameter")
-        if not (is_variable and _value(die, "name") and _value(die, "decl_file") in files):
+        if not is_variable:
             continue
-        name = _value(die, "name").decode(errors="replace")
-        if (kind := _type(die)) and kind.tag in ("DW_TAG_pointer_type", "DW_TAG_reference_type"):
+        is_own = _value(die, "decl_file") in files
+        if not ((is_own and _value(die, "name")) or _value(die, "name") == b"this"):
+            continue
+        name, kind = _declared(die)
+        if is_own and kind.kind in ("pointer", "reference"):
             index = parameters.index(die.offset) if die.offset in parameters else None
             found.pointers.append(
                 Pointer(name, files[_value(die, "decl_file")], _value(die, "decl_line"), index)
@@ -181,12 +252,12 @@ def _variables(function: Any, files: dict[int, str], symbols: list[str]) -> Vari
             match [(each.op_name, *each.args) for each in operations]:
                 case [("DW_OP_regx", number), *_]:  # whose bytes spell the register's name
                     register = number.to_bytes(16, "big").lstrip(b"\0").decode(errors="replace")
-                    found.registers.setdefault(register, name)
-                case [("DW_OP_addr", symbol), *rest] if symbols[symbol].startswith("__local_depot"):
+                    found.registers.setdefault(register, []).append(Declared(name, kind))
+                case [("DW_OP_addr", symbol), *rest] if (
+                    symbols[symbol].startswith("__local_depot") and is_own
+                ):
                     offset = sum(each[1] for each in rest if each[0] == "DW_OP_plus_uconst")
-                    shape, itemsize = _shape(_type(die))
-                    found.locals.append(Local(name, offset, prod(shape) * itemsize, shape))
-    return found
+                    found.locals.append(Local(name, offset, kind.size, kind.shape, kind))
 
 
 def _locations(die: Any) -> list[Any]:
@@ -203,7 +274,8 @@ def _locations(die: Any) -> list[Any]:
 def _shape(kind: Any) -> tuple[tuple[int, ...], int]:
     """The extents of a type, which are none unless it is an array, and the bytes of an element or zero."""
     if kind is None or kind.tag != "DW_TAG_array_type":
-        return (), (_value(kind, "byte_size") or 0) if kind else 0
+        is_address = kind is not None and kind.tag in ("DW_TAG_pointer_type", "DW_TAG_reference_type")
+        return (), 8 if is_address else (_value(kind, "byte_size") or 0) if kind else 0
     extents = [
         _value(each, "count") or (_value(each, "upper_bound") or 0) + 1 for each in kind.iter_children()
     ]

@@ -78,8 +78,8 @@ def with_caveat(checked: Checked, caveat: str) -> Checked:
 def _merge(real: list[Found], plain: list[Found]) -> list[Found]:
     """Join the findings of the real build and of the unoptimised one.
 
-    Once the real build has any, the other adds only those about a thread's own variables and loops. The rest
-    would be repeats, or the same bugs' consequences in another schedule.
+    Once the real build has any, the other adds only those about a thread's own variables, loops and
+    subscripts. The rest would be repeats, or the same bugs' consequences in another schedule.
     """
     # A sample of blocks may wait for one that is not in it, and unoptimised calls take more stack.
     plain = [each for each in plain if each.kind not in ("deadlock", "stack-overflow")]
@@ -88,6 +88,8 @@ def _merge(real: list[Found], plain: list[Found]) -> list[Found]:
     causes = []
     for each in (each for each in plain if each.private):
         repeats = [old for old in real if old.kind == each.kind and set(old.places) & set(each.places)]
+        if any(old.rank > each.rank for old in repeats):
+            continue
         # It knows the variable's name, and the real build's count is for the whole grid.
         causes.append(replace(each, count=max(old.count for old in [each, *repeats])))
         real = [old for old in real if old not in repeats or not (old.private or old.kind == "barrier")]

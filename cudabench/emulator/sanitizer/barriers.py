@@ -11,6 +11,7 @@ from cudabench.emulator.jit.ir import (
     Variable,
     count,
     forever,
+    give,
     lanes_of,
     when,
     where,
@@ -22,6 +23,7 @@ from cudabench.emulator.sanitizer.memory_order import fence, fill, join_lanes, w
 from cudabench.emulator.sanitizer.records import (
     BLOCK_STATE,
     CHECK,
+    LANE_SHIFT,
     SHADOW,
     WARP_SHIFT,
     FindingKind,
@@ -134,6 +136,23 @@ def barrier_released(block_address: Value, number: Value) -> None:
             fill(own.fenced, ir.constant(scheduler.ALL), fenced.value)
 
 
+@Native
+def _compare_masks(warp_address: Value, masks: Value, lanes: Value, stamp: Value) -> None:
+    """Report the first of these lanes whose member mask names another of them that gives a different one."""
+    members = Cells(masks, "u32")
+    for lane in lanes_of(lanes):
+        mask = members[lane].to("u64")
+        with when((others := lanes & mask & mask_of(members.all() != members[lane])) != 0):
+            record_finding(
+                warp_at(warp_address),
+                FindingKind.OTHER_MASK,
+                stamp | lane << LANE_SHIFT,
+                address=ir.intrinsic("cttz", others),
+                size=mask,
+            )
+            give()
+
+
 @handler
 def at_warp_operation(step: Step) -> None:
     """Report lanes that their own mask leaves out, and note the named lanes that have not arrived.
@@ -147,6 +166,8 @@ def at_warp_operation(step: Step) -> None:
     with when(unnamed != 0):
         mask = step.cells(0)[ir.intrinsic("cttz", unnamed)].to("u64")
         record_finding(warp, FindingKind.NOT_IN_MASK, _first_stamp(step, step.word(1), unnamed), size=mask)
+    with when(step.mask & mask_of(members != step.first(0).to("u32")) != 0):
+        _compare_masks(warp.address, step.slot(0), step.mask & ~unnamed, stamp_of(warp, step.word(1)))
     own.expected &= ~step.mask
     own.strayed &= ~step.mask
     named = ir.reduce("or", where(mask_to_vector(step.mask), members, 0)).to("u64")

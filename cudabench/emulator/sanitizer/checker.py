@@ -82,7 +82,7 @@ class Checker(InstrumentingObserver):
             self.arrays,
             self._assertions,
             self._unset,
-            unoptimised=self.options.unoptimised is not None,
+            unoptimised=self.options.unoptimised,
         )
         if self.options.restricted:
             return Checked(restrict.misuses(wording, self.options.restricted), [])

@@ -26,6 +26,7 @@ from cudabench.emulator.sanitizer import (
     barriers,
     dataflow,
     memory_order,
+    operands,
     tensor_cores,
     uninitialised,
     work,
@@ -176,7 +177,8 @@ class InstrumentingObserver(Observer):
         taint = self._taint
         match op.kind:
             case Lanewise():
-                return [*taint.lanewise(op, op.kind), op] if taint else [op]
+                checks = operands.checks(op, lambda: self._number(place))
+                return [*checks, *(taint.lanewise(op, op.kind) if taint else []), op]
             case Access():
                 line = self._number(place)
                 before, after = taint.access(op, op.kind, line) if taint else ([], [])

@@ -69,6 +69,10 @@ class FindingKind(enum.IntEnum):
     TILE_ADDRESS = 11  # the misaligned pointer of a wmma load or store
     TILE_STRIDE = 12
     TILE_PER_LANE = 13  # its lanes give different pointers or strides
+    SUBSCRIPT = 14  # beyond its row or its field, though perhaps inside the variable
+    ZERO_DIVISOR = 15
+    OTHER_MASK = 16  # a lane that a member mask names gives a different one
+    SHUFFLE_WIDTH = 17  # that is no power of two up to 32
 
 
 class Use(enum.IntEnum):

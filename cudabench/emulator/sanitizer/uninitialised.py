@@ -80,14 +80,16 @@ def report_use(warp_address: Value, stamp: Value, number: Value, use: Value) -> 
 
 
 @handler
-def _check_use(step: Step, kind: str, bits: int) -> None:
+def _check_use(step: Step, kind: str, bits: int, all_bits: bool) -> None:
     """Report the lanes in which a value that is about to be used is uninitialised.
 
     The operands are its shadow bits, its origin, the source line and the `Use`.
     """
-    uninitialised = (
-        step.predicate(0) if bits == 1 else mask_of(step.cells(0, bits).all().to(f"u{kind[1:]}") != 0)
-    )
+    if bits == 1:
+        uninitialised = step.predicate(0)
+    else:
+        shadow_bits = step.cells(0, bits).all().to(f"u{kind[1:]}")
+        uninitialised = mask_of(shadow_bits == -1 if all_bits else shadow_bits != 0)
     for lane in lanes_of(uninitialised & step.mask):
         stamp = stamp_of(step.warp, step.word(2), lane)
         report_use(step.warp.address, stamp, step.cells(1)[lane].to("u64"), step.word(3))
@@ -179,6 +181,11 @@ def shuffle_shadow(step: Step, mode: str) -> None:
     warp = step.warp
     own = warp_state(step.warp)
     tracks_taint = check_of(step.warp).tracks_taint != 0
+    clamp = step.first(3)
+    width = 32 - (clamp >> 8)
+    with when((width - 1 >= 32) | (width & width - 1 != 0)):
+        stamp = stamp_of(warp, step.word(5), ir.intrinsic("cttz", step.mask))
+        record_finding(warp, FindingKind.SHUFFLE_WIDTH, stamp, size=clamp)
     with when(tracks_taint | (ir.reduce("and", step.cells(4).all()).to("u64") & warp.alive != 2**32 - 1)):
         for lane in lanes_of(step.mask):
             source, _ = shuffle_source(step, mode, lane, 2)
@@ -266,11 +273,18 @@ class TaintTracker:
         """An operand's shadow bits. A constant has none set."""
         return self.shadow(operand).bits if isinstance(operand, Register) else Constant(0, operand.bits)
 
-    def use(self, operands: Sequence[Source], line: int, use: Use, kind: str = "") -> list[Op]:
-        """Report any of these operands that is uninitialised. Only the bits of `kind` count, if given."""
+    def use(
+        self, operands: Sequence[Source], line: int, use: Use, kind: str = "", all_bits: bool = False
+    ) -> list[Op]:
+        """Report any of these operands that is uninitialised, in any bit or else only in `all_bits`.
+
+        Only the bits of `kind` count, if it is given.
+        """
         return [
             internal(
-                _check_use(kind or f"u{each.bits}", storage(each)), ins=self.shadow(each), data=[line, use]
+                _check_use(kind or f"u{each.bits}", storage(each), all_bits),
+                ins=self.shadow(each),
+                data=[line, use],
             )
             for each in operands
             if isinstance(each, Register)
@@ -314,9 +328,15 @@ class TaintTracker:
         if access.mode == "store":
             return before, [*stores()]
         # A narrow atomic is built on the word around it, whose other bytes may well be uninitialised.
-        if access.operation in ("cas", "and", "or"):
-            return [*before, *loads("all")], []
+        if access.operation == "cas":
+            return [
+                *before,
+                *self.use(values[1:], line, Use.ATOMIC, access.element_type, all_bits=True),
+                *loads("all"),
+            ], []
         before += self.use(values, line, Use.ATOMIC, access.element_type)
+        if access.operation in ("and", "or"):
+            return [*before, *loads("all")], []
         return [*before, *loads("none" if access.operation == "exch" else "any")], []
 
     def offer(self, value: Source) -> Op:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, assert_never
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.observations import Found
 from cudabench.emulator.observer import PlacedArray
+from cudabench.emulator.options import Unoptimised
 from cudabench.emulator.sanitizer import races, records
 from cudabench.emulator.sanitizer.records import FindingKind, Use
 from cudabench.emulator.sanitizer.shadow_memory import ShadowMemory
@@ -65,7 +66,7 @@ class Wording:
     arrays: list[PlacedArray]
     assertions: dict[int, str]  # the condition of each failed assert, by its finding's key
     unset: list[UnsetRegister]
-    unoptimised: bool
+    unoptimised: Unoptimised | None
 
     def actor(self, stamp: Any) -> Actor:
         stamp = int(stamp)
@@ -140,8 +141,39 @@ class Wording:
             case FindingKind.TILE_STRIDE:
                 what = f"{mine} gives wmma a stride of {address} bytes, which is not a multiple of {size}"
                 return found("misaligned", mine, what, f"Pad each row to a multiple of {size} bytes", times)
+            case FindingKind.SUBSCRIPT:
+                return self._subscript(mine, size, address, times)
+            case FindingKind.ZERO_DIVISOR:
+                fix = (
+                    "A GPU does not fault there, but goes on with a meaningless value: test the divisor first"
+                )
+                return found("undefined", mine, f"{mine} divided an integer by zero", fix, times)
+            case FindingKind.OTHER_MASK:
+                what = (
+                    f"{mine} takes part in a warp operation with the mask {size:#010x}, which names lane "
+                    f"{address}, but that lane gives a different mask"
+                )
+                return found(
+                    "barrier", mine, what, "All the lanes that a mask names must give that mask", times
+                )
+            case FindingKind.SHUFFLE_WIDTH:
+                what = f"{mine} shuffles with a width of {32 - _signed(size << 32) // 2**40}"
+                return found("undefined", mine, what, "The width must be 1, 2, 4, 8, 16 or 32", times)
             case _:
                 assert_never(kind)
+
+    def _subscript(self, mine: Actor, number: int, offset: int, times: int) -> Found:
+        assert self.unoptimised
+        name, dimension, extent, stride, verb = self.unoptimised.subscripts[number]
+        element = f"{name}{'[...]' * dimension}[{_signed(offset) // stride}]"
+        whole = f"a row of {name}" if dimension else f"the field {name}"
+        what = f"{mine} {verb} {element}, and {whole} has {extent} elements"
+        fix = (
+            f"That lands in a neighbouring {'row' if dimension else 'field'}: make room for every index, or "
+            "guard the access"
+        )
+        # Where the access leaves the whole variable too, that finding names the element in full.
+        return replace(found("out-of-bounds", mine, what, fix, times, variable=name), private=True, rank=-1)
 
     def _is_local(self, address: int) -> bool:
         region = self.symbolizer.space.around(address)
@@ -253,6 +285,10 @@ class Wording:
         if region.from_heap or not all(each.whole for each in arrays):
             return "New memory holds garbage: write to it before reading"
         return _SET_FIRST.get(region.space, _OUT_NOT_COPIED)
+
+
+def _signed(word: int) -> int:
+    return word - 2**64 if word >= 2**63 else word
 
 
 def _verb(actor: Actor, wrote: bool) -> str:

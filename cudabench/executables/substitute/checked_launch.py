@@ -53,7 +53,7 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
     sample = unoptimised.sample(launch.config, real, kernel.unit.bounded.for_sanitizer)
     try:
         with _rewound(state, kernel, before):
-            plain = kernel.run_unoptimised(launch, *sample)
+            plain = kernel.run_unoptimised(launch, sample.blocks)
     except KernelError as error:  # a GPU would run the kernel, so what only its -G build uses is no fault
         return unoptimised.failed(real, error)
     assert isinstance(plain, Checked)

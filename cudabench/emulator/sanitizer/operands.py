@@ -1,0 +1,46 @@
+"""Checking the operands of arithmetic: an integer's divisor, and the subscripts of an unoptimised build."""
+
+import re
+from collections.abc import Callable
+
+from cudabench.emulator.jit.ir import lanes_of
+from cudabench.emulator.jit.step import Step, handler, mask_of
+from cudabench.emulator.ops import Constant, Op, internal, storage
+from cudabench.emulator.sanitizer.records import FindingKind, record_finding, stamp_of
+
+_DIVISION = re.compile(r"(?:div|rem)\.[su](\d+)")
+_SUBSCRIPT = re.compile(r"%subscript(\d+)")
+
+
+def checks(op: Op, line: Callable[[], int]) -> list[Op]:
+    """The steps that go before an arithmetic operation. `line` numbers its line, if there are any."""
+    if division := _DIVISION.fullmatch(op.opcode):
+        divisor = op.ins[1]
+        if isinstance(divisor, Constant) and isinstance(divisor.value, int) and divisor.value:
+            return []
+        return [internal(_check_divisor(f"u{division[1]}", storage(divisor)), ins=[divisor], data=[line()])]
+    if op.outs and (subscript := _SUBSCRIPT.fullmatch(op.outs[0].name)):
+        return [internal(_check_subscript(), ins=op.ins[:2], data=[line(), int(subscript[1])])]
+    return []
+
+
+@handler
+def _check_divisor(step: Step, kind: str, bits: int) -> None:
+    """Report the lanes that divide by zero. The operands are the divisor and the source line."""
+    for lane in lanes_of(step.mask & mask_of(step.cells(0, bits).all().to(kind) == 0)):
+        record_finding(step.warp, FindingKind.ZERO_DIVISOR, stamp_of(step.warp, step.word(1), lane))
+
+
+@handler
+def _check_subscript(step: Step) -> None:
+    """Report the lanes whose subscript is beyond its row or its field.
+
+    The operands are the subscript and its limit, both in bytes, the source line and the subscript's number.
+    """
+    offsets = step.cells(0, 64)
+    number = step.word(3)
+    for lane in lanes_of(step.mask & mask_of(offsets.all() >= step.cells(1, 64).all())):
+        stamp = stamp_of(step.warp, step.word(2), lane)
+        record_finding(
+            step.warp, FindingKind.SUBSCRIPT, stamp, region=number, address=offsets[lane], size=number
+        )

@@ -1,0 +1,101 @@
+"""Subscripts that leave their row or field, zero divisors, and bad operands of warp operations."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import cudabench
+
+# Each body is one case. `x` counts up from zero, and `n` is 4.
+FRAME = """struct Node { int edges[4]; int count; int more[4]; };
+struct Stack { int items[4]; int top = 0; __device__ void push(int e) { items[top++] = e; } };
+struct Open { int length; int data[1]; };
+__constant__ int weights[3][3];
+__device__ int right_of(int rows[][16], int r, int c) { return rows[r][c + 1]; }
+template <int CASE> __global__ void k(int* x, int* y, int n) {
+    __shared__ int tile[4][16];
+    int t = threadIdx.x, r = t / 16, c = t % 16;
+    tile[r][c] = t;
+    __syncthreads();
+    Node* nodes = (Node*)x;
+"""
+CORRECT = {
+    "all rows through the first": "y[t] = tile[0][t];",
+    "all rows through an address": "y[t] = (&tile[t / 32 * 2][0])[t % 32] + *(tile[t / 64] + t);",
+    "a pointer to a row": "int* row = tile[t / 32 * 2];\ny[t] = row[t % 32] + tile[r][c];",
+    "a struct as words": "y[t] = ((int*)nodes)[t] + nodes->edges[t % 4];",
+    "a pointer and its cast": "y[t] = x[t] + nodes->edges[t % 4];",
+    "a pointer to a field": "int* all = nodes->edges;\ny[t] = all[t] + nodes->edges[t % 4];",
+    "guarded neighbours": "y[t] = (c < 15 ? tile[r][c + 1] : 0) + (c > 0 && tile[r][c - 1] > 3);",
+    "the end of a row": "int* end = &tile[r][c + 1];\ny[t] = end[-1];",
+    "long indices": "long a = t % 4 + 1, b = t % 4 - 1;\ny[t] = nodes->edges[a - 1] + nodes->more[b + 1];",
+    "a field of any length": "Open* open = (Open*)x;\ny[t] = open->data[t];",
+    "a guarded division": "y[t] = c ? x[t] / c : 0;",
+    "half warps": "y[t] = __shfl_xor_sync(t % 32 < 16 ? 0xffffu : 0xffff0000u, t, 1, 16);",
+}
+BUGS = {
+    "a halo to the right": ("y[t] = tile[r % 3][c + 1];", "out-of-bounds", "read tile[...][16], and a row"),
+    "a halo to the left": ("y[t] = tile[r % 3 + 1][c - 1];", "out-of-bounds", "tile[...][-1]"),
+    "rows as a parameter": ("y[t] = right_of(tile, r % 3, c);", "out-of-bounds", "rows[...][16]"),
+    "a constant's row": ("y[t] = weights[t % 2][t % n];", "out-of-bounds", "weights[...][3]"),
+    "a field": ("if (t < 8) nodes[t].edges[n] = 1;", "out-of-bounds", "wrote edges[4], and the field edges"),
+    "before a field": ("y[t] = nodes[1].more[n - 5];", "out-of-bounds", "more[-1]"),
+    "an atomic": ("atomicAdd(&nodes->edges[t % 5], 1);", "out-of-bounds", "updated edges[4]"),
+    "in a method": (
+        "Stack s; for (int j = 0; j <= n; ++j) s.push(j); y[t] = s.top;",
+        "out-of-bounds",
+        "items[4]",
+    ),
+    "out of the whole array too": ("y[t] = tile[r][c + 1];", "out-of-bounds", "tile[4][0], which has 4 × 16"),
+    "a zero divisor": ("y[t] = x[t] / (n - 4);", "undefined", "divided an integer by zero"),
+    "a long remainder": ("y[t] = (1LL << 40) % c;", "undefined", "Thread (0, 0, 0)"),
+    "masks that differ": (
+        "y[t] = __shfl_sync(t % 32 < 16 ? ~0u : 0xffff0000u, t, 16);",
+        "barrier",
+        "lane 16",
+    ),
+    "a width of 24": ("y[t] = __shfl_down_sync(~0u, t, 1, 24);", "undefined", "width of 24"),
+    "a width of 64": ("y[t] = __shfl_xor_sync(~0u, t, 1, 16 * n);", "undefined", "width of 64"),
+    "garbage for atomicOr": ("__shared__ int s[64]; atomicOr(y, s[t]);", "uninitialized", "s[0]"),
+    "garbage for atomicCAS": ("__shared__ int s[64]; atomicCAS(y + t, 0, s[t]);", "uninitialized", "s[0]"),
+}
+BODIES = CORRECT | {name: body for name, (body, _, _) in BUGS.items()}
+
+
+@functools.cache
+def program(arch):
+    lines = [f"if constexpr (CASE == {index}) {{\n{body} }}" for index, body in enumerate(BODIES.values())]
+    templates = [f"k<{index}>" for index in range(len(BODIES))]
+    return cudabench.compile(FRAME + "\n".join(lines) + "}", templates=templates, arch=arch)
+
+
+def check(name, arch="sm_75"):
+    launch = program(arch)[f"k<{list(BODIES).index(name)}>"][1, 64]
+    return launch.check(np.arange(128, dtype="i4"), np.zeros(64, "i4"), 4)
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_code_is_quiet(name):
+    report = check(name)
+    assert report.ok and not report.caveats, report
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_bug_is_found(name):
+    _, kind, words = BUGS[name]
+    report = check(name)
+    assert [each.kind for each in report.findings] == [kind], report
+    assert words in report.findings[0].message
+
+
+def test_the_newer_debugging_information_is_read_too():
+    assert "edges[4]" in check("a field", "sm_120").findings[0].message
+    assert "tile[...][16]" in check("a halo to the right", "sm_120").findings[0].message
+    assert check("long indices", "sm_120")
+
+
+def test_a_first_check_compiles_nothing(monkeypatch):
+    launch = cudabench.compile("__global__ void k(int* y) { int v; y[0] += v; }", cache=False)["k"][1, 1]
+    monkeypatch.setattr("cudabench.compiler.pool.run", None)
+    assert launch.check(np.zeros(1, "i4")).findings[0].kind == "uninitialized"
