@@ -40,7 +40,7 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
     real = kernel.run(launch, "taint")
     assert isinstance(real, Checked)
     if kernel.may_signal_host:
-        state.wait_for(position.stream)
+        state.count_as_waited(position)
     else:
         for region in shared:
             for writes, touched in (region.accessed or {}).items():
