@@ -23,6 +23,7 @@ from cudabench.devices.device import (
     SharedMemory,
     Table,
 )
+from cudabench.devices.emulated_gpu import EmulatedGpu
 from cudabench.emulator.options import Extent
 from cudabench.emulator.textures import TextureLayout
 from cudabench.errors import LaunchError
@@ -193,7 +194,13 @@ class EmulatedDevice:
             block = bytearray(ctypes.string_at(parameters, size))
             mapped = [*extents, *_point_at_tables(block, indirect.tables)] if indirect else extents
             return self._emulator.launch(
-                function.translated, config, block, resident_blocks=resident, extents=mapped, options=options
+                function.translated,
+                config,
+                block,
+                resident_blocks=resident,
+                extents=mapped,
+                options=options,
+                gpu=EmulatedGpu(function.target),
             )
 
         return Launcher(launch)

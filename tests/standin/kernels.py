@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from math import prod
 from types import SimpleNamespace
 
+from cudabench.compiler.targets import Target
+from cudabench.devices.emulated_gpu import EmulatedGpu
 from cudabench.emulator.options import Options
 from cudabench.errors import KernelError
 from standin import contexts, memory
@@ -195,7 +197,12 @@ class Function:
         with _running:
             try:
                 memory.emulator().launch(
-                    self.kernel, geometry, parameters, resident_blocks=resident, options=options
+                    self.kernel,
+                    geometry,
+                    parameters,
+                    resident_blocks=resident,
+                    options=options,
+                    gpu=EmulatedGpu(Target(CAPABILITY)),
                 )
             except KernelError as error:
                 if error.kind == "deadlock":
