@@ -74,12 +74,14 @@ class Notebook:
             program = compile(
                 as_in_gutter(body),
                 name=given.label or request.DEFAULT_NAME,
-                headers=self._headers | {file: self._variable(name) for file, name in variables.items()},
+                headers=self._headers
+                | {file: self._variable("-H", name) for file, name in variables.items()},
                 defines=dict(given.defines),
                 include_dirs=given.include_dirs,
                 options=given.options,
                 arch=given.arch,
                 templates=given.templates,
+                link={name: self._variable("--link", name) for name in given.link},
             )
         except BaseException:
             self.history.failed(cell, marks | _mentioned(body))
@@ -101,10 +103,10 @@ class Notebook:
     def cell_failed(self, body: str, cell: RunningCell) -> None:
         self.history.failed(cell, _mentioned(body))
 
-    def _variable(self, name: str) -> Any:
+    def _variable(self, flag: str, name: str) -> Any:
         if name not in self._shell.user_ns:
             raise UsageError(
-                f"-H needs the Python variable {name}, which is not defined. Run its cell first."
+                f"{flag} needs the Python variable {name}, which is not defined. Run its cell first."
             )
         return self._shell.user_ns[name]
 
