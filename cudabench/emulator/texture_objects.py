@@ -74,9 +74,7 @@ def _set_sampling(descriptor: Any, layout: TextureLayout) -> None:
     # Only normalised coordinates can wrap or mirror.
     modes = [each if normalized or each == "border" else "clamp" for each in layout.address]
     descriptor["address_modes"] = [ADDRESS_MODES.index(each) for each in modes]
-    descriptor["coordinate_bits"] = [
-        _coordinate_bits(each) if normalized else POSITION_BITS for each in descriptor["extent"]
-    ]
+    descriptor["coordinate_bits"] = _coordinate_bits(layout) if normalized else POSITION_BITS
     descriptor["level_linear"] = layout.level_filter == "linear" and layout.levels > 1
     descriptor["level_bias"] = _in_steps(layout.level_bias, -16, 16) % 2**64
     descriptor["first_level"], descriptor["last_level"] = (
@@ -86,9 +84,13 @@ def _set_sampling(descriptor: Any, layout: TextureLayout) -> None:
     descriptor["border"].view(np.uint8)[: len(border)] = list(border)
 
 
-def _coordinate_bits(size: int) -> int:
-    """The fractional bits that a GPU keeps of a normalised coordinate."""
-    return 21 if size <= 2**14 else 23
+def _coordinate_bits(layout: TextureLayout) -> tuple[int, int, int]:
+    """The fractional bits that a GPU keeps of each normalised coordinate. A large texture gets more."""
+    width, height, depth = (*layout.extent, 1, 1)[:3]
+    is_deep = depth > 2**11
+    longest = max(width, height)
+    in_plane = 23 if longest > 2**16 else 22 if longest > 2**13 or is_deep else 21
+    return in_plane, in_plane, 22 if is_deep else 21
 
 
 def _in_steps(level: float, lowest: int, highest: int) -> int:
@@ -105,9 +107,9 @@ def _border_texel(layout: TextureLayout) -> bytes:
     if layout.element == "float32" or not layout.as_float:
         return bytes(bits.astype(f"u{np.dtype(layout.element).itemsize}"))
     limits = np.iinfo(layout.element)
-    steps = 2 ** (limits.bits + 4)
+    steps = 16 * (limits.max + 1)
     scaled = np.trunc(colour.clip(-1 if limits.min else 0, 1) * steps) / steps * limits.max
-    return bytes(np.rint(scaled).astype(layout.element))
+    return bytes((np.sign(scaled) * np.ceil(abs(scaled) - 0.5)).astype(layout.element))  # ties towards zero
 
 
 def explain(space: AddressSpace, opcode: str, handle: int, warp: Any) -> tuple[str, str]:

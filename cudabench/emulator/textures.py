@@ -12,6 +12,7 @@ ADDRESS_MODES: tuple[AddressMode, ...] = get_args(AddressMode)  # in the order o
 FACES = 6  # of a cubemap
 # The largest extents on every GPU that CUDA supports, by geometry. A surface's are lower in one dimension.
 _MAX_EXTENT = {"1d": (2**17,), "2d": (2**17, 2**16), "3d": (2**14,) * 3}
+_MAX_DEEP = 2**13, 2**13, 2**15  # a 3-D texture may keep to these instead
 _MAX_LAYERED = 2**15  # also for a cubemap and a 1-D surface
 _MAX_SLICES = 2048
 MAX_LINEAR_TEXELS = 2**28
@@ -88,6 +89,8 @@ def size_problem(layout: TextureLayout) -> str | None:
         most = (MAX_LINEAR_TEXELS,)
     elif layout.surface and layout.geometry == "1d":
         most = (_MAX_LAYERED,)
+    elif layout.geometry == "3d" and max(layout.extent[:2]) <= _MAX_DEEP[0]:
+        most = _MAX_DEEP
     for axis, size, limit in zip(("width", "height", "depth"), layout.extent, most, strict=False):
         if size > limit:
             return f"has a {axis} of {size:,} texels, and a GPU allows {limit:,} for its shape"

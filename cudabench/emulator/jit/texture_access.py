@@ -149,6 +149,7 @@ def _texel_at(descriptor: Any, request: _Request) -> Any:
         & (z < depth)
         & (request.slice < signed(descriptor.layers))
     )
+    inside &= descriptor.extent[0] != 0  # linear memory may be empty
     texel_bytes = signed(descriptor.texel_bytes)
     pitch = where(descriptor.pitch != 0, signed(descriptor.pitch), width * texel_bytes)
     offset = ((request.slice + z) * height + y) * pitch + x * texel_bytes

@@ -156,11 +156,11 @@ def project_on_cube(
     ]
     changes = []
     for gradient in gradients:
-        outwards = where(negative, -by_axis(*gradient), by_axis(*gradient))
+        # A GPU projects the neighbouring direction too, and takes the difference.
+        moved = [each + change for each, change in zip(direction, gradient, strict=True)]
+        depth = ir.intrinsic("fabs", by_axis(*moved))
         changes.append(
-            across_face(
-                [(each - at * outwards) * scale / 2 for each, at in zip(gradient, on_cube, strict=True)]
-            )
+            across_face([(each / depth - at) / 2 for each, at in zip(moved, on_cube, strict=True)])
         )
     return face, coordinates, changes
 

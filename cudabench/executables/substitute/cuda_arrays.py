@@ -99,8 +99,7 @@ def copied_array(state: State, handle: int, direction: int, allowed: Sequence[in
 def box(array: CudaArray, corner: Sequence[int], extent: Sequence[int]) -> Rows:
     """Some rows of an array. The corner and the extent are each (x in bytes, y, z)."""
     slices, height, texels = array.layout.level_shape()
-    texel_bytes = array.layout.texel_bytes
-    pitch = texels * texel_bytes
+    pitch = texels * array.layout.texel_bytes
     sizes = pitch, height, slices
     if all(extent) and any(at + each > size for at, each, size in zip(corner, extent, sizes, strict=True)):
         raise CallError(
@@ -108,8 +107,6 @@ def box(array: CudaArray, corner: Sequence[int], extent: Sequence[int]) -> Rows:
             f"was asked for {_dimensions(extent)} at {tuple(corner)} of an array of {_dimensions(sizes)}",
         )
     x, y, z = corner
-    if (x | extent[0]) % texel_bytes:
-        raise CallError(INVALID_VALUE, f"needs an offset and a width in bytes, for texels of {texel_bytes}")
     return Rows(
         array.address + (z * height + y) * pitch + x, pitch, extent[0], extent[1], extent[2], pitch * height
     )
@@ -141,4 +138,7 @@ def array_sides(
             raise CallError(INVALID_VALUE, "needs arrays whose texels have the same size")
         extent = words[16] * texel_bytes, *words[17:19]
         found.append(box(array, (x * texel_bytes, y, z), extent))
+    pitches = [pitch for rows, pitch in zip(found, (words[13], words[5]), strict=True) if not rows]
+    if texel_sizes and all(extent) and any(pitch < extent[0] for pitch in pitches):
+        raise CallError(INVALID_VALUE, "was given a pitch that is less than a row. The extent counts texels")
     return found[0], found[1], extent

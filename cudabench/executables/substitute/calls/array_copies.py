@@ -1,7 +1,7 @@
 """The copies to and from CUDA arrays. Offsets and widths are in bytes."""
 
 from cudabench.executables.substitute.calls.copies import copy_rows
-from cudabench.executables.substitute.codes import INVALID_VALUE, CallError
+from cudabench.executables.substitute.codes import INVALID_PITCH, INVALID_VALUE, CallError
 from cudabench.executables.substitute.cuda_arrays import FROM_ARRAY, TO_ARRAY, CudaArray, box, copied_array
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.rows import Rows, linear
@@ -48,8 +48,9 @@ def cudaMemcpy2DToArrayAsync(
     direction: Int32,
     stream: int | None,
 ) -> None:
+    read = _pitched(source, pitch, width, height)
     target = box(copied_array(state, handle, direction, TO_ARRAY), (x, y, 0), (width, height, 1))
-    copy_rows(state, target, _pitched(source, pitch, width, height), direction, stream=stream)
+    copy_rows(state, target, read, direction, stream=stream)
 
 
 @runtime_call()
@@ -80,12 +81,15 @@ def cudaMemcpy2DFromArrayAsync(
     direction: Int32,
     stream: int | None,
 ) -> None:
+    written = _pitched(target, pitch, width, height)
     source = box(copied_array(state, handle, direction, FROM_ARRAY), (x, y, 0), (width, height, 1))
-    copy_rows(state, _pitched(target, pitch, width, height), source, direction, stream=stream)
+    copy_rows(state, written, source, direction, stream=stream)
 
 
 def _pitched(address: int, pitch: int, width: int, height: int) -> Rows:
     """Rows of ordinary memory. One row needs no pitch, and programs give it 0."""
+    if height > 1 and width > pitch:
+        raise CallError(INVALID_PITCH, "was given a width that is more than the pitch")
     return Rows(address, pitch if height > 1 else width, width, height)
 
 

@@ -98,11 +98,9 @@ def _texels(state: State, resource: bytes, format: int) -> tuple[int, TextureLay
         layout = TextureLayout(
             (min(width, room) // layout.texel_bytes,), element, channels, resource="linear"
         )
-    elif pitch % _PITCH_ALIGNMENT or pitch < width * layout.texel_bytes:
-        raise CallError(
-            INVALID_VALUE, f"needs a pitch that holds a row, and is a multiple of {_PITCH_ALIGNMENT}"
-        )
-    if not all(layout.extent) or layout.size > room:
+    elif pitch % _PITCH_ALIGNMENT or not pitch:
+        raise CallError(INVALID_VALUE, f"needs a pitch that is a multiple of {_PITCH_ALIGNMENT}")
+    elif not (width and height) or layout.size > room:
         raise CallError(INVALID_VALUE, f"was given a size of zero, or more than the {room:,} bytes allocated")
     if problem := size_problem(layout):
         raise CallError(INVALID_VALUE, f"was asked for a texture that {problem}")
@@ -117,8 +115,10 @@ def _sampled(layout: TextureLayout, sampling: bytes) -> TextureLayout:
     is_float = layout.element.startswith("float")
     if max(words[:3]) >= len(ADDRESS_MODES) or max(filter, read_mode, level_filter) > 1:
         raise CallError(INVALID_VALUE, "was given an unknown mode. Set the cudaTextureDesc to zeros first")
-    if read_mode and "32" in layout.element:
-        raise CallError(_INVALID_NORM_SETTING, "can use cudaReadModeNormalizedFloat only for 8 or 16 bits")
+    if read_mode and (is_float or "32" in layout.element):
+        raise CallError(
+            _INVALID_NORM_SETTING, "can use cudaReadModeNormalizedFloat only for 8-bit and 16-bit integers"
+        )
     if filter and not (is_float or read_mode):
         raise CallError(_INVALID_FILTER_SETTING, "cannot filter integers without cudaReadModeNormalizedFloat")
     if srgb and read_mode and layout.element == "uint8":
@@ -131,7 +131,7 @@ def _sampled(layout: TextureLayout, sampling: bytes) -> TextureLayout:
         filter="linear" if filter else "point",
         address=(along_x, along_y, along_z),
         normalized=bool(normalized),
-        as_float=bool(read_mode) and not is_float,
+        as_float=bool(read_mode),
         border=words[6:10],
         level_filter="linear" if level_filter else "point",
         level_bias=bias,
