@@ -1,41 +1,70 @@
-"""Python's end of the socket to library.cpp: it receives calls, and reaches into the program's memory."""
+"""Python's end of the sockets to library.cpp: it receives calls, and reaches into the program's memory."""
 
 import ctypes
+import enum
 import socket
 import struct
+import threading
 from typing import Any, NamedTuple
 
-_ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END, _PROTECT = range(9)  # as in library.cpp
-_CALL = struct.Struct("<96s12Q")
+from cudabench.executables.substitute.codes import check_not_null
+
+_ANSWER, _READ, _WRITE, _KEEP, _MAP, _UNMAP, _PRINT, _END, _PROTECT, _CALL = range(10)  # as in library.cpp
+_GREETING = struct.Struct("<3Q")
+_HEADER = struct.Struct("<96s11Q")
 _REQUEST = struct.Struct("<4Q")
 
 
+class Role(enum.IntEnum):
+    """What a thread of the program uses its socket for, as in library.cpp."""
+
+    CALLER = 0
+    MEMORY_HELPER = 1
+    CALLBACK_HELPER = 2
+
+
+class Connection(NamedTuple):
+    """A socket to one of the program's threads."""
+
+    role: Role
+    process: int
+    thread: int
+    socket: socket.socket
+
+
 class Call(NamedTuple):
-    """A call of a runtime function by one of the program's threads. Ten words hold its arguments."""
+    """A call of a runtime function. Ten words hold its arguments."""
 
     name: str
-    thread: int
     per_thread_default: bool  # whether the caller was compiled with --default-stream per-thread
     words: list[int]
 
 
-class Channel:
-    """Each method raises EOFError or OSError once the program has gone."""
+def accept(first: socket.socket) -> Connection | None:
+    """Wait for a thread to connect through the socket that the program inherited. None says that it ended."""
+    greeting, descriptors, _, _ = socket.recv_fds(first, _GREETING.size, 1)
+    if not greeting:
+        return None
+    role, process, thread = _GREETING.unpack(greeting)
+    return Connection(Role(role), process, thread, socket.socket(fileno=descriptors[0]))
 
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
 
-    def close(self) -> None:
-        """Hang up, which ends a program that is still waiting for an answer."""
-        self._socket.shutdown(socket.SHUT_RDWR)
+class Channel(threading.local):
+    """Each of our threads talks through the socket that it was last told to `use`.
+
+    Each method raises EOFError or OSError once the program has gone, and CallError for a null pointer.
+    """
+
+    def use(self, connection: Connection) -> None:
+        self._socket = connection.socket
 
     def next_call(self) -> Call:
-        name, thread, per_thread, *words = _CALL.unpack(self._receive(_CALL.size))
-        return Call(name.rstrip(b"\0").decode(), thread, bool(per_thread), words)
+        name, per_thread, *words = _HEADER.unpack(self._receive(_HEADER.size))
+        return Call(name.rstrip(b"\0").decode(), bool(per_thread), words)
 
-    def answer(self, value: int) -> None:
-        """Let the current call return this value."""
-        self._request(_ANSWER, value)
+    def answer(self, value: int, *, spun: bool) -> None:
+        """Let the current call return this value. If it `spun`, clock() counts its time."""
+        self._request(_ANSWER, value, extra=spun)
 
     def end_program(self) -> None:
         self._request(_END)
@@ -54,7 +83,8 @@ class Channel:
         return struct.unpack(f"<{layout}", self.read(address, struct.calcsize(f"<{layout}")))
 
     def write(self, address: int, data: Any) -> None:
-        self._request(_WRITE, address, len(data), data=data)
+        if len(data):
+            self._request(_WRITE, address, len(data), data=data)
 
     def pack(self, layout: str, address: int, *values: object) -> None:
         """Write values into the program. `layout` is a format of the struct module."""
@@ -81,16 +111,26 @@ class Channel:
 
     def unmap(self, address: int, size: int) -> None:
         self._request(_UNMAP, address, size)
+        self._receive_word()
 
     def protect(self, address: int, size: int, protection: int) -> None:
         """Have the program call mprotect."""
         self._request(_PROTECT, address, size, protection)
+        self._receive_word()
 
     def print(self, text: bytes) -> None:
         """Write to the program's standard output, in order with what it prints itself."""
         self._request(_PRINT, 0, len(text), data=text)
+        self._receive_word()
+
+    def call(self, function: int, first: int, second: int, third: int) -> None:
+        """Call a function of the program, and wait for it to return."""
+        self._request(_CALL, function, data=struct.pack("<3Q", first, second, third))
+        self._receive_word()
 
     def _request(self, kind: int, address: int = 0, size: int = 0, extra: int = 0, data: Any = b"") -> None:
+        if kind in (_READ, _WRITE):
+            check_not_null(address)
         self._socket.sendall(_REQUEST.pack(kind, address, size, extra))
         if len(data):
             self._socket.sendall(data)

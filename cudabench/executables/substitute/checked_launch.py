@@ -46,6 +46,8 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
             for writes, touched in (region.accessed or {}).items():
                 footprint = Footprint.of_mask(region, touched, writes=writes)
                 state.missing_waits.add(kernel.name, position, footprint)
+    if position.is_late:  # rewinding would undo what was written meanwhile
+        obstacle = "The kernel waited for the host or for another stream"
     if obstacle:
         return unoptimised.left_out(real, obstacle)
     if not unoptimised.is_wanted(real):
@@ -53,7 +55,7 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
     sample = unoptimised.sample(launch.config, real, kernel.unit.bounded.for_sanitizer)
     try:
         with _rewound(state, kernel, before):
-            plain = kernel.run_unoptimised(launch, sample.blocks)
+            plain = kernel.run_unoptimised(launch, *sample)
     except KernelError as error:  # a GPU would run the kernel, so what only its -G build uses is no fault
         return unoptimised.failed(real, error)
     assert isinstance(plain, Checked)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ from cudabench.compiler.ctype import CType
 from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.device import KernelInfo
+from cudabench.devices.emulated_gpu import EmulatedGpu
 from cudabench.emulator.executor import Module
 from cudabench.emulator.memory import Region
 from cudabench.emulator.observations import Checked, Profiled
-from cudabench.emulator.options import ObservedArray, ObserverName, Options
+from cudabench.emulator.options import ObservedArray, ObserverName, Options, Unoptimised
 from cudabench.errors import LaunchError
 from cudabench.executables.substitute import parameters
 from cudabench.executables.substitute.allocations import Allocations
@@ -33,16 +34,18 @@ class Launch(NamedTuple):
     config: LaunchConfig
     parameters: bytes
     resident_blocks: int
-    arrays: tuple[ObservedArray, ...]
+    gpu: EmulatedGpu
+    arrays: tuple[ObservedArray, ...] = ()
+    on_spin: Callable[[bool], bool] = bool  # as in the emulator's Options
 
 
-@dataclass
+@dataclass(eq=False)
 class Kernel:
     """A __global__ function of the program."""
 
     unit: Unit
     symbol: str
-    shared_opt_in: int | None = None  # from cudaFuncSetAttribute
+    carveout: int = -1  # from cudaFuncSetAttribute, and only a hint
     checked_launches: int = 0
     profiled: set[LaunchConfig] = field(default_factory=set)
 
@@ -100,9 +103,9 @@ class Kernel:
         )
 
     @functools.cached_property
-    def may_poll(self) -> bool:
-        """Whether its blocks may wait for each other."""
-        return bool(re.search(r"\batom\.|\bld\.(volatile|acquire|relaxed|global\.cv)|\bcall", self._body))
+    def polls_memory(self) -> bool:
+        """Whether it loads from global memory as one does to wait for the host or for another stream."""
+        return bool(re.search(r"\bld\.(volatile|acquire|relaxed|global\.cv)(?![\w.]*\.shared)", self._body))
 
     @functools.cached_property
     def may_signal_host(self) -> bool:
@@ -113,7 +116,7 @@ class Kernel:
 
     @property
     def dynamic_shared_allowed(self) -> int:
-        return self.shared_opt_in or limits.DEFAULT_SHARED - self.resources.shared_bytes
+        return self.unit.shared_opt_ins.get(self.symbol, limits.DEFAULT_SHARED - self.resources.shared_bytes)
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared: int) -> int:
         hardware = limits.architecture(self.unit.target)
@@ -137,18 +140,25 @@ class Kernel:
             limits.check_shared(kernel, config, allowed, "a launch without cudaFuncSetAttribute")
         return limits.check_on_target(kernel, config, self.unit.target)
 
+    def prepare(self) -> None:
+        """Load the kernel. Raise KernelError if it uses something that the emulator lacks."""
+        self.unit.emulator.kernel(self.unit.module, self.symbol)
+
     def run(self, launch: Launch, observer: ObserverName | None) -> Checked | Profiled | None:
         """Run the kernel to its end, and return what the observer saw."""
         options = Options(settings.cpu_threads(), observer, launch.arrays, keeps_heap=True)
+        options = options._replace(on_spin=launch.on_spin)
         return self._run(self.unit.module, self.symbol, launch, options)
 
-    def run_unoptimised(self, launch: Launch, blocks: tuple[int, ...]) -> Checked | Profiled | None:
+    def run_unoptimised(
+        self, launch: Launch, blocks: tuple[int, ...], limits: Unoptimised
+    ) -> Checked | Profiled | None:
         """Check these blocks, or with () all, of the -G build. It works on the same memory."""
         symbol = self.unit.unoptimised_symbols.get(names.stable(self.symbol))
         if not symbol:
             return None
         options = Options(settings.cpu_threads(), "taint", launch.arrays, blocks=blocks, keeps_heap=True)
-        options = options._replace(unoptimised=self.unit.bounded.for_sanitizer)
+        options = options._replace(unoptimised=limits)
         return self._run(self.unit.unoptimised_module(), symbol, launch, options)
 
     def _run(
@@ -161,6 +171,7 @@ class Kernel:
             launch.parameters,
             resident_blocks=launch.resident_blocks,
             options=options,
+            gpu=launch.gpu,
         )
 
     @contextlib.contextmanager

@@ -1,12 +1,12 @@
 // A runtime library with no GPU behind it. Each call goes to Python, which may first ask for things here.
+// Every thread has a socket of its own, so that one which waits holds up no other.
 #include <cuda_runtime_api.h>
-#include <execinfo.h>
-#include <link.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -15,10 +15,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
+#include <ctime>
+#include <initializer_list>
 
 using word = uint64_t;
-enum { ANSWER, READ, WRITE, KEEP, MAP, UNMAP, PRINT, END, PROTECT };  // as in channel.py
+enum { ANSWER, READ, WRITE, KEEP, MAP, UNMAP, PRINT, END, PROTECT, CALL };  // as in channel.py
+enum Role { CALLER, MEMORY_HELPER, CALLBACK_HELPER };                       // likewise
 constexpr word FIRST_DEVICE_ADDRESS = 1ull << 47, LAST_DEVICE_ADDRESS = 1ull << 60;
 constexpr word FIRST_SHARED_ADDRESS = 1ull << 36, LAST_SHARED_ADDRESS = 1ull << 44;  // managed and pinned
 static std::atomic<word> protections_changed;  // how often; under --check only
@@ -36,8 +38,7 @@ static int descriptor(const char* name) {
     return atoi(text);
 }
 
-static void move(bool out, void* data, word size) {
-    static int channel = descriptor("CUDABENCH_CHANNEL");
+static void move(int channel, bool out, void* data, word size) {
     for (char* at = (char*)data; size;) {
         ssize_t done = syscall(out ? SYS_write : SYS_read, channel, at, size);
         if (done < 0 && errno == EINTR) continue;
@@ -51,36 +52,149 @@ static void move(bool out, void* data, word size) {
     }
 }
 
-__thread word cudabench_per_thread;  // set by the variants that library.py defines
+struct Request { word kind, address, size, extra; };
+
+static void obey(int channel, Request request) {
+    word kind = request.kind, size = request.size;
+    void* address = (void*)request.address;
+    if (kind == END) fflush(nullptr), _exit(1);
+    if (kind == READ && !size) move(channel, true, &(size = strlen((char*)address)), sizeof size);
+    if (kind == READ || kind == WRITE) move(channel, kind == READ, address, size);
+    if (kind == UNMAP) munmap(address, size);
+    if (kind == PROTECT) protections_changed++, mprotect(address, size, request.extra);
+    if (kind == MAP) {
+        int flags = MAP_SHARED | MAP_FIXED_NOREPLACE, file = descriptor("CUDABENCH_MEMORY");
+        address = mmap(address, size, PROT_READ | PROT_WRITE, flags, file, request.extra);
+    }
+    if (kind == KEEP || kind == PRINT) move(channel, false, address = calloc(size + 1, 1), size);
+    if (kind == PRINT) fwrite(address, 1, size, stdout), fflush(stdout), free(address);
+    if (kind == CALL) {
+        word arguments[3];
+        move(channel, false, arguments, sizeof arguments);
+        ((void (*)(word, word, word))address)(arguments[0], arguments[1], arguments[2]);
+    }
+    // A helper thread's requests are confirmed, since no answer of a call comes after them.
+    if (kind != READ && kind != WRITE) move(channel, true, &address, sizeof address);
+}
+
+// Makes a socket for this thread, and sends Python its other end.
+static int open_channel(Role role) {
+    static int first = descriptor("CUDABENCH_CHANNEL");
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        perror("cudabench needs a socket for each thread that calls CUDA"), _exit(1);
+    word greeting[3] = {role, (word)getpid(), (word)syscall(SYS_gettid)};
+    iovec text = {greeting, sizeof greeting};
+    alignas(cmsghdr) char attachment[CMSG_SPACE(sizeof(int))] = {};
+    msghdr message = {};
+    message.msg_iov = &text, message.msg_iovlen = 1;
+    message.msg_control = attachment, message.msg_controllen = sizeof attachment;
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET, header->cmsg_type = SCM_RIGHTS, header->cmsg_len = CMSG_LEN(sizeof(int));
+    memcpy(CMSG_DATA(header), ends + 1, sizeof(int));
+    while (sendmsg(first, &message, MSG_NOSIGNAL) < 0)
+        if (errno != EINTR) _exit(1);
+    close(ends[1]);
+    return ends[0];
+}
+
+// Two threads serve the work on streams: one reaches into this process's memory, and one runs host functions.
+// They last as long as some other thread has a socket, so that main() may end with pthread_exit().
+static pthread_mutex_t helpers_lock = PTHREAD_MUTEX_INITIALIZER;
+static sem_t helper_started;
+static int helper_channels[3], callers;
+static thread_local bool is_helper;
+
+static void* help(void* role) {
+    is_helper = true;
+    int channel = helper_channels[(word)role] = open_channel((Role)(word)role);
+    sem_post(&helper_started);
+    for (Request request; recv(channel, &request, sizeof request, MSG_WAITALL) == sizeof request;) obey(channel, request);
+    return nullptr;
+}
+
+static void start_helpers() {
+    sigset_t blocked, before;  // the program's signals are for its own threads
+    sigfillset(&blocked);
+    for (int fault : {SIGSEGV, SIGBUS, SIGTRAP, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    sem_init(&helper_started, 0, 0);
+    for (word role : {MEMORY_HELPER, CALLBACK_HELPER}) {
+        pthread_t thread;
+        if (pthread_create(&thread, nullptr, help, (void*)role)) fputs("cudabench could start no thread.\n", stderr), _exit(1);
+        pthread_detach(thread);
+        while (sem_wait(&helper_started)) {}
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+static thread_local int own_channel = -1;
+static thread_local bool is_calling;
+
+static void leave(void*) {
+    close(own_channel), own_channel = -1;
+    pthread_mutex_lock(&helpers_lock);
+    if (!--callers) shutdown(helper_channels[MEMORY_HELPER], SHUT_RD), shutdown(helper_channels[CALLBACK_HELPER], SHUT_RD);
+    pthread_mutex_unlock(&helpers_lock);
+}
+
+static void forget_parent() {
+    if (own_channel >= 0) close(own_channel);
+    own_channel = -1, callers = 0, is_helper = false;
+    pthread_mutex_init(&helpers_lock, nullptr);
+}
+
+static void join() {
+    // A key's destructor, unlike a thread_local's, does not run before those of static objects.
+    static pthread_key_t key;
+    static int once = pthread_key_create(&key, leave) + pthread_atfork(nullptr, nullptr, forget_parent);
+    (void)once;
+    if (!is_helper) {
+        pthread_mutex_lock(&helpers_lock);
+        if (!callers++) start_helpers();
+        pthread_mutex_unlock(&helpers_lock);
+        pthread_setspecific(key, &key);
+    }
+    own_channel = open_channel(CALLER);
+}
+
+// The real library spins while it waits, which is why programs can time a kernel with clock(). Here that
+// would take a core from the kernel, so the library sleeps and clock() adds the time.
+static std::atomic<int64_t> nanoseconds_asleep;
+
+static int64_t nanoseconds(clockid_t which) {
+    timespec now;
+    clock_gettime(which, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+extern "C" __attribute__((weak)) clock_t clock() noexcept {
+    return (nanoseconds(CLOCK_PROCESS_CPUTIME_ID) + nanoseconds_asleep) / (1000000000 / CLOCKS_PER_SEC);
+}
+
+static int64_t time_off_core() { return nanoseconds(CLOCK_MONOTONIC) - nanoseconds(CLOCK_THREAD_CPUTIME_ID); }
+
+__thread word cudabench_per_thread;  // set by the variants that recipe.py defines
 
 extern "C" word cudabench_call(const char* name, const word* arguments) {
-    static std::mutex turn;
-    std::lock_guard<std::mutex> guard(turn);
-    struct { char name[96]; word thread, per_thread, arguments[10]; } call = {};
+    if (own_channel < 0) join();
+    // A signal handler may make a call, as by exit(), in the middle of another.
+    bool is_nested = is_calling;
+    int channel = is_nested ? open_channel(CALLER) : own_channel;
+    is_calling = true;
+    struct { char name[96]; word per_thread, arguments[10]; } call = {};
     strncpy(call.name, name, sizeof call.name - 1);
-    call.thread = syscall(SYS_gettid);
-    call.per_thread = cudabench_per_thread || strstr(name, "_pt");
+    call.per_thread = cudabench_per_thread;
     memcpy(call.arguments, arguments, sizeof call.arguments);
-    move(true, &call, sizeof call);
-    for (;;) {
-        word ask[4];
-        move(false, ask, sizeof ask);
-        word kind = ask[0], size = ask[2];
-        void* address = (void*)ask[1];
-        if (kind == ANSWER) return ask[1];
-        if (kind == END) fflush(nullptr), _exit(1);
-        if (kind == READ && !size) move(true, &(size = strlen((char*)address)), sizeof size);
-        if (kind == READ || kind == WRITE) move(kind == READ, address, size);
-        if (kind == UNMAP) munmap(address, size);
-        if (kind == PROTECT) protections_changed++, mprotect(address, size, ask[3]);
-        if (kind == MAP) {
-            int flags = MAP_SHARED | MAP_FIXED_NOREPLACE, file = descriptor("CUDABENCH_MEMORY");
-            address = mmap(address, size, PROT_READ | PROT_WRITE, flags, file, ask[3]);
-        }
-        if (kind == KEEP || kind == PRINT) move(false, address = calloc(size + 1, 1), size);
-        if (kind == PRINT) fwrite(address, 1, size, stdout), fflush(stdout), free(address);
-        if (kind == KEEP || kind == MAP) move(true, &address, sizeof address);
-    }
+    int64_t start = time_off_core();
+    move(channel, true, &call, sizeof call);
+    Request request;
+    while (move(channel, false, &request, sizeof request), request.kind != ANSWER) obey(channel, request);
+    int64_t asleep = time_off_core() - start;
+    if (request.extra && asleep > 0) nanoseconds_asleep += asleep;
+    if (is_nested) close(channel);
+    is_calling = is_nested;
+    return request.address;
 }
 
 template <class... T> static cudaError_t call(const char* name, T... values) {
@@ -88,153 +202,7 @@ template <class... T> static cudaError_t call(const char* name, T... values) {
     return (cudaError_t)cudabench_call(name, arguments);
 }
 
-// The call stack as addresses in the program's file, from which Python finds the user's line.
-struct Frames {
-    word addresses[16] = {};
+__attribute__((constructor(101))) static void buffer_by_line() { setvbuf(stdout, nullptr, _IOLBF, 0); }
 
-    explicit Frames(word exact = 0) {
-        word base;
-        dl_iterate_phdr([](dl_phdr_info* first, size_t, void* to) { return *(word*)to = first->dlpi_addr, 1; }, &base);
-        void* returns[16];
-        for (int i = backtrace(returns, 16); i--;)  // a return address may lie in the line after its call
-            addresses[i] = (word)returns[i] - base - ((word)returns[i] != exact);
-    }
-};
-
-// Under --check, the pages that unfinished work uses are protected: see missing_waits.py. An access to other
-// bytes of such a page is let through for one instruction, after which the page is protected again.
-struct Harmless { word protection, start, end, writes, generation, steps_left; };
-static thread_local Harmless harmless;
-static thread_local struct { char* page; int protection; } stepping[2];  // an access can straddle two pages
-constexpr word TRAP_FLAG = 0x100, PAGE_FAULT_WRITES = 2, MOST_STEPS = 1 << 14;
-
-static bool allow_access(void* address, ucontext_t* context) {
-    word writes = 0, counter = 0, at = (word)address;
-#ifdef __x86_64__
-    writes = context->uc_mcontext.gregs[REG_ERR] & PAGE_FAULT_WRITES;
-    counter = context->uc_mcontext.gregs[REG_RIP];
-#elif defined(__aarch64__)
-    counter = context->uc_mcontext.pc;
-#endif
-    bool known = harmless.generation == protections_changed && harmless.start <= at && at < harmless.end;
-    if (!known || writes > harmless.writes) {
-        Frames frames(counter);
-        if (!call("host_fault", address, writes, &frames, &harmless)) return false;
-        harmless.writes = writes, harmless.generation = protections_changed, harmless.steps_left = MOST_STEPS;
-    }
-    if (mprotect(page_of(address), page_size(), PROT_READ | PROT_WRITE)) return false;
-#ifdef __x86_64__  // elsewhere, and after many steps, the page stays open
-    if (harmless.protection != (PROT_READ | PROT_WRITE) && harmless.steps_left) {
-        harmless.steps_left--;
-        stepping[stepping[0].page != nullptr] = {page_of(address), (int)harmless.protection};
-        context->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
-    }
-#endif
-    return true;
-}
-
-static void on_step(int number, siginfo_t*, void* context) {
-    if (!stepping[0].page) signal(number, SIG_DFL), raise(number);
-    for (auto& each : stepping) {
-        if (each.page) mprotect(each.page, page_size(), each.protection);
-        each.page = nullptr;
-    }
-#ifdef __x86_64__
-    ((ucontext_t*)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
-#endif
-}
-
-// A system call fails on a protected page where an instruction faults, so these stand in front of libc's.
-static void before_system_call(const void* buffer, size_t size, bool writes) {
-    if (!size || !may_be_protected(buffer)) return;
-    Frames frames;
-    call("host_system_call", buffer, size, writes, &frames);
-}
-
-#define IN_FRONT_OF(name, result, parameters) \
-    extern "C" result checked_##name parameters __asm__(#name) __attribute__((weak)); \
-    result checked_##name parameters
-
-IN_FRONT_OF(read, ssize_t, (int file, void* buffer, size_t size)) {
-    before_system_call(buffer, size, true);
-    return syscall(SYS_read, file, buffer, size);
-}
-
-IN_FRONT_OF(write, ssize_t, (int file, const void* buffer, size_t size)) {
-    before_system_call(buffer, size, false);
-    return syscall(SYS_write, file, buffer, size);
-}
-
-IN_FRONT_OF(writev, ssize_t, (int file, const iovec* pieces, int count)) {
-    for (int i = 0; i < count; i++) before_system_call(pieces[i].iov_base, pieces[i].iov_len, false);
-    return syscall(SYS_writev, file, pieces, count);
-}
-
-IN_FRONT_OF(fread, size_t, (void* buffer, size_t size, size_t count, FILE* file)) {
-    before_system_call(buffer, size * count, true);
-    flockfile(file);
-    count = fread_unlocked(buffer, size, count, file);
-    funlockfile(file);
-    return count;
-}
-
-IN_FRONT_OF(fwrite, size_t, (const void* buffer, size_t size, size_t count, FILE* file)) {
-    before_system_call(buffer, size * count, false);
-    flockfile(file);
-    count = fwrite_unlocked(buffer, size, count, file);
-    funlockfile(file);
-    return count;
-}
-
-// A device's addresses are beyond any that the host can have, so one in a register explains the fault.
-static void on_fault(int number, siginfo_t* details, void* context) {
-    bool is_denied = number == SIGSEGV && details->si_code == SEGV_ACCERR && may_be_protected(details->si_addr);
-    if (is_denied && allow_access(details->si_addr, (ucontext_t*)context)) return;
-    auto is_device = [](word value) { return FIRST_DEVICE_ADDRESS <= value && value < LAST_DEVICE_ADDRESS; };
-    word suspects[17] = {(word)details->si_addr};
-#ifdef __x86_64__
-    if (details->si_code == SI_KERNEL) memcpy(suspects + 1, ((ucontext_t*)context)->uc_mcontext.gregs, 16 * 8);
-#endif
-    fflush(stdout);
-    for (word each : suspects)
-        if (is_device(each)) dprintf(descriptor("CUDABENCH_REPORT"), "touched %llu\n", (unsigned long long)each);
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-__attribute__((constructor(101))) static void start() {
-    setvbuf(stdout, nullptr, _IOLBF, 0);
-    struct sigaction action = {};
-    action.sa_sigaction = on_fault, action.sa_flags = SA_SIGINFO | SA_NODEFER;
-    sigaction(SIGSEGV, &action, nullptr);
-    sigaction(SIGBUS, &action, nullptr);
-    action.sa_sigaction = on_step;
-    sigaction(SIGTRAP, &action, nullptr);
-}
-
-// Those that need a struct's layout, which changes between versions, or that call back.
-extern "C" {
-// exit() calls this, perhaps from a watchdog's thread or a signal handler while a launch has the channel.
-void __cudaUnregisterFatBinary(void**) {}
-
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, const void* kernel) {
-    word values[6];
-    if (cudaError_t error = call("function_attributes", values, kernel)) return error;
-    *found = {};
-    found->numRegs = values[0], found->sharedSizeBytes = values[1], found->localSizeBytes = values[2];
-    found->maxThreadsPerBlock = values[3], found->maxDynamicSharedSizeBytes = values[4];
-    found->ptxVersion = found->binaryVersion = values[5];
-    return cudaSuccess;
-}
-
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-    cudaError_t error = call("cudaStreamSynchronize", stream);
-    if (!error) function(data);
-    return error;
-}
-
-cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void* data, unsigned) {
-    function(stream, call("cudaStreamSynchronize", stream), data);
-    return cudaSuccess;
-}
-}
+// exit() calls this, perhaps from a watchdog's thread while a checked launch keeps every call waiting.
+extern "C" void __cudaUnregisterFatBinary(void**) {}

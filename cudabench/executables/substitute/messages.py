@@ -22,6 +22,10 @@ class RunRequest:
     counters: bool = False
     unoptimised_ptx: tuple[str, ...] = ()  # of each translation unit, for a check
 
+    @property
+    def is_observed(self) -> bool:
+        return self.check or self.counters
+
 
 @dataclass(frozen=True)
 class ObservedLaunch:
@@ -46,6 +50,7 @@ class RunReport:
     """The error that fails the cell, if any, notes on calls that failed, and the launches to show."""
 
     error: CudabenchError | None = None
+    error_was_read: bool = False  # whether the program asked for a fault's code or its words
     notes: list[str] = field(default_factory=list)
     launches: dict[object, ObservedLaunch] = field(default_factory=dict)
     # By the addresses in the program of the call stack.
@@ -70,4 +75,4 @@ class RunReport:
 
 
 def _severity(checked: Checked) -> int:
-    return 2 if checked.findings else 1 if checked.notes else 0
+    return 3 if checked.findings else 2 if checked.notes else 1 if checked.caveats else 0

@@ -15,7 +15,7 @@ from cudabench.emulator.memory import Part, Region
 from cudabench.emulator.options import Mask
 from cudabench.executables.substitute.channel import Channel
 from cudabench.executables.substitute.messages import EarlyAccess
-from cudabench.executables.substitute.streams import Position, Streams
+from cudabench.executables.substitute.streams import Position
 
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 _NO_ACCESS = 0
@@ -69,6 +69,10 @@ class Unfinished(NamedTuple):
     position: Position
     footprint: Footprint
 
+    @property
+    def is_waited_for(self) -> bool:
+        return self.position.number <= self.position.stream.waited_for
+
 
 @dataclass
 class _Watched:
@@ -82,13 +86,13 @@ class _Watched:
 class MissingWaits:
     """The unfinished work on memory that the host can reach."""
 
-    def __init__(self, channel: Channel, streams: Streams) -> None:
+    def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._streams = streams
         self._watched: dict[int, _Watched] = {}  # by the region's start
 
     def add(self, operation: str, position: Position, footprint: Footprint) -> None:
-        if not len(footprint.starts):
+        # What the host does beside late work is a matter of timing, and a check must not be.
+        if position.is_late or not len(footprint.starts):
             return
         region = footprint.region
         unprotected = np.full(_page_count(region), _READ_WRITE, np.uint8)
@@ -101,8 +105,7 @@ class MissingWaits:
     def forget_finished(self) -> None:
         """Drop the work that the host has now waited for."""
         for watched in list(self._watched.values()):
-            waited = self._streams.host_has_waited_for
-            self._drop(watched, [key for key, each in watched.work.items() if waited(each.position)])
+            self._drop(watched, [key for key, each in watched.work.items() if each.is_waited_for])
 
     def forget_region(self, start: int) -> None:
         if watched := self._watched.get(start):

@@ -12,11 +12,11 @@ from cudabench.ptx.indices import Dim3
 
 # A C int, unsigned or enum. The upper half of its word is arbitrary, and is dropped.
 Int32 = NewType("Int32", int)
+Signed32 = NewType("Signed32", int)  # likewise, for an int that may be negative
 
 _Function = TypeVar("_Function", bound=Callable[..., int | None])
 _LOW_HALF = 2**32 - 1
-# The parts of a name that say which version of a function it is, and what the default stream means.
-_DECORATIONS = re.compile(r"^__|(_v\d)?(_pt\w\w)?$")
+_DECORATIONS = re.compile(r"^__|_v\d$")  # the second says which version of a function it is
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def runtime_call(*other_names: str, survives_fault: bool = False) -> Callable[[_
     """Let a function answer the runtime's call of its own name, and those of the `other_names`.
 
     It gets the `State`, and then as many of the call's arguments as it declares: an `int` is a pointer or a
-    size_t, and the other types are `Int32` and `Dim3`. It returns None for cudaSuccess, or raises CallError.
-    Once a kernel has faulted, it is called only if it `survives_fault`.
+    size_t, and the other types are `Int32`, `Signed32` and `Dim3`. It returns None for cudaSuccess, or raises
+    CallError. Once a kernel has faulted, and in a host function, it is called only if it `survives_fault`.
     """
 
     def register(function: _Function) -> _Function:
@@ -55,7 +55,7 @@ def runtime_call(*other_names: str, survives_fault: bool = False) -> Callable[[_
 
 @functools.cache
 def find(symbol: str) -> Handler | None:
-    """Return the handler for a symbol of the runtime library, such as cudaMemcpy_ptds."""
+    """Return the handler for a symbol of the runtime library, such as cudaMemAdvise_v2."""
     return _handlers.get(_DECORATIONS.sub("", symbol))
 
 
@@ -63,4 +63,6 @@ def _decode(parameter_type: Any, words: Iterator[int]) -> int | Dim3:
     word = next(words)
     if parameter_type == Dim3:
         return word & _LOW_HALF, word >> 32, next(words) & _LOW_HALF
+    if parameter_type is Signed32:
+        return (word + 2**31 & _LOW_HALF) - 2**31
     return word & _LOW_HALF if parameter_type is Int32 else word

@@ -2,22 +2,27 @@
 
 import contextlib
 import ctypes
-import select
-from concurrent import futures
+import socket
+import threading
 
 from cudabench.emulator.executor import Emulator
 from cudabench.errors import CudabenchError, UnavailableError
-from cudabench.executables.substitute import calls, registry
+from cudabench.executables.substitute import calls, channel, registry
 from cudabench.executables.substitute.allocations import Allocations
-from cudabench.executables.substitute.channel import Call, Channel
-from cudabench.executables.substitute.codes import CallError
+from cudabench.executables.substitute.channel import Call, Channel, Connection, Role
+from cudabench.executables.substitute.codes import NOT_PERMITTED, CallError
+from cudabench.executables.substitute.host_threads import HostThread, Process
 from cudabench.executables.substitute.messages import RunReport, RunRequest
 from cudabench.executables.substitute.missing_waits import MissingWaits
-from cudabench.executables.substitute.state import HostThread, State
-from cudabench.executables.substitute.streams import Streams
+from cudabench.executables.substitute.state import State
 
-_TICK_SECONDS = 0.1
 _MAX_PRINTED_BYTES = 64 * 2**20
+_AFTERMATH_SECONDS = 5.0  # for work that the program left behind, to learn whether it faults or prints
+_ERROR_CALLS = ("cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName")
+_LOST_OUTPUT = (
+    "The program ended without waiting for its kernels, so what they printed is lost, as it is on a GPU. "
+    "Call cudaDeviceSynchronize() before main() returns."
+)
 
 
 class Server:
@@ -40,49 +45,65 @@ class Server:
                 self._printed_bytes = len(text)
             self._printed.append(text)
 
-    def serve(self, socket: int, memory_file: int, request: RunRequest) -> RunReport:
-        """Serve one run of a program. `socket` and `memory_file` are descriptors that it shares."""
-        channel = Channel(socket)
-        streams = Streams()
+    def serve(self, first_socket: int, memory_file: int, request: RunRequest) -> RunReport:
+        """Serve one run of a program, which shares the two descriptors. An endless kernel is left running."""
+        program = Channel()
         state = State(
             request=request,
-            channel=channel,
+            channel=program,
             emulator=self._emulator,
-            memory=Allocations(self._emulator.space, channel, memory_file, tracks_written=request.check),
-            streams=streams,
-            missing_waits=MissingWaits(channel, streams),
+            memory=Allocations(self._emulator.space, program, memory_file, tracks_written=request.check),
+            missing_waits=MissingWaits(program),
             printed=self._printed,
         )
-        # An endless kernel cannot be stopped, so the calls are answered on a thread that can be left behind.
-        serving = futures.ThreadPoolExecutor(1).submit(_answer_calls, state)
-        hangup = select.poll()
-        hangup.register(socket, select.POLLRDHUP)
-        while not futures.wait([serving], _TICK_SECONDS).done:
-            if hangup.poll(0) and (kernel := state.running):
-                state.report.notes.append(f"The program ended while {kernel.name} was running.")
-                return state.report
-        serving.result()
-        return state.report
+        threads = []
+        with contextlib.suppress(ConnectionError), socket.socket(fileno=first_socket) as first:
+            while connection := channel.accept(first):
+                process = state.scheduler.processes.setdefault(
+                    connection.process, Process(connection.process)
+                )
+                if connection.role == Role.CALLER:
+                    threads.append(HostThread(connection.thread, process))
+                    arguments = (state, threads[-1], connection)
+                    threading.Thread(target=_answer_calls, args=arguments, daemon=True).start()
+                else:
+                    process.helpers[connection.role] = connection
+        state.scheduler.finish(_AFTERMATH_SECONDS)
+        return _conclude(state, threads)
 
 
-def _answer_calls(state: State) -> None:
-    """Answer the program's calls until it ends."""
-    channel = state.channel
-    threads: dict[int, HostThread] = {}
-    with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(channel):
+def _conclude(state: State, threads: list[HostThread]) -> RunReport:
+    report = state.report
+    failure = state.failure
+    if failure is not None and not isinstance(failure, CudabenchError):
+        raise failure
+    report.error = failure or next((each.unchecked for each in threads if each.unchecked), None)
+    for kernel in state.running[:1]:
+        report.notes.append(f"The program ended while {kernel.name} was running.")
+    if state.printed and not state.failure:
+        report.notes.append(_LOST_OUTPUT)
+    return report
+
+
+def _answer_calls(state: State, thread: HostThread, connection: Connection) -> None:
+    """Answer one thread's calls until it ends."""
+    state.thread = thread
+    state.channel.use(connection)
+    with contextlib.suppress(EOFError, ConnectionError), connection.socket:
         while True:
-            call = channel.next_call()
-            if call.thread not in threads:
-                threads[call.thread] = HostThread(call.thread)
-            state.thread = threads[call.thread]
-            state.per_thread_default = call.per_thread_default
+            call = state.channel.next_call()
+            thread.per_thread_default = call.per_thread_default
+            thread.sleeps = False
             try:
-                channel.answer(_answer(state, call))
-            except CudabenchError as error:
-                state.report.error = error
-                channel.end_program()
-    for thread in threads.values():
-        state.report.error = state.report.error or thread.unchecked
+                with state.scheduler.lock:
+                    result = _answer(state, call)
+            except (EOFError, ConnectionError):
+                raise
+            except Exception as error:
+                state.failure = state.failure or error
+                state.channel.end_program()
+            else:
+                state.channel.answer(result, spun=not thread.sleeps)
 
 
 def _answer(state: State, call: Call) -> int:
@@ -92,10 +113,15 @@ def _answer(state: State, call: Call) -> int:
         raise UnavailableError(
             f"The cpu path's runtime library lacks {call.name}, so the program was ended. It needs a GPU."
         )
+    if call.name in _ERROR_CALLS and state.sticky_error:
+        state.report.error_was_read = True
     try:
-        if state.sticky_error and not handler.survives_fault:
-            state.flush_printf()
-            raise CallError(state.sticky_error)
+        if not handler.survives_fault:
+            if state.sticky_error:
+                raise CallError(state.sticky_error)
+            if state.thread.runs_callbacks:
+                raise CallError(NOT_PERMITTED, "is not allowed in a host function or a callback")
+            state.captures.check_call(call.name, state.thread)
         return handler(state, call.words)
     except CallError as error:
         state.thread.last_error = error.code

@@ -1,18 +1,17 @@
-"""A program's streams and events, and which of its work the host has waited for.
+"""A program's streams and events, and the order that they put its work in.
 
-All work is done at once. The order that a GPU would be bound to is kept in vector clocks, for --check.
+The order is kept in vector clocks. They tell the `scheduler` what may start, and --check what the host has
+waited for.
 """
 
 import enum
-import itertools
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from cudabench.executables.substitute.codes import INVALID_HANDLE, CallError
+from cudabench.executables.substitute.codes import INVALID_HANDLE
+from cudabench.executables.substitute.handles import Handles, new_handle
 
-# The handles that need no creating.
-DEFAULT, LEGACY, PER_THREAD = range(3)
-_NO_SUCH_HANDLE = "was given a stream or an event that does not exist"
+# The handles that need no creating. Work for the last one is not run, but kept to make a graph's node of.
+DEFAULT, LEGACY, PER_THREAD, FOR_NODE = range(4)
 
 # For each stream, how many of its operations are complete by some point.
 Clock = dict["Stream", int]
@@ -31,6 +30,7 @@ class NodeType(enum.IntEnum):
     EVENT_RECORD = 7
     MEM_ALLOC = 10
     MEM_FREE = 11
+    CONDITIONAL = 13
 
 
 @dataclass(eq=False)
@@ -38,99 +38,87 @@ class Stream:
     """A `blocking` stream waits for the legacy default stream, and that waits for it."""
 
     blocking: bool = True
+    priority: int = 0
+    id: int = field(default_factory=new_handle)
+    attributes: dict[int, bytes] = field(default_factory=dict)  # by cudaStreamAttrID; all are hints
     clock: Clock = field(default_factory=dict)  # after its latest operation
+    # These three count operations.
+    submitted: int = 0
+    finished: int = 0
+    waited_for: int = 0  # by the host
 
 
-class Position(NamedTuple):
-    """The place of an operation in its stream."""
+@dataclass(eq=False)
+class Position:
+    """The place of an operation in its stream, and what must be complete before it starts."""
 
     stream: Stream
     number: int
+    after: Clock
+    finished_at: float | None = None  # in seconds
+    # Under --check a call returns when its work is done. This marks work that had to go on beside the host.
+    is_late: bool = False
+
+    @property
+    def clock(self) -> Clock:
+        return self.after | {self.stream: self.number}
 
 
-@dataclass
+@dataclass(eq=False)
 class Event:
-    recorded_at: float | None = None  # in seconds
-    clock: Clock = field(default_factory=dict)
+    flags: int = 0
+    handle: int = field(default_factory=new_handle)
+    record: Position | None = None  # the latest
 
 
-def _merge(into: Clock, other: Clock) -> None:
-    for stream, count in other.items():
-        into[stream] = max(into.get(stream, 0), count)
+def is_finished(clock: Clock) -> bool:
+    return all(stream.finished >= count for stream, count in clock.items())
+
+
+def _merged(*clocks: Clock) -> Clock:
+    """What the host has waited for is dropped, or the clocks would grow with every stream ever made."""
+    merged: Clock = {}
+    for clock in clocks:
+        for stream, count in clock.items():
+            if count > merged.get(stream, stream.waited_for):
+                merged[stream] = count
+    return merged
 
 
 class Streams:
-    """The streams and events that exist, by handle. A bad handle raises CallError."""
+    """The streams and events that exist, and the legacy default stream's hold on the others."""
 
     def __init__(self) -> None:
-        self._handles = itertools.count(2**16, 16)
-        self._legacy = Stream()
-        self._streams: dict[int, Stream] = {}
-        self._events: dict[int, Event] = {}
+        self.legacy = Stream()
+        self.created = Handles[Stream]("a stream", INVALID_HANDLE)
+        self.events = Handles[Event]("an event", INVALID_HANDLE)
         self._blocking_work: Clock = {}  # what the legacy stream's next operation comes after
-        self._unfinished: Clock = {}  # the streams whose latest operation the host has not waited for
-        self._waited_for: Clock = {}
+        self._all_work: Clock = {}
 
-    def create_stream(self, *, blocking: bool) -> int:
-        handle = next(self._handles)
-        self._streams[handle] = Stream(blocking)
-        return handle
-
-    def stream(self, handle: int) -> Stream:
-        if handle in (DEFAULT, LEGACY):
-            return self._legacy
-        if handle not in self._streams:
-            raise CallError(INVALID_HANDLE, _NO_SUCH_HANDLE)
-        return self._streams[handle]
-
-    def destroy_stream(self, handle: int) -> None:
-        if not self._streams.pop(handle, None):
-            raise CallError(INVALID_HANDLE, _NO_SUCH_HANDLE)
-
-    def create_event(self) -> int:
-        handle = next(self._handles)
-        self._events[handle] = Event()
-        return handle
-
-    def event(self, handle: int) -> Event:
-        if handle not in self._events:
-            raise CallError(INVALID_HANDLE, _NO_SUCH_HANDLE)
-        return self._events[handle]
-
-    def destroy_event(self, handle: int) -> None:
-        self.event(handle)
-        del self._events[handle]
-
-    def destroy_all(self) -> None:
-        self._streams.clear()
-        self._events.clear()
-
-    def enqueue(self, stream: Stream, after: Event | None = None) -> Position:
+    def enqueue(self, stream: Stream, after: Clock) -> Position:
         """Put an operation at the end of a stream."""
-        if stream is self._legacy:
-            _merge(stream.clock, self._blocking_work)
-            self._blocking_work.clear()
-        elif stream.blocking:
-            _merge(stream.clock, self._legacy.clock)
-        if after:
-            _merge(stream.clock, after.clock)
-        number = stream.clock.get(stream, 0) + 1
-        # What the host has waited for is dropped, or the clocks would grow with every stream ever made.
-        stream.clock = {each: n for each, n in stream.clock.items() if n > self._waited_for.get(each, 0)}
-        stream.clock[stream] = number
-        self._unfinished[stream] = number
+        stream.submitted += 1
+        position = Position(stream, stream.submitted, _merged(self.work_before_next(stream), after))
+        stream.clock = position.clock
+        self._all_work[stream] = position.number
         if stream.blocking:
-            _merge(self._blocking_work, stream.clock)
-        return Position(stream, number)
+            self._blocking_work[stream] = position.number
+        return position
 
-    def host_waits(self, reached: Stream | Event | None) -> None:
-        """Note that the host has waited for a stream, for an event, or with None for the whole device."""
-        if isinstance(reached, Stream):
-            self.enqueue(reached)
-        _merge(self._waited_for, reached.clock if reached else self._unfinished)
-        if not reached:
-            self._unfinished.clear()
-            self._blocking_work.clear()
+    def work_before_next(self, stream: Stream) -> Clock:
+        """Return what the stream's next operation would come after."""
+        if stream is self.legacy:
+            return _merged(*(each.clock for each in self._blocking_work))
+        return _merged(stream.clock, self.legacy.clock if stream.blocking else {})
 
-    def host_has_waited_for(self, position: Position) -> bool:
-        return position.number <= self._waited_for.get(position.stream, 0)
+    def work_of(self, stream: Stream | None) -> Clock:
+        """Return what a query of a stream asks about, or with None all the device's work."""
+        if stream is self.legacy:
+            return self.work_before_next(stream)
+        return _merged(stream.clock if stream else self._all_work)
+
+    def host_has_waited(self, reached: Clock) -> None:
+        for stream, count in reached.items():
+            stream.waited_for = max(stream.waited_for, count)
+        self._all_work = _merged(self._all_work)
+        self._blocking_work = _merged(self._blocking_work)

@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,20 @@ from cudabench.analysis.check import builds
 from cudabench.compiler import names, shapes
 from cudabench.compiler.targets import Target
 from cudabench.emulator.executor import Emulator, Module
-from cudabench.executables.build import OLDEST_CAPABILITY
+from cudabench.executables.architectures import OLDEST_CAPABILITY
 from cudabench.ptx import outline
 
 
 @dataclass
 class Unit:
-    """The device code of one translation unit. It is loaded when first used."""
+    """The device code of one translation unit, or of all that -rdc links. It is loaded when first used."""
 
     ptx: str
     emulator: Emulator
     sources: dict[str, str]
     ptxas: str
     unoptimised_candidates: Sequence[str]  # the -G builds of all the program's units
+    shared_opt_ins: dict[str, int] = field(default_factory=dict)  # by the kernel's symbol
     _unoptimised: Module | None = None
 
     @functools.cached_property
@@ -38,6 +39,10 @@ class Unit:
     def module(self) -> Module:
         return self.emulator.load(self.ptx, self.sources, shapes.declared(self.sources.values()))
 
+    def reset_variables(self) -> None:
+        if "module" in vars(self):  # it has been loaded
+            self.module.loaded.reset()
+
     @functools.cached_property
     def kernel_parameters(self) -> dict[str, list[list[str]]]:
         return names.kernel_parameters("\n".join(self.sources.values()))
@@ -45,13 +50,16 @@ class Unit:
     @functools.cached_property
     def assembler_log(self) -> str:
         """What `ptxas -v` says of the kernels' registers and memory."""
-        log, _ = self._assemble(self.ptx, "-v")
+        calls_device_runtime = re.search(r"\.extern \.func[^;]*?\b(__)?cuda[A-Z_]", self.ptx)
+        log, _ = self._assemble(self.ptx, "-v", *(["--compile-only"] if calls_device_runtime else []))
         return log
 
     @functools.cached_property
     def is_self_contained(self) -> bool:
         """Whether it keeps no heap and no addresses of functions, which another build of it could not use."""
-        return not re.search(r"\.callprototype|\) malloc\b|\.func free\b|_ZTV", self.ptx)
+        return not re.search(
+            r"\.callprototype|\) malloc\b|\.func free\b|_ZTV|__cudaCDP2(Malloc|Free)", self.ptx
+        )
 
     @functools.cached_property
     def _unoptimised_ptx(self) -> str:

@@ -1,94 +1,113 @@
-"""The calls that launch a kernel, and those that ask about one."""
+"""The calls that launch a kernel."""
 
+import functools
 import os
+from dataclasses import replace
+from typing import NamedTuple
 
-from cudabench.devices import limits
 from cudabench.devices.config import LaunchConfig
 from cudabench.devices.cuda import errors
+from cudabench.devices.emulated_gpu import EmulatedGpu
 from cudabench.emulator.observations import Checked, Profiled
-from cudabench.errors import KernelError, LaunchError
+from cudabench.errors import LaunchError, UnavailableError
 from cudabench.executables.substitute import checked_launch
-from cudabench.executables.substitute.codes import INVALID_DEVICE_FUNCTION, INVALID_VALUE, CallError
+from cudabench.executables.substitute.calls import device_limits
+from cudabench.executables.substitute.calls.events import cudaEventRecord
+from cudabench.executables.substitute.calls.functions import find_kernel
+from cudabench.executables.substitute.codes import INVALID_VALUE, CallError
+from cudabench.executables.substitute.graphs import Work
 from cudabench.executables.substitute.kernels import Kernel, Launch
 from cudabench.executables.substitute.messages import ObservedLaunch
 from cudabench.executables.substitute.registry import Int32, runtime_call
-from cudabench.executables.substitute.state import CallConfiguration, State
+from cudabench.executables.substitute.state import State
+from cudabench.executables.substitute.streams import NodeType, Position
 from cudabench.ptx.indices import Dim3
 
-_MAX_DYNAMIC_SHARED = 8  # the one cudaFuncAttribute that is more than a hint
+# Values of cudaLaunchAttributeID. The others are hints, or allow an overlap that need not happen.
+_COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC_EVENT, _COMPLETION_EVENT = 2, 4, 7, 12
+_LAST_ATTRIBUTE = 18
+_VALUE_OFFSET = 8  # in a cudaLaunchAttribute
+_LATE_WORK = (
+    "{} ran beside the host, since it or earlier work was waiting. "
+    "So it was not checked for missing waits or uninitialised memory."
+)
 
 
-@runtime_call(survives_fault=True)
-def cudaPushCallConfiguration(state: State, grid: Dim3, block: Dim3, shared: int, stream: int) -> None:
-    state.thread.configurations.append(CallConfiguration(grid, block, shared, stream))
+class KernelCall(NamedTuple):
+    """The details of a kernel's `Work`."""
 
-
-@runtime_call(survives_fault=True)
-def cudaPopCallConfiguration(state: State, grid: int, block: int, shared: int, stream: int) -> None:
-    pushed = state.thread.configurations.pop()
-    state.channel.pack("3I", grid, *pushed.grid)
-    state.channel.pack("3I", block, *pushed.block)
-    state.channel.pack("Q", shared, pushed.shared)
-    state.channel.pack("Q", stream, pushed.stream)
-
-
-@runtime_call(survives_fault=True)
-def cudaGetKernel(state: State, result: int, function: int) -> None:
-    """A kernel's handle is the address of its stub in host code."""
-    state.channel.pack("Q", result, function)
+    function: int
+    kernel: Kernel
+    launch: Launch
 
 
 @runtime_call()
 def cudaLaunchKernel(
     state: State, function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: int
 ) -> None:
-    _launch(state, _kernel(state, function), LaunchConfig(grid, block, shared), arguments, stream)
+    _launch(state, function, LaunchConfig(grid, block, shared), arguments, stream)
 
 
 @runtime_call()
 def cudaLaunchCooperativeKernel(
     state: State, function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: int
 ) -> None:
-    config = LaunchConfig(grid, block, shared, cooperative=True)
-    _launch(state, _kernel(state, function), config, arguments, stream)
+    _launch(state, function, LaunchConfig(grid, block, shared, cooperative=True), arguments, stream)
 
 
-def _kernel(state: State, function: int) -> Kernel:
-    if function not in state.kernels:
-        raise CallError(INVALID_DEVICE_FUNCTION)
-    return state.kernels[function]
+@runtime_call()
+def launch_with_attributes(
+    state: State,
+    function: int,
+    arguments: int,
+    sizes: int,
+    shared: int,
+    stream: int,
+    attributes: int,
+    count: Int32,
+    stride: int,
+) -> None:
+    """Answer cudaLaunchKernelEx. `sizes` points to the grid, which the block follows."""
+    dimensions = state.channel.unpack("6I", sizes)
+    config = LaunchConfig(dimensions[:3], dimensions[3:], shared)
+    events: list[int] = []
+    for address in range(attributes, attributes + count * stride, stride):
+        attribute, *value = state.channel.unpack("I4x3I", address)
+        if attribute > _LAST_ATTRIBUTE:
+            raise CallError(INVALID_VALUE, "was given an unknown attribute")
+        if attribute == _CLUSTER_DIMENSION and max(value) > 1:
+            raise UnavailableError("The cpu path lacks clusters, so the program was ended. It needs a GPU.")
+        if attribute == _COOPERATIVE:
+            config = config._replace(cooperative=bool(value[0]))
+        elif attribute in (_PROGRAMMATIC_EVENT, _COMPLETION_EVENT):
+            events += state.channel.unpack("Q", address + _VALUE_OFFSET)
+    _launch(state, function, config, arguments, stream)
+    for event in events:
+        cudaEventRecord(state, event, stream)
 
 
-def _launch(state: State, kernel: Kernel, config: LaunchConfig, arguments: int, stream: int) -> None:
-    position = state.streams.enqueue(state.stream(stream))
+def _launch(state: State, function: int, config: LaunchConfig, arguments: int, stream: int) -> None:
+    kernel = find_kernel(state, function)
+    target = state.stream(stream)
     try:
         resident_blocks = kernel.check_config(config)
     except LaunchError as error:
         state.thread.unchecked = LaunchError(
             f"{kernel.name} was never launched, and the program did not check. {error}"
         )
+        if capture := state.captures.of(target):
+            capture.is_invalid = True
         raise CallError(errors.code_of(error)) from None
-    parameters = _read_parameters(state, kernel, arguments)
-    state.running = kernel
-    try:
-        with kernel.naming_arrays(parameters, state.memory) as arrays:
-            launch = Launch(config, parameters, resident_blocks, arrays)
-            seen: Checked | Profiled | None
-            if state.request.check:
-                seen = checked_launch.run(state, kernel, launch, position)
-            else:
-                seen = kernel.run(launch, "profile" if _wants_profile(state, kernel, config) else None)
-        if seen:
-            state.report.add_launch(ObservedLaunch(kernel.name, config, seen))
-    except KernelError as error:
-        if error.kind in ("unsupported", "deadlock"):  # a GPU would run the one, and hang in the other
-            raise
-        state.sticky_error = errors.code_of(error)
-        state.report.error = error
-    finally:
-        state.running = None
-    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
-        state.wait_for(position.stream)
+    kernel.prepare()
+    gpu = EmulatedGpu(kernel.unit.target, state.family(device_limits._Chosen), kernel.unit.shared_opt_ins)
+    launch = Launch(config, _read_parameters(state, kernel, arguments), resident_blocks, gpu)
+    state.submit_work(stream, kernel_work(state, KernelCall(function, kernel, launch)))
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" and not state.is_capturing(stream):
+        state.wait_for(target)
+
+
+def kernel_work(state: State, call: KernelCall) -> Work:
+    return Work(NodeType.KERNEL, functools.partial(_run, state, call.kernel, call.launch), details=call)
 
 
 def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:
@@ -100,45 +119,39 @@ def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:
     return bytes(parameters)
 
 
-def _wants_profile(state: State, kernel: Kernel, config: LaunchConfig) -> bool:
-    """Only a kernel's first launch with each configuration is profiled."""
-    is_first = config not in kernel.profiled
-    kernel.profiled.add(config)
-    return state.request.counters and is_first
+def _run(state: State, kernel: Kernel, launch: Launch, position: Position) -> None:
+    def on_spin(changed: bool) -> bool:
+        # A kernel that only watches the clock will end, and an observed one is left to do so undisturbed.
+        if changed and state.request.is_observed and not kernel.polls_memory:
+            return True
+        return state.scheduler.spin(position, changed)
+
+    state.running.append(kernel)
+    try:
+        with (
+            state.memory.registered.lent_to_kernel(launch.parameters) as parameters,
+            kernel.naming_arrays(parameters, state.memory) as arrays,
+        ):
+            launch = launch._replace(parameters=parameters, arrays=arrays, on_spin=on_spin)
+            seen = _observe(state, kernel, launch, position)
+    finally:
+        state.running.remove(kernel)
+    if seen:
+        state.report.add_launch(ObservedLaunch(kernel.name, launch.config, seen))
 
 
-@runtime_call()
-def function_attributes(state: State, result: int, function: int) -> None:
-    """Give library.cpp the six numbers from which it fills a cudaFuncAttributes."""
-    kernel = _kernel(state, function)
-    block_sizes = range(limits.MAX_THREADS, 0, -limits.WARP_SIZE)
-    largest = next(threads for threads in block_sizes if kernel.blocks_per_multiprocessor(threads, 0))
-    state.channel.pack(
-        "6Q",
-        result,
-        kernel.resources.registers,
-        kernel.resources.shared_bytes,
-        kernel.resources.local_bytes,
-        min(largest, kernel.entry.max_threads or largest),
-        kernel.dynamic_shared_allowed,
-        kernel.unit.target.capability,
-    )
-
-
-@runtime_call()
-def cudaFuncSetAttribute(state: State, function: int, attribute: Int32, value: Int32) -> None:
-    kernel = _kernel(state, function)
-    if attribute == _MAX_DYNAMIC_SHARED:
-        if kernel.resources.shared_bytes + value > limits.architecture(kernel.unit.target).shared_per_block:
-            raise CallError(INVALID_VALUE)
-        kernel.shared_opt_in = value
-
-
-@runtime_call("cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
-def cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-    state: State, result: int, function: int, threads: Int32, shared: int
-) -> None:
-    kernel = _kernel(state, function)
-    if not threads:
-        raise CallError(INVALID_VALUE)
-    state.channel.pack("i", result, kernel.blocks_per_multiprocessor(threads, shared))
+def _observe(state: State, kernel: Kernel, launch: Launch, position: Position) -> Checked | Profiled | None:
+    """Run the kernel under the observer that the user asked for, if any."""
+    if state.request.check:
+        checked = checked_launch.run(state, kernel, launch, position)
+        if not position.is_late:
+            return checked
+        # What was written while it waited is missing from its shadow memory.
+        findings = [each for each in checked.findings if each.kind != "uninitialized"]
+        return replace(checked, findings=findings, notes=[*checked.notes, _LATE_WORK.format(kernel.name)])
+    # Only a kernel's first launch with each configuration is profiled.
+    if state.request.counters and launch.config not in kernel.profiled:
+        kernel.profiled.add(launch.config)
+        return kernel.run(launch, "profile")
+    with state.scheduler.running_kernel(position, polls=kernel.polls_memory):
+        return kernel.run(launch, None)

@@ -2,6 +2,7 @@
 
 from cudabench.devices.limits import PITCH_ALIGNMENT
 from cudabench.executables.substitute.allocations import MemoryType
+from cudabench.executables.substitute.calls import pools
 from cudabench.executables.substitute.codes import (
     ALREADY_REGISTERED,
     INVALID_VALUE,
@@ -31,7 +32,7 @@ def _allocate(state: State, result: int, size: int, memory_type: MemoryType) -> 
     return address
 
 
-@runtime_call("cudaMallocAsync")
+@runtime_call()
 def cudaMalloc(state: State, result: int, size: int) -> None:
     _allocate(state, result, size, MemoryType.DEVICE)
 
@@ -68,14 +69,8 @@ def cudaMallocPitch(state: State, result: int, pitch_result: int, width: int, he
 def cudaFree(state: State, address: int) -> None:
     if address:
         state.wait_for(None)
-    cudaFreeAsync(state, address)
-
-
-@runtime_call()
-def cudaFreeAsync(state: State, address: int) -> None:
-    state.flush_printf()
-    state.missing_waits.forget_region(address)
-    state.memory.free(address, (MemoryType.DEVICE, MemoryType.MANAGED))
+    if not pools.free_if_graphs(state, address):
+        state.memory.free(address, (MemoryType.DEVICE, MemoryType.MANAGED))
 
 
 @runtime_call()

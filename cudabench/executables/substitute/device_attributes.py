@@ -1,3 +1,0 @@
-"""State.limits is no longer used."""
-
-DEFAULT_LIMITS: dict[int, int] = {}
