@@ -169,10 +169,8 @@ def test_volumes_limits_and_a_reset(shell, where):
 
 
 def test_what_the_substitute_lacks_or_refuses_is_said(shell, capsys):
-    body = (
-        "cudaMemcpy(host, device, 8, cudaMemcpyHostToDevice); cudaGraph_t graph; cudaGraphCreate(&graph, 0);"
-    )
-    with pytest.raises(UnavailableError, match="lacks cudaGraphCreate"):
+    body = "cudaMemcpy(host, device, 8, cudaMemcpyHostToDevice); cudaGraphicsMapResources(0, nullptr);"
+    with pytest.raises(UnavailableError, match="lacks cudaGraphicsMapResources"):
         shell.run_cell_magic("cuda", "--path cpu", program(body))
     assert "cudaMemcpy failed: it needs a device pointer as its destination" in capsys.readouterr().err
 
