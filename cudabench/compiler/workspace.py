@@ -174,9 +174,8 @@ class Workspace:
 
     def _libraries(self, flags: Sequence[str]) -> list[str]:
         """Return the files that the linker opens, by letting it link nothing but those."""
-        if not self.objects and not any(
-            flag.startswith(("-l=", "-Xlinker=", "-Xcompiler=")) for flag in flags
-        ):
+        may_link = [flag for flag in flags if flag.startswith(("-l=", "-Xlinker=", "-Xcompiler="))]
+        if not self.objects and all(flag.startswith("-Xcompiler=-idirafter,") for flag in may_link):
             return []
         empty = self.write(f"{LINKS}/empty.a", "!<arch>\n")
         trial = ["-shared", "-nodlink", "-Xlinker=--verbose,--noinhibit-exec", "-o", f"{LINKS}/trial"]

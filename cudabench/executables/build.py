@@ -47,7 +47,7 @@ def executable(space: Workspace, capability: int | None, *, host_lines: bool = F
         built = _build(space, arguments, capability, host_lines)
     except CompileError as error:
         for remedy in remedies.for_failure(error.log, arguments, may_retarget=may_retarget):
-            with contextlib.suppress(CompileError):
+            with contextlib.nullcontext() if remedy.certain else contextlib.suppress(CompileError):
                 built = _build(space, remedy.arguments, capability, host_lines)
                 return replace(built, notices=[*notices, remedy.notice])
         if capability is None and (calls := libraries.undefined_calls(error.log)):
@@ -64,7 +64,9 @@ def _build(
     space: Workspace, arguments: list[Argument], capability: int | None, host_lines: bool
 ) -> Executable:
     on_cpu = capability is None
-    arguments = _for_emulator(arguments) if capability is None else _for_gpu(space, arguments, capability)
+    arguments = (
+        _for_emulator(space, arguments) if capability is None else _for_gpu(space, arguments, capability)
+    )
     flags = list(map(str, arguments))
     if not has(arguments, "-G"):
         flags.append("-lineinfo")
@@ -79,7 +81,7 @@ def _build(
         support.restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
     own_object = support.object_file(own_sources, space.tools, space.folder.parent / "support.o")
-    own_flags = [*support.SUBSTITUTE_FLAGS] if on_cpu else [support.WATCHER_FLAG]
+    own_flags = [] if on_cpu else [support.WATCHER_FLAG]
     if host_lines:
         own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
     log, fingerprint = space.build(flags, [f"-Xlinker={own_object}", *own_flags, "-o", str(program)])
@@ -123,14 +125,16 @@ def _header_folders(space: Workspace) -> list[Argument]:
     ]
 
 
-def _for_emulator(arguments: list[Argument]) -> list[Argument]:
+def _for_emulator(space: Workspace, arguments: list[Argument]) -> list[Argument]:
     """Ask for plain PTX of the newest target named, and leave out NVIDIA's libraries."""
     named = architectures.named(arguments)
     newest = named[-1] if named else Target(architectures.OLDEST_CAPABILITY)
     # With machine code as well, nvlink reports what is undefined.
     kind = "sm" if Argument("-rdc", "true") in arguments else "compute"
     kept = without(arguments, *architectures.FLAGS, "-cudart", "-dlto", "-compress-mode")
-    return [*libraries.for_emulator(kept), Argument("-arch", newest.named(kind)), Argument("-no-compress")]
+    hiding = support.without_runtime(space.folder / LINKS / "no_runtime").relative_to(space.folder)
+    target = [Argument("-arch", newest.named(kind)), Argument("-no-compress")]
+    return [Argument("-L", str(hiding)), *libraries.for_emulator(kept), *target]
 
 
 def _for_gpu(space: Workspace, arguments: list[Argument], capability: int) -> list[Argument]:

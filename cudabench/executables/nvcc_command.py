@@ -71,7 +71,7 @@ def _search_paths(tools: Toolchain) -> list[Argument]:
     first, last = libraries.header_folders(tools)
     return [
         *(Argument("-I", str(folder)) for folder in first),
-        *(Argument("-Xcompiler", f'-idirafter,\\"{folder}\\"') for folder in last),
+        *(Argument("-Xcompiler", f'"-idirafter{folder}"') for folder in last),
         *command_line.parse(tools.folders, tools.nvcc),
     ]
 
@@ -95,6 +95,8 @@ def _with_remedies(
         for remedy in remedies.for_failure(first.log, arguments, may_retarget=may_retarget):
             if not (step := build(remedy.arguments)).status:
                 return step, [remedy.notice]
+            if remedy.certain:
+                return step, []
     return first, []
 
 
@@ -126,7 +128,7 @@ def _compile_and_link(
     if has(arguments, "-shared") or "-shared" in re.split(
         r"[,\s]", ",".join(values(arguments, "-Xcompiler"))
     ):
-        step = portable.link_shared_library(tools, for_linking, output)
+        step = portable.link_shared_library(tools, for_linking, output, folder)
     else:
         step = portable.link(tools, for_linking, output, gpu, folder)
     return Step(step.status, log + re.sub(rf"{re.escape(str(folder))}/\d+/", "", step.log))

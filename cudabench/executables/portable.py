@@ -73,20 +73,22 @@ def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int 
     return Step(done.returncode, on_cpu.log + done.stderr)
 
 
-def link_shared_library(tools: Toolchain, arguments: Sequence[Argument], output: str) -> Step:
+def link_shared_library(tools: Toolchain, arguments: Sequence[Argument], output: str, folder: Path) -> Step:
     """Link to the runtime as a shared library, whose place a program's substitute can then take."""
     for_gpu, folders = libraries.for_gpu(without(arguments, "-cudart"), tools)
     runtime = libraries.shared_runtime(tools)
+    (folder / "libcudart.so").symlink_to(runtime)  # the wheel has no file of this name
     for_gpu += [each for place in (*folders, runtime.parent) for each in _search_at_link_and_run(place)]
-    return run_nvcc(tools, for_gpu, "-cudart=none", f"-l:{runtime.name}", "-o", output)
+    return run_nvcc(tools, [Argument("-L", str(folder)), *for_gpu], "-cudart=shared", "-o", output)
 
 
 def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path) -> Step:
     """Link to the substitute. A library's function that it lacks ends the program only when called."""
     substitute = support.object_file(recipe.sources(), tools, folder / "substitute.o")
-    arguments = libraries.for_emulator(arguments)
+    hiding = Argument("-L", str(support.without_runtime(folder / "no_runtime")))
+    arguments = [hiding, *libraries.for_emulator(arguments)]
     # The user's shared libraries must find the substitute too.
-    own = [*support.SUBSTITUTE_FLAGS, f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
+    own = [f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
     step = run_nvcc(tools, arguments, *own)
     if step.status and (names := libraries.undefined_calls(step.log)):
         source = "long cudabench_call(const char*, const long*);\n"
@@ -99,7 +101,7 @@ def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path)
 
 
 def _search_at_link_and_run(folder: Path) -> list[Argument]:
-    return [Argument("-L", str(folder)), Argument("-Xlinker", f'-rpath,\\"{folder}\\"')]
+    return [Argument("-L", str(folder)), Argument("-Xlinker", f'"-rpath={folder}"')]
 
 
 def _embed(tools: Toolchain, folder: Path, why_not_on_cpu: str, why_not_on_gpu: str) -> Path:

@@ -28,6 +28,7 @@ class Remedy(NamedTuple):
 
     arguments: list[Argument]
     notice: str
+    certain: bool = False  # whether the options are needed, so that a failure with them is the one to show
 
 
 def for_failure(log: str, arguments: Sequence[Argument], *, may_retarget: bool) -> Iterator[Remedy]:
@@ -36,6 +37,7 @@ def for_failure(log: str, arguments: Sequence[Argument], *, may_retarget: bool) 
         yield Remedy(
             [*without(arguments, "-rdc"), Argument("-rdc", "true")],
             "Note: a kernel launches kernels, so the program was built with -rdc=true.",
+            certain=True,
         )
     elif may_retarget and _MAY_NEED_NEWER_TARGET.search(log):
         for capability in _NEWER_CAPABILITIES:

@@ -34,7 +34,7 @@ def serve(words: Sequence[str]) -> NoReturn:
     for message in messages:
         print(f"cudabench: {message}", file=sys.stderr, flush=True)
     # A launch that was refused, such as one of no blocks, leaves the program's own status.
-    ignored = error and not isinstance(error, LaunchError) and not getattr(report, "error_was_read", False)
+    ignored = error and not isinstance(error, LaunchError) and not report.error_was_read
     os._exit(1 if ignored else 0)  # a kernel may still be running on another thread
 
 

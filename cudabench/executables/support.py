@@ -25,7 +25,6 @@ _WRAPPED = (
     "cudaGetErrorString",
     "cudaDeviceReset",
 )
-SUBSTITUTE_FLAGS = ("-cudart=none", "-lpthread", "-ldl", "-lrt")
 WATCHER_FLAG = "-Xlinker=" + ",".join(f"--wrap={name}" for name in _WRAPPED)
 
 
@@ -51,6 +50,16 @@ def object_file(sources: Mapping[str, str], tools: Toolchain, file: Path) -> Pat
     nvcc.run([*command, "-o", str(file)], folder, "cudabench's own part", {})
     cache.store(key, encode(file))
     return file
+
+
+def without_runtime(folder: Path) -> Path:
+    """Make a folder that, as the first of -L, hides NVIDIA's runtime library behind an empty one.
+
+    nvcc's own -cudart=none would also leave out the linking of device code.
+    """
+    folder.mkdir(exist_ok=True)
+    (folder / "libcudart_static.a").write_text("!<arch>\n")
+    return folder
 
 
 def encode(file: Path) -> str:

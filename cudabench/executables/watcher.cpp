@@ -6,6 +6,8 @@
 #include <cstdlib>
 
 #define REAL(result, name, parameters) extern "C" result __real_##name parameters __attribute__((weak));
+REAL(cudaError_t, cudaGetLastError, ())
+REAL(cudaError_t, cudaPeekAtLastError, ())
 REAL(const char*, cudaGetErrorName, (cudaError_t))
 REAL(const char*, cudaGetErrorString, (cudaError_t))
 
@@ -15,7 +17,9 @@ static bool launched, failed;
 static void report() {
     if (!launched) return;
     launched = false;
+    cudaError_t before = __real_cudaPeekAtLastError();
     cudaError_t fault = cudaDeviceSynchronize(), error = fault ? fault : unchecked;
+    if (!before) __real_cudaGetLastError();  // the program must not see the result of our own call
     unchecked = cudaSuccess;
     if (!error) return;
     const char *name = __real_cudaGetErrorName(error), *meaning = __real_cudaGetErrorString(error);
@@ -30,7 +34,8 @@ static void report() {
 }
 
 static void at_exit(int status, void*) {
-    report();
+    // A program that fails by itself, perhaps from a watchdog, must not be held up by an endless kernel.
+    if (!status || getenv("CUDABENCH_REPORT") || unchecked) report();
     if (failed && !status) exit(1);  // glibc goes on with the other handlers
 }
 
