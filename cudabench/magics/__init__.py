@@ -10,7 +10,8 @@ from IPython.display import display
 
 from cudabench.compiler import cells
 from cudabench.errors import CompileError
-from cudabench.magics import flags, interrupts, old_names, written_sources
+from cudabench.magics import flags, interrupts, old_names
+from cudabench.magics.colab import ColabCells
 from cudabench.magics.log import CompilerLog
 from cudabench.magics.running import RunningCell, running_cell
 from cudabench.magics.shell_commands import ShellCommands
@@ -137,7 +138,7 @@ def _shield(lines: list[str]) -> list[str]:
         magics = f"get_ipython().magics_manager.registry[{CudaMagics.__name__!r}]"
         return [f"{magics}._refuse({text!r}, {str(error)!r})\n"]
     if cell is None:
-        return [call] if (call := written_sources.as_call(text)) else lines
+        return lines
     return [f"get_ipython().run_cell_magic({cell.magic!r}, {cell.line!r}, {cell.body!r})\n"]
 
 
@@ -162,6 +163,7 @@ def install(shell: Any) -> None:
     sys.modules.update(dict.fromkeys(old_names.NAMES, old_names))
     if not old:
         ShellCommands().install(shell)
+        shell.input_transformers_cleanup.insert(0, ColabCells())
         shell.set_hook("complete_command", flags.complete, re_key=r"\s*%%cu(da|da_kernel)?\s")
     if _shield not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _shield)
