@@ -1,23 +1,36 @@
 """The `link` argument of `cudabench.compile`."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
+from cudabench.api.old_code import Watch
 from cudabench.compiler import libraries, link, names
+from cudabench.compiler.build import Module, Variable
 from cudabench.compiler.libraries import Library
+from cudabench.compiler.request import Request
 from cudabench.errors import CompileError
+from cudabench.launching.variables import Variables
 from cudabench.ptx.link import kept_apart
 
-if TYPE_CHECKING:
-    from cudabench.api.program import Program
+
+class Linkable(Protocol):
+    """What is needed of a `Program`, whose file imports this one."""
+
+    _module: Module
+    _variables: Variables
+    _watch: Watch
+
+    def _source(self, purpose: str) -> Request: ...
+
+    def _touched(self) -> Iterable[tuple[str, Variable]]: ...
 
 
 class Linked(NamedTuple):
-    programs: list["Program"]
+    programs: list[Linkable]
     libraries: tuple[Library, ...]  # their sources, and those of what they are linked with in turn
 
 
-def checked(given: object, program_type: type["Program"]) -> Linked:
+def checked(given: object, program_type: type[Linkable]) -> Linked:
     """Check the argument. A kernel stands for its program, and a `Recipe` gives the sources themselves."""
     programs = []
     found = []
@@ -38,7 +51,7 @@ def checked(given: object, program_type: type["Program"]) -> Linked:
     return Linked(programs, libraries.distinct(found))
 
 
-def _labelled(given: object, program_type: type["Program"]) -> Mapping[str, object]:
+def _labelled(given: object, program_type: type[Linkable]) -> Mapping[str, object]:
     if isinstance(given, Mapping):
         for label in given:
             if not (isinstance(label, str) and label.isidentifier()):
@@ -54,7 +67,7 @@ def _labelled(given: object, program_type: type["Program"]) -> Mapping[str, obje
     return {f"linked{number}": each for number, each in enumerate(items, 1)}
 
 
-def adopt(program: "Program", linked: Linked) -> None:
+def adopt(program: Linkable, linked: Linked) -> None:
     """Start a new program's copies of linked variables from their present values, and watch their cells."""
     variables = program._module.variables
     known = {names.stable(each.symbol): name for name, each in variables.items()}

@@ -59,4 +59,4 @@ def assemble(ptx: str, target: str, options: Sequence[str] = ()) -> Assembled:
         log += read(nvjitlink.get_info_log_size, nvjitlink.get_info_log)
     finally:
         nvjitlink.destroy(linker)
-    return Assembled(cubin, log.replace(b"\0", b"\n").decode(errors="replace").strip())
+    return Assembled(cubin, log.replace(b"\r", b"").replace(b"\0", b"\n").decode(errors="replace").strip())
