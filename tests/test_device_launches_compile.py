@@ -38,3 +38,16 @@ def test_another_error_is_not_hidden_behind_the_launch():
     with pytest.raises(cudabench.CompileError) as caught:
         cudabench.compile(SOURCE + "__global__ void broken() { nope; }")
     assert [each.message for each in caught.value.diagnostics] == ['identifier "nope" is undefined']
+
+
+def test_the_device_runtime_has_nvccs_overloads_beside_host_code():
+    source = """
+    #include <cuda_runtime.h>
+    __global__ void k(int* x) {
+        int* copy;
+        cudaMalloc(&copy, 4);
+        cudaMemcpyAsync(copy, x, 4, cudaMemcpyDeviceToDevice);
+    }
+    int main() { int* x; cudaMalloc(&x, 4); k<<<1, 1>>>(x); cudaDeviceSynchronize(); }
+    """
+    assert "__cudaCDP2MemcpyAsync" in cudabench.compile(source).ptx

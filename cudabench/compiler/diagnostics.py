@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 
-from cudabench.compiler import text
+from cudabench.compiler import advice, text
 from cudabench.errors import CompileError, Diagnostic
 from cudabench.ptx import outline
 
@@ -27,9 +27,8 @@ _HOST_CODE = re.compile(
     r"\bint\s+main\s*\(|<<<|\bcuda(?:Malloc|Memcpy|Free|DeviceSynchronize)\w*\s*\(|\bcout\s*<<"
 )
 _HOST_ADVICE = (
-    "This source contains host code, such as main(), cudaMalloc or a <<<...>>> launch. Only device code is "
-    "compiled here: keep the __global__ and __device__ functions, and launch from Python with "
-    "kernel[grid, block](arguments). To build and run a whole program, use %%cuda instead."
+    "This source contains host code, such as main(), cudaMalloc or a <<<...>>> launch, and no __global__ or "
+    "__device__ function. Only those are compiled here. To build and run a whole program, use %%cuda instead."
 )
 _MAX_SHOWN = 10
 _MAX_NOTES = 8
@@ -54,10 +53,7 @@ def parse(log: str, own: Mapping[str, str], ptx: str = "") -> list[Diagnostic]:
         elif head.startswith(_AT_THE_END) and own and (match := _OTHER.fullmatch(head)):
             found.append(_at_the_end(match, rest, files))
         elif (match := _OTHER.fullmatch(head)) and "aborted due to errors" not in head:
-            severity = "warning" if match["severity"].lower() == "warning" else "error"
-            place = outline.source_of(ptx, int(match["line"])) if match["line"] else None
-            file, line = place or (None, None)
-            found.append(Diagnostic(severity, file, line, match["message"], files.excerpt(file, line)))
+            found.append(_from_back_end(match, ptx, files))
     # One foreign character gives an error for each of its bytes, and more after them.
     return list(dict.fromkeys(found))
 
@@ -83,6 +79,14 @@ class _UserFiles:
             self._lines[file, code_only] = whole.split("\n")
         lines = self._lines[file, code_only]
         return lines[line - 1] if line <= len(lines) else ""
+
+    def first_with(self, word: str) -> tuple[str, int] | None:
+        """Return the first file and line whose code has this word."""
+        for file, whole in self.texts.items():
+            before, found, _ = text.code_only(whole).partition(word)
+            if found:
+                return file, before.count("\n") + 1
+        return None
 
     def excerpt(
         self, file: str | None, line: int | None, column: int | None = None, *, caret: bool = True
@@ -125,8 +129,29 @@ def _from_front_end(match: re.Match[str], rest: list[str], files: _UserFiles) ->
         notes = []
     elif carets:
         column = _column(files.line(file, line), len(rest[carets[0]]) - len("  ^"))
-    message = "\n    ".join([message, *notes[:_MAX_NOTES]])
+    way_out = advice.way_out(match["message"], files.line(file, line, code_only=True))
+    message = "\n    ".join(filter(None, [message, *notes[:_MAX_NOTES], way_out]))
     return Diagnostic(severity, file, line, message, files.excerpt(file, line, column))
+
+
+def _from_back_end(match: re.Match[str], ptx: str, files: _UserFiles) -> Diagnostic:
+    """Make a diagnostic from a message of ptxas, the linker or NVRTC itself."""
+    severity = "warning" if match["severity"].lower() == "warning" else "error"
+    message = match["message"]
+    ptx_line = int(match["line"]) if match["line"] else None
+    place = None
+    way_out = advice.way_out(message, "")
+    if too_much := advice.too_much_data(message):
+        kernel, way_out = too_much
+        if kernel:
+            ptx_line = outline.first_line_of(ptx, kernel)
+        else:
+            place = files.first_with("__constant__")
+    if ptx_line:
+        place = outline.source_of(ptx, ptx_line, files.texts)
+    file, line = place or (None, None)
+    message = "\n    ".join(filter(None, [message, way_out]))
+    return Diagnostic(severity, file, line, message, files.excerpt(file, line))
 
 
 def _column(source: str, offset: int) -> int:
@@ -176,6 +201,8 @@ def _with_advice(message: str) -> str:
         return "this function is host code. Mark it __device__ (or __global__ for a kernel), or remove it."
     if "without memory space annotations" in message:
         return "this variable is host code. Mark it __device__, __constant__ or constexpr, or remove it."
+    if variable := re.fullmatch(r"extern declaration of the entity (.*) is treated as a static .*", message):
+        return f"{message}. If another cell defines {variable[1]}, use --link (in cudabench.compile: link=)."
     if header := missing_header(message):
         return f'cannot open source file "{header}". {_how_to_supply(header)}'
     return message
@@ -213,7 +240,8 @@ def failure(
     parts = [f"{subject} did not compile."]
     if found is None:
         found = parse(log, own, ptx)
-        if _HOST_CODE.search(text.code_only(own[name])):
+        code = text.code_only(own[name])
+        if _HOST_CODE.search(code) and not re.search(r"\b__(?:global|device)__\b", code):
             parts.append(_HOST_ADVICE)
     errors = [each for each in found if each.severity == "error"]
     warnings = [each for each in found if each.severity != "error"]

@@ -9,7 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cudabench.compiler import cache, diagnostics, jitlink, libraries, link_errors, names, pool
+from cudabench.compiler import (
+    cache,
+    diagnostics,
+    jitlink,
+    libraries,
+    link_errors,
+    names,
+    newer_target,
+    pool,
+    standins,
+)
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
 from cudabench.compiler.libraries import Library
@@ -64,6 +74,17 @@ def with_options(request: Request, change: Callable[[tuple[str, ...]], tuple[str
 
 def build(request: Request, templates: Sequence[str], subject: str, compile_part: CompilePart) -> Built:
     """Compile a source by itself if that is enough, and otherwise as relocatable code, which is linked."""
+
+    def attempt(variant: Request) -> Built:
+        return _build(variant, templates, subject, compile_part)
+
+    try:
+        return attempt(request)
+    except CompileError as error:
+        raise newer_target.with_advice(error, request, attempt) from None
+
+
+def _build(request: Request, templates: Sequence[str], subject: str, compile_part: CompilePart) -> Built:
     if request.linked or any(map(_RELOCATABLE.fullmatch, request.options)):
         return _compile_and_link(request, templates, subject, compile_part)
     # Failures are not cached, so a note saves a source that needs linking from failing each time.
@@ -114,7 +135,7 @@ def _compile_and_link(
 
 def _relocatable(request: Request) -> Request:
     others = (each for each in request.options if not _RELOCATABLE_OR_NOT.fullmatch(each))
-    return replace(request, options=(*others, "-rdc=true"))
+    return replace(request, options=(*others, "-rdc=true", f"-D{standins.RELOCATABLE}"))
 
 
 def _request_for(library: Library, user: Request) -> Request:

@@ -8,6 +8,9 @@ from cudabench.errors import CompileError, Diagnostic
 from cudabench.ptx import statements
 from cudabench.ptx.link import LinkError
 
+# libcu++ calls such a function where the target lacks an instruction.
+_LACKING = re.compile(r"__cuda_(?:ptx_)?(\w+)_is_not_supported_(?:before|in)_SM_(\d+[af]?)\w*")
+
 
 def spell(symbol: str) -> str:
     """Return a symbol's name as in the source, without its parameters."""
@@ -18,12 +21,14 @@ def explain(error: LinkError, subject: str, files: Mapping[str, str], linked: Se
     """Word an error for `subject`. `linked` has the PTX of the programs that it is linked with."""
     name = spell(error.symbol)
     message = str(error)
-    if error.kind == "undefined":
+    if lacking := _LACKING.fullmatch(error.symbol):
+        message = f"{lacking[1]} needs sm_{lacking[2]} or later."
+    elif error.kind == "undefined":
         message = f"{name} is declared but not defined. {_way_out(name, files, linked)}"
     places = [place for place in error.places if place[0] in files]
     file, line = places[0] if places else _first_mention(name, error.units[0], files)
     diagnostic = Diagnostic("error", file, line, message, diagnostics.quote(files, file, line))
-    return CompileError(f"{subject} did not link.\n\n{diagnostic}", str(error), [diagnostic])
+    return CompileError(f"{subject} did not link.\n\n{diagnostic}", f"error: {error}", [diagnostic])
 
 
 def _way_out(name: str, files: Mapping[str, str], linked: Sequence[str]) -> str:

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 PRELUDE = "cudabench/prelude.h"
+# Defined where the program is linked with the device runtime. The debug build is relocatable and is not.
+RELOCATABLE = "__CB_RELOCATABLE"
 
 _LIMITS = {
     "CHAR_BIT": "8",
@@ -208,6 +210,9 @@ _IMPLIED = {
     "alloca": "alloca.h",
     "std::numeric_limits": "limits",
 }
+_DEVICE_RUNTIME_OVERLOADS = re.compile(
+    r"cuda(?:Malloc|FuncGetAttributes|OccupancyMaxActive\w+|EventRecord|StreamWaitEvent|Mem\w+Async)"
+)
 
 
 def prelude(code: str) -> str:
@@ -219,6 +224,8 @@ def prelude(code: str) -> str:
 
     macros = _with_dependencies(undeclared(_MACROS))
     includes = "".join(f"#include <{header}>\n" for header in dict.fromkeys(undeclared(_IMPLIED).values()))
+    if any(map(_DEVICE_RUNTIME_OVERLOADS.fullmatch, words)):
+        includes += f"#ifdef {RELOCATABLE}\n#include <cudabench/device_runtime.h>\n#endif\n"
     return includes + _define(macros) + _typedef(undeclared(_INTEGERS | _SHORTHANDS))
 
 

@@ -12,12 +12,11 @@ from cudabench.ptx import debug_sections, outline, statements
 from cudabench.ptx.statements import NAME, Statements, Symbol
 from cudabench.ptx.syntax import PtxError
 
-# What the driver and the device runtime library define.
-_SYSTEM = re.compile(r"vprintf|malloc|free|__\w+|(?:cuda|cnp)[A-Z]\w*")
+# What the driver and the device runtime library define. libcu++ uses an undefined function as an error.
+_SYSTEM = re.compile(r"vprintf|malloc|free|__(?!\w*not_supported)\w+|(?:cuda|cnp)[A-Z]\w*")
 # The names that the compiler numbers through a whole module, since its debugging information refers to them.
 _NUMBERED = re.compile(r"(\$?L__(?:tmp|func_begin|func_end|info_string)|__local_depot)(\d+)")
 _FILE_NUMBER = re.compile(r"((?:\.loc|\binlined_at)\s+)(\d+)")
-_LOCATION = re.compile(r"\.loc\s+(\d+)\s+([1-9]\d*)(?:[^\n]*inlined_at\s+(\d+)\s+(\d+))?")
 
 
 class Unit(NamedTuple):
@@ -38,7 +37,7 @@ class LinkError(PtxError):
     """A symbol has no definition, has two, or is declared otherwise than it is defined.
 
     `units` names the one that uses it, or the two that disagree. `places` has the file and line of its use,
-    where there is line information: first the line itself, then that of the call which inlined it.
+    where there is line information: first the line itself, then those of the calls that inlined it.
     """
 
     def __init__(
@@ -220,14 +219,9 @@ def _check_defined(
 
 
 def _places_of_use(name: str, function: str, files: dict[int, str]) -> tuple[tuple[str, int], ...]:
-    """Return the source line at which a function's PTX first uses a symbol, and then its caller's, if any."""
+    """Return the source line at which a function's PTX first uses a symbol, and those that inlined it."""
     use = next((each.start() for each in NAME.finditer(function) if each[0] == name), 0)
-    locations = _LOCATION.findall(function, 0, use)
-    if not locations:
-        return ()
-    file, line, caller_file, caller_line = locations[-1]
-    places = [(file, line), (caller_file, caller_line)]
-    return tuple((files.get(int(file), ""), int(line)) for file, line in places if file)
+    return tuple((files.get(file, ""), line) for file, line in outline.places_before(function, use))
 
 
 def _header(modules: list[Statements]) -> str:

@@ -1,7 +1,7 @@
 """The declarations and line table of a PTX module, found without reading its instructions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -12,7 +12,7 @@ _VARIABLE = re.compile(
     re.M,
 )
 _FILE = re.compile(r'^(\s*\.file\s+(\d+)\s+")((?:[^"\\]|\\.)*)"', re.M)
-_LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
+_LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:[^\n]*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 
 # A file and a line of the user's own source.
 Place = tuple[str | None, int | None]
@@ -119,9 +119,31 @@ def rename_files(ptx: str, names: Mapping[str, str]) -> str:
     return _FILE.sub(renamed, ptx)
 
 
-def source_of(ptx: str, line: int) -> tuple[str, int] | None:
-    """Return the source file and line from which a line of the PTX came."""
-    for text in reversed(ptx.split("\n")[:line]):
-        if (match := _LOCATION.search(text)) and int(match[2]):
-            return files(ptx).get(int(match[1]), ""), int(match[2])
-    return None
+def places_before(ptx: str, position: int) -> list[tuple[int, int]]:
+    """Return the file number and line of the code at a position, then those of the calls that inlined it."""
+    chain: list[tuple[int, int]] = []
+    wanted = None
+    for location in reversed(list(_LOCATION.finditer(ptx, 0, position))):
+        here = location.group(1, 2, 3)
+        if not int(location[2]) or (wanted and here != wanted):  # line 0 is code that the compiler made up
+            continue
+        chain.append((int(location[1]), int(location[2])))
+        if not location[4]:
+            return chain
+        wanted = location.group(4, 5, 6)
+    return [*chain, (int(wanted[0]), int(wanted[1]))] if wanted else chain
+
+
+def source_of(ptx: str, line: int, own: Container[str]) -> tuple[str, int] | None:
+    """Return the source file and line from which a line of the PTX came, in an `own` file if there is one."""
+    position = sum(len(text) + 1 for text in ptx.split("\n")[:line])
+    names = files(ptx)
+    places = [(names.get(file, ""), number) for file, number in places_before(ptx, position)]
+    return next((place for place in places if place[0] in own), places[0] if places else None)
+
+
+def first_line_of(ptx: str, kernel: str) -> int | None:
+    """Return the line of the PTX on which a kernel's first .loc stands."""
+    entry = re.search(rf"\.entry\s+{re.escape(kernel)}\s*\(", ptx)
+    location = entry and _LOCATION.search(ptx, entry.end())
+    return ptx.count("\n", 0, location.start()) + 1 if location else None
