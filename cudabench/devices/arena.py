@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from cudabench.compiler.casts import casts_away_const
 from cudabench.devices import guard_zones
 from cudabench.devices.guard_zones import Zone
 from cudabench.devices.invocation import Array, Buffer, Invocation, raw
@@ -34,7 +35,7 @@ def place(buffers: list[Buffer]) -> Layout:
 
 def place_guarded(call: Invocation) -> Layout:
     """Place the buffers with a guard zone on each side of every array that the kernel may write."""
-    casts = guard_zones.casts_away_const(tuple(call.module.sources.values()))
+    casts = casts_away_const(call.module)
     return _place(call.buffers, gap=guard_zones.SIZE, trust_const=not casts)
 
 

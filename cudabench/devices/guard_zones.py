@@ -4,7 +4,6 @@ import ctypes
 import functools
 import mmap
 import random
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,13 +42,6 @@ def pattern(index: int, zone: Zone) -> bytes:
     """Each zone has its own, or a kernel that copies one array to another could copy it unseen."""
     start = index * 4099 % _TABLE_SIZE
     return _table()[start : start + zone.size]
-
-
-@functools.lru_cache(64)
-def casts_away_const(sources: tuple[str, ...]) -> bool:
-    """Whether the code has a const_cast, or a C cast to a pointer that is not const."""
-    cast = r"\bconst_cast\b|\((?![^()]*\bconst\b)[\w\s:<>]{1,80}\*\s*\)"
-    return any(re.search(cast, each) for each in sources)
 
 
 def fill(
