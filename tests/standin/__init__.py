@@ -7,7 +7,7 @@ process and in its children. It shows two sm_80 devices and runs their kernels o
     shim.c       every exported function, which only hands its arguments to calls.py
     calls.py     decodes a call, and turns an exception into a status
     driver.py    the cu... functions, and runtime.py the cuda... functions
-    contexts.py, memory.py, streams.py, kernels.py, textures.py   the state behind them, and CUDA's rules for it
+    the others   the state behind those functions, and CUDA's rules for it
 
 It cannot say how fast anything is, and it never replaces a run on a GPU. Only one kernel runs at a time,
 device memory cannot be shared between processes, and kernels cannot reach pinned memory.
