@@ -9,8 +9,9 @@ from typing import Any
 from cudabench.analysis.check import view
 from cudabench.analysis.check.result import Finding, Report
 from cudabench.analysis.check.run import check
-from cudabench.compiler import text
 from cudabench.compiler.build import Module
+from cudabench.compiler.cpp import variables
+from cudabench.compiler.cpp.outline import Outline
 from cudabench.devices import arena, selection
 from cudabench.devices.invocation import Invocation, raw
 from cudabench.devices.process.proxy import Outcome
@@ -135,11 +136,10 @@ def _mangled_tables(module: Module) -> tuple[str, ...]:
     """How the symbols of `static const` arrays end. PTX does not tell them from those that can change."""
     tables: set[str] = set()
     others: set[str] = set()
-    for statement in re.split(r"[;{}]", text.code_only("\n".join(module.sources.values()))):
-        words = re.findall(r"\w+|\*", re.split(r"[\[=]", statement)[0])
-        if "static" in words:
-            is_table = "*" not in words and ("const" in words or "constexpr" in words)
-            (tables if is_table else others).add(words[-1])
+    for each in variables.declared(Outline(module.sources)):
+        if "static" in each.keywords:
+            is_table = not each.is_pointer and not each.keywords.isdisjoint(("const", "constexpr"))
+            (tables if is_table else others).add(each.name)
     return tuple(f"E{len(name)}{name}" for name in tables - others)
 
 
