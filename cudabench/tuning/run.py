@@ -60,7 +60,7 @@ def tune(
     `defines` and `template` map names to the values to try, and `block` may be a list of shapes. `block`,
     `grid`, `size`, `shared` and `where` may be functions, which take by name whichever of those they need.
     Give the `grid`, or the `size` in threads that it must cover. An interrupt gives what there is so far.
-    A few blocks of each variant are also checked for races on the CPU, unless `check` is false.
+    Each variant is also checked briefly for races on the CPU, unless `check` is false.
     """
     program, name = _subject(kernel, bool(template))
     notices = internals.check_is_current(program)
@@ -74,6 +74,8 @@ def tune(
         raise ArgumentError(
             f"executor is {executor!r}. Give a concurrent.futures.Executor, such as a ThreadPoolExecutor."
         )
+    if where is not None and not callable(where):
+        raise ArgumentError(f"where is {where!r}. Give a function, such as lambda TILE: TILE > 1.")
     axes = defines | template | ({"block": block} if isinstance(block, list | range | np.ndarray) else {})
     if len(axes) < len(defines) + len(template) or "block" in defines | template:
         raise ArgumentError("Each name may stand once in defines and template, and none may be block.")
@@ -98,7 +100,7 @@ def tune(
     job = Job(
         recipe=_recipe(program, defines),
         args=tuple(map(_on_host, args)),
-        expected={label: memory.on_host(value) for label, value in expected.items()},
+        expected=_on_host(expected),
         tolerance=difference.checked_tolerance(rtol, atol),
         where=Placement(path, options.device_index(device), options.time_limit(timeout, default=_TIMEOUT)),
         cooperative=cooperative,
@@ -177,9 +179,15 @@ def _subject(kernel: Any, templated: bool) -> tuple[Program, str]:
     return program, known[0]
 
 
-def _on_host(argument: object) -> object:
-    value = memory.on_host(unmarked(argument))
-    return Out(value) if isinstance(argument, Out) else value
+def _on_host(value: Any) -> Any:
+    """The value with host copies of the device arrays in it, which can be sent to a worker."""
+    if isinstance(value, Out):
+        return Out(_on_host(unmarked(value)))
+    if isinstance(value, Mapping):
+        return {name: _on_host(each) for name, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_host, value))
+    return memory.on_host(value)
 
 
 def _axes(given: Any, role: str) -> dict[str, list[Any]]:

@@ -14,12 +14,12 @@ import numpy as np
 from cudabench import settings
 from cudabench.analysis.bench.result import Timing
 from cudabench.analysis.bench.run import bench
-from cudabench.analysis.compare import difference, poison, rounding, spot_check
+from cudabench.analysis.compare import const_inputs, difference, poison, rounding, spot_check
 from cudabench.analysis.compare.confirmation import Verdict, confirm
 from cudabench.analysis.compare.difference import Tolerance
+from cudabench.analysis.compare.expected import references
 from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.rounding import Compared
-from cudabench.analysis.compare.run import references
 from cudabench.analysis.compare.spot_check import SpotCheck
 from cudabench.api import internals
 from cudabench.api.kernel import Kernel
@@ -183,7 +183,7 @@ class _Trials:
         job = self.job
         wanted = references(job.expected, call)
         start = time.monotonic()
-        copy = copies.scratch(call)
+        copy = copies.scratch(const_inputs.watched(call))
         try:
             self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
         except KernelError as error:
@@ -191,7 +191,9 @@ class _Trials:
                 raise KernelError(f"{cause} {error.summary}") from None
             raise
         seconds = time.monotonic() - start
-        outputs = {each.name: each.data for each in copy.arrays if each.copied_out}
+        outputs = {
+            new.name: new.data for old, new in zip(call.arrays, copy.arrays, strict=True) if old.copied_out
+        }
         trial = Trial(self.proxy, call, outputs, wanted, job.tolerance, seconds)
         compared = {}
         for name, reference in wanted.items():
@@ -202,6 +204,8 @@ class _Trials:
         if reason := rounding.explain_mismatch(call, compared):
             cause = poison.explain(trial)
             return Verdict("failed", f"{reason} {cause}" if cause else reason)
+        if changed := const_inputs.changed(call, copy):
+            return Verdict("failed", f"The values are right. {changed}")
         self._matched |= {(name, wanted[name].type): raw(outputs[name]) for name in compared}
         verdict = confirm(trial)
         return replace(verdict, notes=(*verdict.notes, *_side_effects(call, copy, wanted)))

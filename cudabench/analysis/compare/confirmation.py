@@ -50,6 +50,8 @@ def confirm(trial: Trial) -> Verdict:
     if doubt := _depends_on_workspace(trial):
         return Verdict("unchecked", doubt)
     notes = [*(each.note for each in evidence), _depends_on_variables(trial)]
+    for name, reference in trial.references.items():
+        notes.append(difference.weakness(name, trial.outputs[name], reference, trial.tolerance))
     return Verdict("passed", notes=tuple(filter(None, notes)))
 
 

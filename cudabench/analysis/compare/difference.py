@@ -166,6 +166,25 @@ def is_too_loose(got: Array, reference: Reference, tolerance: Tolerance) -> bool
     return False
 
 
+def weakness(name: str, got: Array, reference: Reference, tolerance: Tolerance) -> str | None:
+    """Say why a match shows little, if it does."""
+    for column in columns(got, reference):
+        if not column.precision or column.got.size < 2:
+            continue
+        step = len(column.got) // 4096 | 1
+        sample = Column(column.got[::step], column.wanted[::step], column.precision)
+        if np.isnan(sample.wanted).all() and np.isnan(column.wanted).all():
+            return f"Every expected value of {name} is NaN, so check the inputs and the reference."
+        if tolerance.atol:
+            far = _mismatches(sample.got, sample.wanted, (0.1, 0))[0] & (sample.wanted != 0)
+            if far.mean() > 0.5:
+                return (
+                    f"Most values of {name} are off by over 10%, and match only because they are small "
+                    f"beside atol={tolerance.atol:g}."
+                )
+    return None
+
+
 def columns(got: Array, reference: Reference) -> list[Column]:
     """Take an output and its reference apart into plain arrays, whose first axis runs over the elements."""
     return _columns(got.reshape(-1), reference.values.reshape(-1), reference.type.element)

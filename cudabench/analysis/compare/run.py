@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from cudabench.analysis.bench.run import bench
-from cudabench.analysis.compare import difference, poison, rounding, spot_check
+from cudabench.analysis.compare import const_inputs, difference, poison, rounding, spot_check
 from cudabench.analysis.compare.confirmation import Verdict, confirm, confirm_agreement
 from cudabench.analysis.compare.difference import Difference, Reference
+from cudabench.analysis.compare.expected import outputs_of, references
 from cudabench.analysis.compare.path_result import PathResult
 from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.result import Comparison
 from cudabench.analysis.compare.rounding import Compared
 from cudabench.devices import selection
-from cudabench.devices.invocation import Buffer, Invocation, raw
+from cudabench.devices.invocation import Invocation, raw
 from cudabench.devices.process.proxy import Outcome
 from cudabench.errors import ArgumentError, CudabenchError, KernelError
 from cudabench.launching import copies
@@ -73,7 +74,7 @@ def compare(
         if timed and (len(ran) == 1 or not selection.choose(result.path, where.device).uses_host_cores):
             result.timing = bench(call, where._replace(path=result.path))
     if "cpu" in results and results["cpu"].ran:
-        _look_for_luck(call, wanted or _outputs(call), [each for each in ran if each.status == "passed"])
+        _look_for_luck(call, wanted or outputs_of(call), [each for each in ran if each.status == "passed"])
     notes = [note for result in ran for note in result._notes]
     if only_rounding := rounding.explain(call, compared):
         notes.append(only_rounding)
@@ -84,20 +85,6 @@ def compare(
         _kernel=call.function.name,
         _required=paths is not None,
     )
-
-
-def references(expected: Mapping[str, Any] | None, call: Invocation) -> dict[str, Reference]:
-    """Check `expected` against the launch's outputs, and give each value its output's shape."""
-    outputs = _outputs(call)
-    known = f"The outputs (arrays for pointers that are not const) are: {', '.join(outputs) or 'none'}."
-    if expected is not None and not isinstance(expected, Mapping):
-        raise ArgumentError(f"expected must be a dict of arrays by parameter name. {known}")
-    found = {}
-    for name, value in (expected or {}).items():
-        if name not in outputs:
-            raise ArgumentError(f"expected names {name!r}, which is not an output. {known}")
-        found[name] = Reference(difference.shaped_like(outputs[name].data, name, value), outputs[name].type)
-    return found
 
 
 def _chosen(paths: Sequence[str] | None) -> list[str]:
@@ -111,19 +98,15 @@ def _chosen(paths: Sequence[str] | None) -> list[str]:
     return sorted(distinct, key=lambda path: path == selection.PATHS[-1])
 
 
-def _outputs(call: Invocation) -> dict[str, Buffer]:
-    return {each.name: each for each in call.arrays if each.copied_out}
-
-
 def _as_references(result: PathResult, call: Invocation) -> dict[str, Reference]:
-    return {name: Reference(result.outputs[name], each.type) for name, each in _outputs(call).items()}
+    return {name: Reference(result.outputs[name], each.type) for name, each in outputs_of(call).items()}
 
 
 def _record(result: PathResult, verdict: Verdict) -> None:
     result.reason = verdict.reason
     result.against_expected |= verdict.mismatches
     result._overruled = None if verdict.status == "passed" else verdict.status
-    result._notes = verdict.notes
+    result._notes += verdict.notes
 
 
 def _look_for_luck(call: Invocation, compared: Container[str], passed: list[PathResult]) -> None:
@@ -136,7 +119,7 @@ def _look_for_luck(call: Invocation, compared: Container[str], passed: list[Path
     call = spot_check.prepared(call)
     found = spot_check.check(call)
     uninitialised = found.uninitialised
-    if uninitialised and any(name not in compared for name in _outputs(call)):
+    if uninitialised and any(name not in compared for name in outputs_of(call)):
         # Garbage that only ends up in scratch space does no harm, and check ignores what is not copied out.
         buffers = [replace(each, copied_out=each.name in compared) for each in call.buffers]
         uninitialised = spot_check.check(replace(call, buffers=buffers)).uninitialised
@@ -153,7 +136,7 @@ def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -
     result = PathResult(where.path)
     outcome = Outcome()
     start = time.monotonic()
-    call = copies.scratch(original)
+    call = copies.scratch(const_inputs.watched(original))
     gives_up = False
     try:
         proxy = selection.choose(where.path, where.device)
@@ -182,7 +165,9 @@ def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -
     result.time_us = outcome.kernel_us
     result.stdout = outcome.stdout
     if result.ran:
-        result.outputs = {name: each.array for name, each in _outputs(call).items()}
+        after = outputs_of(call)
+        result.outputs = {name: after[name].array for name in outputs_of(original)}
+        result._notes = tuple(filter(None, [const_inputs.changed(original, call)]))
         result.sha256 = {
             name: hashlib.sha256(raw(data).data).hexdigest() for name, data in result.outputs.items()
         }
