@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from cudabench.analysis.check.run import check
 from cudabench.analysis.compare import bits, difference, rounding
 from cudabench.analysis.compare.confirmation import Verdict, confirm
 from cudabench.analysis.compare.difference import Reference, Tolerance
+from cudabench.analysis.compare.expected import paired
 from cudabench.analysis.compare.reruns import Trial
 from cudabench.analysis.compare.rounding import Compared
 from cudabench.api.callbacks import with_named
@@ -21,6 +22,7 @@ from cudabench.devices import selection
 from cudabench.devices.invocation import Array, Buffer, Invocation
 from cudabench.errors import ArgumentError
 from cudabench.launching.arrays import Out, unmarked
+from cudabench.launching.texture import Surface, Texture, array_of
 
 _BY_DTYPE = CType("void", "void", "void")  # an array of this type is read as its dtype says
 
@@ -31,7 +33,7 @@ class MistakeError(Exception):
 
 @dataclass(frozen=True)
 class Case:
-    """Arrays have the teacher's names here. Those in neither `expected` nor `scratch` are inputs."""
+    """Arrays have the teacher's names, as in "rows[0]". Those not in `expected` or `scratch` are inputs."""
 
     arguments: Mapping[str, Any]
     expected: dict[str, Array]
@@ -55,24 +57,62 @@ def _kind(argument: object) -> str:
     return f"{value.dtype} output" if isinstance(argument, Out) else f"{value.dtype} array"
 
 
+def _plain(argument: Any) -> Any:
+    """What the reference gets for an argument: arrays as they are, without out() or a texture around them."""
+    value = unmarked(argument)
+    if isinstance(value, Texture | Surface):
+        return _plain(array_of(value))
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+def _is_output(argument: Any) -> bool:
+    if isinstance(argument, Surface):
+        return _is_output(array_of(argument))
+    return isinstance(argument, Out) or (isinstance(argument, list) and any(map(_is_output, argument)))
+
+
+def _arrays(label: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """An argument that is an array, or those in a list, which are labelled as in "rows[0]"."""
+    if isinstance(value, np.ndarray):
+        yield label, value
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _arrays(f"{label}[{index}]", each)
+
+
+def _results(label: str, argument: Any, result: Any) -> Iterator[tuple[str, Array | None]]:
+    """Split what the reference gave for an argument among its arrays. None stands for scratch space."""
+    if isinstance(argument, np.ndarray):
+        yield label, None if result is None else difference.shaped_like(argument, label, result)
+    elif isinstance(argument, list):
+        results = [None] * len(argument) if result is None else result
+        if not isinstance(results, Collection) or len(results) != len(argument):
+            raise ArgumentError(f"reference must give {label} as a list of {len(argument)} items.")
+        for index, (each, item) in enumerate(zip(argument, results, strict=True)):
+            yield from _results(f"{label}[{index}]", each, item)
+
+
 def prepare(arguments: object, reference: Callable[..., Any]) -> Case:
     """Check what the teacher's `inputs` gave, and work out the right outputs."""
     if not isinstance(arguments, Mapping):
         raise ArgumentError("inputs must give a dict of the kernel's arguments, by name and in order.")
-    plain = {name: unmarked(value) for name, value in arguments.items()}
+    plain = {name: _plain(value) for name, value in arguments.items()}
     found = with_named(reference, "reference", copy.deepcopy(plain))
-    outputs = [name for name, value in arguments.items() if isinstance(value, Out)]
+    outputs = [name for name, value in arguments.items() if _is_output(value)]
     if not isinstance(found, Mapping):
         found = {outputs[0]: found} if len(outputs) == 1 and found is not None else {}
-    arrays = {name: value for name, value in plain.items() if isinstance(value, np.ndarray)}
-    values = {name: value for name, value in found.items() if value is not None}
-    if not (values and set(outputs) <= set(found) <= set(arrays)):
+    with_arrays = [name for name, value in plain.items() if any(_arrays(name, value))]
+    has_values = any(value is not None for value in found.values())
+    if not (has_values and set(outputs) <= set(found) <= set(with_arrays)):
         raise ArgumentError(
             "reference must give a dict with each out() array, and any other that changes. "
-            f"The arrays are: {', '.join(arrays)}."
+            f"The arrays are: {', '.join(with_arrays)}."
         )
-    expected = {name: difference.shaped_like(arrays[name], name, value) for name, value in values.items()}
-    return Case(arguments, expected, scratch=set(found) - set(values))
+    results = dict(each for name in found for each in _results(name, plain[name], found[name]))
+    expected = {label: values for label, values in results.items() if values is not None}
+    return Case(arguments, expected, scratch=set(results) - set(expected))
 
 
 def judge(case: Case, call: Invocation, tolerance: Tolerance, timeout: float | None, unseen: bool) -> Verdict:
@@ -120,16 +160,17 @@ def _is_unused_scratch(finding: Finding, scratch: set[str]) -> bool:
 
 def _buffers(case: Case, call: Invocation) -> dict[str, Buffer]:
     """Return the buffer of each array that the kernel may change, by the teacher's name for it."""
-    by_position = {each.position: each for each in call.arrays}
+    by_name = {each.name.removesuffix(".T"): each for each in call.arrays}
     found = {}
-    function = call.function
-    for name, offset, parameter in zip(
-        case.arguments, function.entry.offsets, function.parameters, strict=True
+    for (name, argument), (parameter, _) in zip(
+        case.arguments.items(), call.function.parameters, strict=True
     ):
-        if name in case.expected or name in case.scratch:
-            if offset not in by_position:
-                raise MistakeError(f"{parameter[0]} must be a pointer, since the kernel is to write to it.")
-            found[name] = by_position[offset]
+        for label, _ in _arrays(name, _plain(argument)):
+            if label in case.expected or label in case.scratch:
+                theirs = parameter + label.removeprefix(name)
+                if theirs not in by_name:
+                    raise MistakeError(f"{theirs} must be a pointer, since the kernel is to write to it.")
+                found[label] = by_name[theirs]
     return found
 
 
@@ -138,6 +179,7 @@ def _reference(buffer: Buffer, values: Array) -> Reference:
 
     Only a reference of floats says that an array of uint16 holds the bits of bfloat16.
     """
+    ((_, values),) = paired(buffer.name.removesuffix(".T"), values, {buffer.name: buffer})
     says_floats = not values.dtype.names and any(
         each.dtype.kind not in "biu" for each in (values, buffer.data)
     )

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -26,6 +27,7 @@ from cudabench.teaching.grade import Grade
 Answer = Kernel | Launch | Callable[[Any], Launch]
 _TIMEOUT = 10
 _SIZES = (1, 31, 33, 257, 1000)
+_ROUND_SIZE = 512  # which leaves no last block partly filled
 
 
 class Exercise:
@@ -75,13 +77,17 @@ class Exercise:
                 raise ArgumentError(
                     f"{label} is {function!r}. Give a function; cudabench.Exercise? shows which."
                 )
+        _check_parameters("inputs", inputs, "rng", "size")
+        _check_parameters("launch", launch or len, "size")
         if not self._sizes:
             raise ArgumentError("sizes is empty, so nothing would be graded. Give at least one.")
         for counter, limit in self._limits.items():
-            if counter not in COUNTERS or not (callable(limit) or isinstance(limit, numbers.Real)):
+            if counter not in COUNTERS or not (callable(limit) or _is_number(limit)):
                 raise ArgumentError(
                     f"limits has {counter!r}: {limit!r}. Give a number for any of: {', '.join(COUNTERS)}."
                 )
+            if callable(limit):
+                _check_parameters(f"The limit on {counter}", limit, "size")
 
     def __repr__(self) -> str:
         return f"Exercise({self._name!r}, sizes={self._sizes})"
@@ -126,20 +132,21 @@ class Exercise:
             inputs = self._case(self._seed, size)
             launch = self._launch_for(answer, size)
             notices += internals.check_is_current(launch.kernel.program)
+            limits = self._limits_at(size)
             where = f"At size {size}"
             if self._launch and not isinstance(answer, Kernel):
                 where += f", with the exercise's own launch {launch!r}"
             with _as_mistake(where):
                 call = self._call(launch, inputs)
                 verdicts.append(case.judge(inputs, call, self._tolerance, self._timeout, unseen=False))
-                self._check_limits(call, size)
+                self._check_limits(call, limits)
             scales.append(inputs.scale)
             variables = [each.data.tobytes() for each in call.buffers if each.is_variable]
             fingerprint.update(b"".join([call.module.ptx.encode(), *variables]))
         unseen_seed = int(fingerprint.hexdigest(), 16)
         rounds = list(zip(self._sizes, scales, strict=True))
         if self._takes_any_size:
-            rounds.append((2 + unseen_seed % (_SIZES[-1] - 2), scales[-1]))
+            rounds += [(size, scales[-1]) for size in (2 + unseen_seed % (_SIZES[-1] - 2), _ROUND_SIZE)]
         # The limits are left out, since they may have been set for the teacher's own inputs.
         for size, scale in rounds:
             # A sum may happen to cancel, which must not make the tolerance tighter than the teacher saw it.
@@ -155,8 +162,8 @@ class Exercise:
                 f"The values match, but at no size does that show anything. {verdicts[-1].reason}"
             )
         sizes = ", ".join(map(str, self._sizes))
-        limits = f", and within the limit on {' and '.join(self._limits)}" if self._limits else ""
-        return f"Right values and no findings on the CPU, at size {sizes}{limits}."
+        within = f", and within the limit on {' and '.join(self._limits)}" if self._limits else ""
+        return f"Right values and no findings on the CPU, at size {sizes}{within}."
 
     def _case(self, seed: int, size: Any) -> Case:
         return case.prepare(self._inputs(np.random.default_rng(seed), size), self._reference)
@@ -173,6 +180,7 @@ class Exercise:
         """Return the answer's launch at one size. If the exercise has a launch, it replaces the answer's."""
         found: object = answer
         if callable(answer) and not isinstance(answer, Kernel | Launch):
+            _check_parameters("An answer that is a function", answer, "size")
             try:
                 found = answer(size)
             except LaunchError as error:
@@ -190,13 +198,19 @@ class Exercise:
             )
         return found
 
-    def _check_limits(self, call: Invocation, size: Any) -> None:
-        if not self._limits:
+    def _limits_at(self, size: Any) -> dict[str, float]:
+        found = {counter: each(size) if callable(each) else each for counter, each in self._limits.items()}
+        for counter, allowed in found.items():
+            if not _is_number(allowed):
+                raise ArgumentError(f"The limit on {counter} gave {allowed!r} at size {size}. Give a number.")
+        return found
+
+    def _check_limits(self, call: Invocation, limits: Mapping[str, float]) -> None:
+        if not limits:
             return
         counted = profile(call, None, self._timeout)
-        for counter, limit in self._limits.items():
+        for counter, allowed in limits.items():
             total = counted.totals[counter]
-            allowed = limit(size) if callable(limit) else limit
             if total <= allowed:
                 continue
             summary = f"the values are right, but {counter} is {total:,}, and the limit is {allowed:,}."
@@ -205,6 +219,25 @@ class Exercise:
                 summary += f" Line {worst} has the most."
             advice = [Text(each[0].upper() + each[1:]) for each in counted.advice[:2]]
             raise MistakeError(to_text([Text(summary), *advice]))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and value == value
+
+
+def _check_parameters(role: str, function: Callable[..., Any], *names: str) -> None:
+    """Raise ArgumentError unless a function can be called with so many values."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*names)
+    except TypeError:
+        wanted = ", ".join(names)
+        raise ArgumentError(
+            f"{role} takes {signature}, and is called with ({wanted}). Write it as lambda {wanted}: ..."
+        ) from None
 
 
 @contextlib.contextmanager
