@@ -139,7 +139,7 @@ class Watch:
         if self._source_changed:
             reasons.append(f"The file of {self._name} has changed since it was compiled. {fix}.")
         reasons += [
-            f"{self._name} is linked with an earlier version of {library}. {fix}, after that one."
+            f"The linked program {library} has changed since this was compiled. {fix} to use the new one."
             for library in libraries
         ]
         if self.cell and self.cell.notice:
