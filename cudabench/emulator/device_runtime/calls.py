@@ -1,6 +1,7 @@
 """Answering a grid's calls to the device runtime. The error codes are those that an H200 gives."""
 
 import ctypes
+import functools
 import re
 import struct
 import threading
@@ -91,7 +92,7 @@ class DeviceRuntime:
         if name in C_LIBRARY:
             self._around.library.call(caller)
             return
-        method = getattr(self, re.sub(r"[A-Z](?=[a-z2])|[23]D", r"_\g<0>", name.removeprefix("cuda")).lower())
+        method = getattr(self, _method_name(name))
         with self._lock:
             try:
                 result = method(caller, *caller.arguments())
@@ -351,6 +352,11 @@ class DeviceRuntime:
     _occupancy_max_active_blocks_per_multiprocessor_with_flags = (
         _occupancy_max_active_blocks_per_multiprocessor
     )
+
+
+@functools.cache
+def _method_name(function: str) -> str:
+    return re.sub(r"[A-Z](?=[a-z2])|[23]D", r"_\g<0>", function.removeprefix("cuda")).lower()
 
 
 def _shape(grid: bytes, block: bytes, shared: int) -> Shape:
