@@ -206,7 +206,6 @@ class LaunchTree:
             grid.geometry.grid,
             grid.geometry.block,
             self._space,
-            module=self._around.module.loaded.module,
             shapes=self._around.module.shapes,
             local_shapes=dict(unoptimised.shapes if unoptimised else ()),
             ancestors=list(grid.ancestors.values()),

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from cudabench.compiler import names
 from cudabench.display.view import count
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import AddressSpace, Part, Region, window_of
 from cudabench.emulator.plan import Plan
-from cudabench.ptx import syntax
 from cudabench.ptx.indices import Dim3, unravel
 
 
@@ -31,7 +29,6 @@ class Symbolizer:
     grid: Dim3
     block: Dim3
     space: AddressSpace
-    module: syntax.Module
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     local_shapes: dict[str, tuple[int, ...]]  # by the variable's name in the PTX
     ancestors: list[tuple[str, list[Region]]]  # the names and the memory of kernels that launched this one
@@ -71,19 +68,16 @@ class Symbolizer:
         if region.space == Space.LOCAL:
             shape = self.local_shapes.get(region.variable.name) if region.variable else None
             return [] if shape is None else [shape]
-        declared = [each for label, each in self.shapes if label == name and all(each)]
-        inner = (each for function in self.module.functions.values() for each in function.variables)
-        namesakes = [
-            each
-            for each in (*self.module.variables.values(), *inner)
-            if each.space != "local" and names.variable(each.name) == name
+        symbol = region.variable.name if region.variable else ""
+        namesakes = [(label.rpartition("::"), shape) for label, shape in self.shapes if all(shape)]
+        declared = [(function, shape) for (function, _, label), shape in namesakes if label == name]
+        # The symbol of a function's own variable holds that function's name, after its length.
+        own = [
+            shape
+            for function, shape in declared
+            if (f"{len(function)}{function}" in symbol if function else not symbol.startswith("_ZZ"))
         ]
-        # Several functions may use one name, and the compiler keeps them in the order of the source.
-        if region.variable in namesakes and len(namesakes) == len(declared):
-            pairs = dict(zip(namesakes, declared, strict=True))
-            if all((each.size or 0) % (prod(shape) * each.width) == 0 for each, shape in pairs.items()):
-                return [pairs[region.variable]]
-        return declared
+        return own or [shape for _, shape in declared]
 
     def element(self, address: int, width: int, extent: bool = False) -> str:
         """Name an address, as in "tile[3][4]". With `extent`, also say how large that array is."""
