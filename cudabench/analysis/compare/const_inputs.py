@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from cudabench.analysis.compare import bits
-from cudabench.devices import guard_zones
+from cudabench.compiler.casts import casts_away_const
 from cudabench.devices.invocation import Invocation, raw
 
 
 def watched(call: Invocation) -> Invocation:
     """The launch with its const arrays as outputs too, if the source has a cast that could change them."""
-    if not guard_zones.casts_away_const(tuple(call.module.sources.values())):
+    if not casts_away_const(call.module):
         return call
     return replace(
         call,
