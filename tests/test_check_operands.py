@@ -27,6 +27,10 @@ CORRECT = {
     "a struct as words": "y[t] = ((int*)nodes)[t] + nodes->edges[t % 4];",
     "a pointer and its cast": "y[t] = x[t] + nodes->edges[t % 4];",
     "a pointer to a field": "int* all = nodes->edges;\ny[t] = all[t] + nodes->edges[t % 4];",
+    "a shared struct as words": (
+        "__shared__ Node s; int* words = (int*)&s;\nif (t < 9) words[t] = t;\n__syncthreads();\n"
+        "y[t] = words[t % 9] + s.edges[t % 4];"
+    ),
     "guarded neighbours": "y[t] = (c < 15 ? tile[r][c + 1] : 0) + (c > 0 && tile[r][c - 1] > 3);",
     "the end of a row": "int* end = &tile[r][c + 1];\ny[t] = end[-1];",
     "long indices": "long a = t % 4 + 1, b = t % 4 - 1;\ny[t] = nodes->edges[a - 1] + nodes->more[b + 1];",
@@ -42,6 +46,7 @@ BUGS = {
     "a field": ("if (t < 8) nodes[t].edges[n] = 1;", "out-of-bounds", "wrote edges[4], and the field edges"),
     "before a field": ("y[t] = nodes[1].more[n - 5];", "out-of-bounds", "more[-1]"),
     "an atomic": ("atomicAdd(&nodes->edges[t % 5], 1);", "out-of-bounds", "updated edges[4]"),
+    "a shared struct": ("__shared__ Node s;\nif (!t) s.edges[n] = 1;", "out-of-bounds", "wrote edges[4]"),
     "in a method": (
         "Stack s; for (int j = 0; j <= n; ++j) s.push(j); y[t] = s.top;",
         "out-of-bounds",
@@ -99,3 +104,13 @@ def test_a_first_check_compiles_nothing(monkeypatch):
     launch = cudabench.compile("__global__ void k(int* y) { int v; y[0] += v; }", cache=False)["k"][1, 1]
     monkeypatch.setattr("cudabench.compiler.pool.run", None)
     assert launch.check(np.zeros(1, "i4")).findings[0].kind == "uninitialized"
+
+
+def test_arrays_of_one_name_have_their_own_shapes():
+    source = """template <int N> __device__ int wide(int i) {
+            __shared__ int s[2][8]; s[0][0] = N; return s[i][0]; }
+        __global__ void k(int* y) { __shared__ int s[8][2]; s[0][0] = 1; y[0] = s[y[1]][0] + wide<1>(y[2]); }
+        __global__ void other(int* y) { *y = wide<2>(*y); }"""
+    launch = cudabench.compile(source)["k"][1, 1]
+    for indices, words in (([0, 8, 0], "s[8][0], which has 8 × 2"), ([0, 0, 2], "s[2][0], which has 2 × 8")):
+        assert words in launch.check(np.array(indices, "i4")).findings[0].message

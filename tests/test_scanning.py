@@ -35,4 +35,4 @@ def test_shapes_follow_each_functions_own_constants():
             "__global__ void b() { const int n = 4; __shared__ float2 tile[n], one; }",
         ]
     )
-    assert found == (("table", (20**7,)), ("tile", (8, 9)), ("tile", (4,)), ("one", ()))
+    assert found == (("table", (20**7,)), ("a::tile", (8, 9)), ("b::tile", (4,)), ("b::one", ()))

@@ -13,17 +13,22 @@ _MEMORY_SPACES = ("__shared__", "__constant__", "__device__")
 def declared(sources: Iterable[str]) -> tuple[tuple[str, tuple[int, ...]], ...]:
     """Return the name and shape of each __shared__, __constant__ or __device__ variable.
 
-    A scalar's shape is empty. An array is left out unless its extents are plain arithmetic on constants.
+    One inside a function is named as in "transpose::tile". A scalar's shape is empty. An array is left out
+    unless its extents are plain arithmetic on constants.
     """
-    return tuple((variable.name, shape) for variable, shape in with_variables(sources))
+    texts = list(sources)
+    if not any(space in text for text in texts for space in _MEMORY_SPACES):
+        return ()
+    return tuple(
+        (f"{variable.function}::{variable.name}" if variable.function else variable.name, shape)
+        for variable, shape in with_variables(texts)
+        if shape is not None and not variable.keywords.isdisjoint(_MEMORY_SPACES)
+    )
 
 
-def with_variables(sources: Iterable[str]) -> Iterator[tuple[Variable, tuple[int, ...]]]:
-    """Like `declared`, but with all that is known of each variable, such as its function."""
-    texts = {str(index): source for index, source in enumerate(sources)}
-    if not any(space in text for text in texts.values() for space in _MEMORY_SPACES):
-        return
-    outline = Outline(texts)
+def with_variables(sources: Iterable[str]) -> Iterator[tuple[Variable, tuple[int, ...] | None]]:
+    """Yield every variable and field, with its shape if that is known."""
+    outline = Outline({str(index): source for index, source in enumerate(sources)})
     found = list(variables.declared(outline))
     expressions = {("", name): each[-1].body for name, each in outline.macros.definitions.items()}
     for each in found:
@@ -31,8 +36,6 @@ def with_variables(sources: Iterable[str]) -> Iterator[tuple[Variable, tuple[int
             expressions[each.function, each.name] = each.value
     constants = Constants(expressions)
     for variable in found:
-        if not variable.keywords.isdisjoint(_MEMORY_SPACES):
-            sizes = [constants.evaluate(each, variable.function) for each in variable.extents]
-            shape = tuple(size for size in sizes if size is not None)
-            if len(shape) == len(sizes):
-                yield variable, shape
+        sizes = [constants.evaluate(each, variable.function) for each in variable.extents]
+        shape = tuple(size for size in sizes if size is not None)
+        yield variable, shape if len(shape) == len(sizes) else None

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cudabench.analysis.check.debug_info import Declared, Type, Variables
-from cudabench.compiler import names, text
+from cudabench.compiler import names, shapes, text
 from cudabench.emulator.options import Subscript
 
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)")
@@ -56,6 +56,7 @@ class SubscriptMarker:
 
     def __init__(self, files: Mapping[int, str], sources: Mapping[str, str]) -> None:
         self.subscripts: list[Subscript] = []
+        self._sources = sources
         self._lines = functools.cache(lambda file: text.code_only(sources.get(files[file], "")).split("\n"))
 
     def mark(self, function: str, variables: Variables) -> str:
@@ -91,13 +92,36 @@ class SubscriptMarker:
             address = tracker.accessed(operands)
         if not (verb and address and address.terms):
             return
-        levels = _descend(address)[0] if address.root.type.size else _by_strides(address, statement)
+        if address.root.type.size:
+            levels = _descend(address)[0]
+        else:
+            levels = _by_strides(address, statement) or self._by_declaration(address, statement)
         for term, name, dimension, extent in levels:
             if any(dimension in each for each in _variable_subscripts(statement, name)):
                 result = f"%subscript{len(self.subscripts)}"
                 self.subscripts.append(Subscript(name, dimension, extent, term.stride, verb))
                 test = f"setp.lt.u64 {result}, {term.register}, {extent * term.stride};"
                 yield f"{{ .reg .pred {result}; {test} }} "
+
+    def _by_declaration(self, address: _Address, statement: str) -> list[_Level]:
+        """Find the subscript of a field in a struct of unknown type, as in `block.sums[i]`."""
+        mention = rf"\b{re.escape(address.root.name)}\b\s*(\.\s*\w+\s*\[|\[)?"
+        fields = {re.sub(r"\W", "", each) for each in re.findall(mention, statement) if each}
+        # With several in one statement, the access may be to any of them.
+        if len(address.terms) != 1 or len(fields) != 1 or not (name := fields.pop()):
+            return []
+        extent = self._extents.get(name, 0)
+        return [_Level(address.terms[0], name, 0, extent)] if extent > 1 else []
+
+    @functools.cached_property
+    def _extents(self) -> dict[str, int]:
+        """The length of the one-dimensional fields. It is zero where declarations of a name disagree."""
+        found: dict[str, int] = {}
+        for variable, shape in shapes.with_variables(self._sources.values()):
+            if not variable.function:
+                extent = shape[0] if shape and len(shape) == 1 and not variable.keywords else 0
+                found[variable.name] = extent if found.get(variable.name, extent) == extent else 0
+        return found
 
 
 class _AddressTracker:
