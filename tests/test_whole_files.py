@@ -216,6 +216,11 @@ def test_a_mistake_in_device_code_is_never_left_out(source, line, message):
         ("#include <torch/extension.h>\n__global__ void k(at::Half* x) {}" + MAIN, "torch/extension.h"),
         ("#include <lib/maths.h>\n__global__ void k(int* x) { *x = gcd(1, 2); }", "lib/maths.h"),
         ("#include <vectors.h>\n__global__ void k(float3* x) { *x = *x + *x; }" + MAIN, "vectors.h"),
+        (
+            "#include <opencv2/core.hpp>\nusing namespace cv;\n__global__ void k(uchar* x) {}",
+            "opencv2/core.hpp",
+        ),
+        ('#include "lib.h"\n__global__ void k() {}\nLIB_KERNEL void other() {}' + MAIN, "lib.h"),
         ('#include "kernels.cuh"' + MAIN, "kernels.cuh"),
         ('#include "gone.h"\n__global__ void k() {}', "gone.h"),
         (
@@ -259,6 +264,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
         "#define BEGIN namespace a {\n#define END }\nBEGIN\nvoid f() {}\n"
         "__global__ void k(float* x) { *x = 7; }\nEND",
         "__global__ void k(float* x) { *x = 7; }\nk<<<1, 1>>>(x);\ncudaDeviceSynchronize();",
+        "template <int KERNEL_SIZE> void go() {}\n__global__ void k(float* x) { *x = 7; }",
         "void f() {\n#define SEVEN 7\n}\n__global__ void k(float* x) { *x = SEVEN; }",
         '__global__ void k(float* x) {\n#include "body.inc"\n}',
         '#define HEADER "seven.h"\n#include <omp.h>\n#include HEADER\n'
@@ -266,7 +272,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
     ],
     ids=str.split(
         "pasted kernel_and_launcher macro_head half prototype empty_constructor vtable both_sides if_0 "
-        "macro_namespace loose_launch inner_define fragment computed_include"
+        "macro_namespace loose_launch capitals inner_define fragment computed_include"
     ),
 )
 def test_what_device_code_needs_stays(source):

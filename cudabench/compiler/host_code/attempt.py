@@ -120,7 +120,7 @@ class Attempt:
             is_in_library = (
                 error.file and error.file not in self.outline.files and not error.file.startswith("__nv")
             )
-            if is_in_library and error.last_marker is not None and not error.is_in_template:
+            if is_in_library and error.last_marker is not None and not error.is_in_users_template:
                 include = self.libraries[error.last_marker]
                 if not self.is_left_out(include):
                     self.refused[include.header] = error

@@ -9,6 +9,7 @@ from cudabench.errors import Diagnostic
 
 _MARKER = re.compile(r"^cudabench/include/(\d+)\.h\(1\): remark.*\n(?: .*\n?)*\n?", re.M)
 _PLACE = re.compile(r"(\S.*?)\((\d+)\): ")
+_INSTANTIATED = re.compile(r"at line \d+ of (.+)")
 _CARET = re.compile(r"^  ([ \t]*)\^", re.M)
 _UNKNOWN_NAME = re.compile(
     r"is undefined|is not a (?:template|type name)|has no member|must be a (?:class or )?namespace name"
@@ -39,7 +40,7 @@ class Error:
     line: int
     column: int
     last_marker: int | None
-    is_in_template: bool  # whether it arose while one was instantiated
+    is_in_users_template: bool  # whether it arose in one that the user's code instantiates
 
     @property
     def quoted_names(self) -> list[str]:
@@ -70,7 +71,7 @@ def errors(log: str, own: Mapping[str, str], ptx: str) -> list[Error]:
                     line=int(place[2]) if place else 0,
                     column=len(caret[1]) if caret else 0,
                     last_marker=last_marker,
-                    is_in_template="detected during" in message,
+                    is_in_users_template=any(file in own for file in _INSTANTIATED.findall(message)),
                 )
                 found.append(error)
     return found

@@ -13,10 +13,13 @@ from cudabench.compiler.host_code.compiler_log import Error
 from cudabench.compiler.host_code.selection import Fate
 from cudabench.errors import Diagnostic
 
+_ECHO = re.compile(r'considered a host variable|does not apply here|incomplete type "void"')
+_MOST_ADVICE = 2
+
 
 def explain(attempt: Attempt, errors: Sequence[Error], log: str, own: Mapping[str, str]) -> list[Diagnostic]:
     """Return the diagnostics for the last attempt, whose errors and log these are."""
-    traced = list(dict.fromkeys(_traced(attempt, errors, set())))
+    traced = _without_echoes(attempt, list(dict.fromkeys(_traced(attempt, errors, set()))))
     found = [_about_host_function(attempt, each) or each.diagnostic for each in traced]
     unexplained = [
         index for index, each in enumerate(traced) if found[index] is each.diagnostic and each.file
@@ -40,13 +43,26 @@ def _traced(attempt: Attempt, errors: Sequence[Error], seen: set[Declaration]) -
         quoted = set(error.quoted_names)
         mentioned = quoted | _words_on_line(attempt, error)
         for each in gone:
-            if each not in seen and (
-                mentioned.intersection(each.names) or (error.lacks_a_name and not each.names)
-            ):
+            could_declare_anything = error.lacks_a_name and not each.names and each.kind != "alias"
+            if each not in seen and (could_declare_anything or mentioned.intersection(each.names)):
                 seen.add(each)
                 yield from _traced(attempt, attempt.causes[each], seen)
         if not (error.lacks_a_name and any(quoted.intersection(each.names) for each in gone)):
             yield error
+
+
+def _without_echoes(attempt: Attempt, errors: Sequence[Error]) -> list[Error]:
+    """Drop what NVRTC says when a parameter's unknown type makes it take a kernel for a host variable."""
+    outline = attempt.outline
+
+    def declaration(error: Error) -> tuple[Declaration, ...]:
+        if error.file not in outline.files:
+            return ()
+        return tuple(outline.around(error.file, outline.offset(error.file, error.line, error.column)))
+
+    confused = {declaration(each) for each in errors if "is undefined" in each.words}
+    confused = {around for around in confused if around and around[-1].is_marked}
+    return [each for each in errors if not (_ECHO.search(each.words) and declaration(each) in confused)]
 
 
 def _words_on_line(attempt: Attempt, error: Error) -> set[str]:
@@ -89,17 +105,22 @@ def _about_host_function(attempt: Attempt, error: Error) -> Diagnostic | None:
 
 def _about_headers(attempt: Attempt, includes: Sequence[Include], own: Mapping[str, str]) -> list[str]:
     """Name the headers that were left out, since one of them may declare what the compiler misses."""
-    notes = []
+    notes: list[str] = []
     for_the_host = []
+    further = []
     for include in {each.header: each for each in includes}.values():
-        if include.header in attempt.refused:
+        if include.header not in attempt.refused and not attempt.is_unknown(include):
+            for_the_host.append(include.header)
+        elif len(notes) == _MOST_ADVICE:
+            further.append(include.header)
+        elif include.header in attempt.refused:
             cause = attempt.refused[include.header].diagnostic
             notes.append(f"It may need {include.header}, which does not compile here: {cause.message}")
-        elif attempt.is_unknown(include):
+        else:
             cause = not_found(attempt, include, own)
             notes.append(f"It may need the #include of {cause.file}, line {cause.line}: {cause.message}")
-        else:
-            for_the_host.append(include.header)
+    if further:
+        notes.append(f"It may also need: {', '.join(further)}.")
     if for_the_host:
         notes.append(f"Device code cannot use these headers, which were left out: {', '.join(for_the_host)}.")
     return notes

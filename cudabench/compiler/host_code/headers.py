@@ -15,14 +15,14 @@ from cudabench.compiler.host_code.selection import Selection
 _FOR_THE_HOST = re.compile(
     r"""
     (torch|ATen|c10|THC?|pybind11|nanobind|numpy|tensorflow|gtest|gmock|benchmark|catch2|boost|opencv2?
-        |GL|GLUT|GLFW|OpenGL|EGL|vulkan|X11|sys|linux|arpa|netinet|nvtx3|cub/device)/.*
+        |GL|GLUT|GLFW|OpenGL|EGL|vulkan|X11|sys|bits|linux|arpa|netinet|nvtx3|cub/device)/.*
     | (cublas|cudnn|cufft|cusparse|cusolver|cutensor|cupti|nccl|npp|nvjpeg|nvml|nvrtc|nvToolsExt)\w*\.h
     | (curand|cuda_occupancy|cuda_\w+_interop|cudaGL|cuda\w*Typedefs|cudaProfiler|nvJitLink)\.h
     | thrust/(\w+_vector|device_(ptr|malloc|free|new)|copy|count|fill|for_each|generate|inner_product|reduce
         |scan|sequence|sort|transform\w*|unique)\.h
     | helper_(cuda\w*|functions|gl|image|string|timer)\.h
-    | (omp|mpi|pthread|strings|getopt|fcntl|dirent|dlfcn|errno|signal|ctype|malloc|memory|stdarg|[Ww]indows
-        |conio|io|direct|process|tchar|stdafx|pch|Python|mex|cblas|mkl|\w+intrin)\.h
+    | (omp|mpi|pthread|strings|getopt|glob|fcntl|dirent|dlfcn|errno|signal|ctype|malloc|memory|stdarg
+        |[Ww]indows|conio|io|direct|process|tchar|stdafx|pch|Python|mex|cblas|mkl|\w+intrin)\.h
     | [a-z_]+  # the C++ library
     """,
     re.X,

@@ -26,18 +26,19 @@ def is_sure_to_fail(request: Request) -> bool:
     if not re.search(r"\bint main\b|<<<", source) or is_default_device(request):
         return False
     outline = Outline({"": source})
-    nesting = [each for each in outline.files[""].directives if each.name.startswith(("if", "endif"))]
-    launchers = (each for each in outline if each.name == "main" or "<<<" in outline.plain(each))
-    # Any word besides its type and its name could be another file's macro for __device__.
-    first = next(
-        (each for each in launchers if re.match(r"(?:void|int)\s+\w+\s*\(", outline.plain(each))), None
-    )
-    return bool(
-        first and not sum(1 if each.name != "endif" else -1 for each in nesting if each.start < first.start)
-    )
+    for each in outline:
+        plain = outline.plain(each)
+        # Any word besides its type and its name could be another file's macro for __device__.
+        if (each.name == "main" or "<<<" in plain) and re.match(r"(?:void|int)\s++\w++\s*+\(", plain):
+            before = [
+                directive.name for directive in outline.files[""].directives if directive.start < each.start
+            ]
+            return sum(name.startswith("if") for name in before) == before.count("endif")
+    return False
 
 
 def has_only_host_code(request: Request) -> bool:
+    """Say whether a source has host code and no device code, nor a missing header that could have some."""
     attempt = Attempt(request, _outline(request), ())
     return (
         attempt.has_host_code
@@ -66,27 +67,22 @@ def without_host_code(
     if not attempt.has_host_code and not any(map(attempt.is_left_out, attempt.libraries)):
         return None
     if not templates and (launched := instances.launched(outline)):
-        try:
-            return _until_settled(Attempt(request, outline, launched), request, launched, run, subject)
-        except _DeviceCodeError:
-            pass  # an instance may be for another GPU, and shows its error when it is asked for
-    try:
-        return _until_settled(attempt, request, templates, run, subject)
-    except _DeviceCodeError as failure:
-        raise failure.error from None
-
-
-class _DeviceCodeError(Exception):
-    """Carries the compiler's verdict past the errors of its limits, after which nothing is tried again."""
-
-    def __init__(self, error: CompileError) -> None:
-        self.error = error
+        outcome = _until_settled(Attempt(request, outline, launched), request, launched, run, subject)
+        # An instance that fails may be for another GPU. It shows its error when it is asked for.
+        if not isinstance(outcome, CompileError):
+            return outcome
+    outcome = _until_settled(attempt, request, templates, run, subject)
+    if isinstance(outcome, CompileError):
+        raise outcome
+    return outcome
 
 
 def _until_settled(
     attempt: Attempt, request: Request, templates: Sequence[str], run: Compile, subject: str
-) -> Answers:
+) -> Answers | CompileError:
+    """Compile until that works, or no more can be left out. Only the compiler's limits raise an error."""
     own = request.sources.own
+    errors = []
     for remaining in reversed(range(_MOST_ATTEMPTS)):
         sources, prelude = attempt.sources()
         answers = run(replace(request, sources=sources), templates, prelude)
@@ -95,22 +91,22 @@ def _until_settled(
             break
         errors = compiler_log.errors(failed["log"], own, failed.get("ptx", ""))
         if not remaining or not attempt.learn(errors):
-            found = explanation.explain(attempt, errors, failed["log"], own)
-            raise _failure(
-                request, failed["log"], [*_needed(attempt, failed["log"], own, True), *found], subject
-            )
-    log = answers[0]["log"]
-    if needed := _needed(attempt, log, own, False):
-        raise _failure(request, log, needed, subject)
-    answers[0]["log"] = compiler_log.without_markers(log)
-    answers[0]["left_out"] = attempt.left_out(log)
+            break
+    marked_log = (failed or answers[0])["log"]
+    log = compiler_log.without_markers(marked_log)
+    found = _needed_headers(attempt, marked_log, own, has_failed=bool(failed))
+    if failed:
+        found += explanation.explain(attempt, errors, marked_log, own)
+    if failed or found:
+        return diagnostics.failure(request.sources.name, log, own, "", subject=subject, found=found)
     # A cached answer is out of date once one of the missing headers is installed.
     places = (os.path.join(folder, header) for header in attempt.missing for folder in request.toolkit)
     answers[0]["stamps"] |= dict.fromkeys(places)
+    answers[0] |= {"log": log, "left_out": attempt.left_out(marked_log)}
     return answers
 
 
-def _needed(attempt: Attempt, log: str, own: dict[str, str], has_failed: bool) -> list[Diagnostic]:
+def _needed_headers(attempt: Attempt, log: str, own: dict[str, str], has_failed: bool) -> list[Diagnostic]:
     """Return an error for each missing header that is likely to be for device code."""
     outline = attempt.outline
     has_kernel = any("__global__" in each.keywords for each in outline.file_of)
@@ -125,11 +121,3 @@ def _needed(attempt: Attempt, log: str, own: dict[str, str], has_failed: bool) -
         if is_inside_device_code or is_only_candidate or may_matter:
             found.append(include)
     return [explanation.not_found(attempt, include, own) for include in found]
-
-
-def _failure(request: Request, log: str, found: Sequence[Diagnostic], subject: str) -> _DeviceCodeError:
-    sources = request.sources
-    log = compiler_log.without_markers(log)
-    return _DeviceCodeError(
-        diagnostics.failure(sources.name, log, sources.own, "", subject=subject, found=found)
-    )

@@ -106,8 +106,10 @@ class Selection:
             and not each.template_parameters
         ):
             return True
-        leading = WORD.findall(plain[:200].partition("(")[0])[:-1]
-        if any(_LIBRARY_MARK.fullmatch(word) and word not in self._outline.macros.words for word in leading):
+        head = plain[each.specifiers - each.start :][:200]
+        leading = WORD.findall(re.split(r"[(<]", head)[0])[:-1]
+        foreign = (word for word in leading[:-1] if word not in self._outline.macros.words)
+        if any(map(_LIBRARY_MARK.fullmatch, foreign)):
             return True
         misspelt = (word.strip("_").lower() for word in leading if "_" in (word[0], word[-1]))
         return each.name in launched or any(
