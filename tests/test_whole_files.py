@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import kernel
+from support import kernel, python
 
 import cudabench
 from cudabench import CompileError
@@ -140,6 +140,12 @@ def test_the_code_is_that_of_the_kernel_alone():
 def test_host_code_that_the_preprocessor_removes_is_not_reported():
     program = cudabench.compile("__global__ void k() {}\n#ifdef TESTING\nint main() {}\n#endif")
     assert "left out" not in repr(program)
+
+
+def test_a_plain_kernel_is_compiled_without_the_parser():
+    code = """import sys, cudabench
+print(cudabench.compile("__global__ void k() {}").name, [name for name in sys.modules if ".cpp" in name])"""
+    assert python(code) == "kernel.cu []"
 
 
 def test_a_file_saved_on_windows(tmp_path):

@@ -10,7 +10,6 @@ from typing import Any
 
 from cudabench.compiler import cache, diagnostics, link, macros, names, pool, standins, text
 from cudabench.compiler.ctype import CType
-from cudabench.compiler.host_code import retry
 from cudabench.compiler.host_code.left_out import LeftOut, missing_headers
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
@@ -169,14 +168,22 @@ def _answers(request: Request, job: Job, methods: list[str], subject: str) -> li
     def run(trimmed: Request, templates: Sequence[str], prelude: str) -> list[Any]:
         return pool.run(methods, _job(trimmed, templates, prelude), request.nvrtc, subject)
 
-    is_futile = retry.is_sure_to_fail(request)
-    if is_futile and (answers := retry.without_host_code(request, job.templates, run, subject)):
+    def without_host_code(only_if_sure: bool) -> list[Any] | None:
+        from cudabench.compiler.host_code import retry  # a plain kernel does not pay for this import
+
+        if only_if_sure and not retry.is_sure_to_fail(request):
+            return None
+        return retry.without_host_code(request, job.templates, run, subject)
+
+    # A compile that is sure to fail can take seconds, if the source includes CUB or the like.
+    source = job.texts[job.name]
+    if ("int main" in source or "<<<" in source) and (answers := without_host_code(only_if_sure=True)):
         return answers
     answers = pool.run(methods, job, request.nvrtc, subject)
     failed = next((answer for answer in answers if not answer["ok"]), None)
     if not failed:
         return answers
-    if not is_futile and (answers := retry.without_host_code(request, job.templates, run, subject)):
+    if answers := without_host_code(only_if_sure=False):
         return answers
     ptx = failed.get("ptx", "")
     raise diagnostics.failure(job.name, failed["log"], request.sources.own, ptx, subject=subject)

@@ -4,7 +4,6 @@ import functools
 import re
 
 from cudabench.compiler.build import Module
-from cudabench.compiler.cpp.outline import Outline
 
 # The text is searched, and no syntax tree, since most such casts stand in macros. A false alarm costs a copy.
 _CAST = re.compile(r"\bconst_cast\b|\((?![^()]*\bconst\b)[\w\s:<>]{1,80}\*\s*\)")
@@ -21,6 +20,9 @@ def _has_cast(sources: tuple[tuple[str, str], ...], host_functions: frozenset[tu
     casts = [(file, match.start()) for file, text in sources for match in _CAST.finditer(text)]
     if not casts or not host_functions:
         return bool(casts)
+
+    from cudabench.compiler.cpp.outline import Outline  # a plain kernel does not pay for this import
+
     outline = Outline(dict(sources))
 
     def is_left_out(file: str, offset: int) -> bool:

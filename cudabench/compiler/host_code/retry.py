@@ -22,10 +22,9 @@ _MOST_ATTEMPTS = 24
 
 def is_sure_to_fail(request: Request) -> bool:
     """Say whether main() or a launcher lies outside every #if, so that NVRTC will refuse the source."""
-    source = request.sources.texts[request.sources.name]
-    if not re.search(r"\bint main\b|<<<", source) or is_default_device(request):
+    if is_default_device(request):
         return False
-    outline = Outline({"": source})
+    outline = Outline({"": request.sources.texts[request.sources.name]})
     for each in outline:
         plain = outline.plain(each)
         # Any word besides its type and its name could be another file's macro for __device__.
