@@ -219,7 +219,7 @@ def test_a_mistake_in_device_code_is_never_left_out(source, line, message):
     ("source", "header"),
     [
         ('#include "tile.h"\n__global__ void k(int* x) { *x = TILE; }' + MAIN, "tile.h"),
-        ("#include <torch/extension.h>\n__global__ void k(at::Half* x) {}" + MAIN, "torch/extension.h"),
+        ("#include <torch/extension.h>\n__global__ void k(torch::Tensor x) {}" + MAIN, "torch/extension.h"),
         ("#include <lib/maths.h>\n__global__ void k(int* x) { *x = gcd(1, 2); }", "lib/maths.h"),
         ("#include <vectors.h>\n__global__ void k(float3* x) { *x = *x + *x; }" + MAIN, "vectors.h"),
         (
@@ -244,6 +244,16 @@ def test_a_header_that_device_code_may_need_is_named(source, header):
 def test_an_unknown_header_that_is_missing_gives_a_warning():
     (found,) = cudabench.compile('\n#include "utils.h"\n__global__ void k() {}' + MAIN).diagnostics
     assert (found.severity, found.line) == ("warning", 2) and "utils.h" in found.message
+
+
+def test_only_device_codes_own_unused_variables_are_warned_of():
+    source = """#include <bits/stdc++.h>
+        const int TILE = 4;
+        static __device__ int filled_by_the_host;
+        static __device__ int helper() { return 1; }
+        template <class T> __global__ void k(T* x) { *x = TILE + helper(); }
+        __global__ void other() { int unused; }"""
+    assert [each.line for each in cudabench.compile(source + MAIN).diagnostics] == [6]
 
 
 def test_a_library_that_nvrtc_refuses_is_left_out():
@@ -271,6 +281,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
         "__global__ void k(float* x) { *x = 7; }\nEND",
         "__global__ void k(float* x) { *x = 7; }\nk<<<1, 1>>>(x);\ncudaDeviceSynchronize();",
         "template <int KERNEL_SIZE> void go() {}\n__global__ void k(float* x) { *x = 7; }",
+        "#include <iostream>\n__global__ void k(float* x) { *x = 6 + std::is_same<int, int>::value; }",
         "void f() {\n#define SEVEN 7\n}\n__global__ void k(float* x) { *x = SEVEN; }",
         '__global__ void k(float* x) {\n#include "body.inc"\n}',
         '#define HEADER "seven.h"\n#include <omp.h>\n#include HEADER\n'
@@ -278,7 +289,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
     ],
     ids=str.split(
         "pasted kernel_and_launcher macro_head half prototype empty_constructor vtable both_sides if_0 "
-        "macro_namespace loose_launch capitals inner_define fragment computed_include"
+        "macro_namespace loose_launch capitals traits inner_define fragment computed_include"
     ),
 )
 def test_what_device_code_needs_stays(source):

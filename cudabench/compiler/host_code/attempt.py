@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cudabench.compiler.cpp.declarations import Declaration
 from cudabench.compiler.cpp.outline import Include, Outline
+from cudabench.compiler.cpp.preprocessor import WORD
 from cudabench.compiler.host_code import compiler_log, headers, rewriting
 from cudabench.compiler.host_code.compiler_log import Error
 from cudabench.compiler.host_code.left_out import LeftOut
@@ -130,8 +131,11 @@ class Attempt:
     def _supply_names(self, errors: Sequence[Error]) -> bool:
         """Bring in what declares the names that the compiler misses."""
         undefined = {name for error in errors if error.lacks_a_name for name in error.quoted_names}
-        if any("must be a class or namespace name" in error.words for error in errors):
-            undefined |= {"std", "thrust"} & self.selection.needed
+        for error in errors:
+            if error.lacks_a_name and error.file in self.outline.files:  # the name before a :: is not quoted
+                offset = self.outline.offset(error.file, error.line, error.column)
+                word = WORD.match(self.outline.files[error.file].plain, offset)
+                undefined |= self.outline.macros.words.get(word[0], {word[0]}) if word else set()
         declared = {name for each in self.outline.file_of for name in each.names}
         names = (undefined & declared) - self.selection.needed
         added = headers.brought_along(undefined - declared) - self._added_headers if self.libraries else set()
@@ -183,6 +187,15 @@ class Attempt:
             if not each.holds_data and not (each.kind == "function" and "virtual" in each.keywords):
                 return each
         return None
+
+    def is_orphan(self, file: str, line: int, column: int) -> bool:
+        """Say whether a place is in the name of something outside any function, which host code may use."""
+        if file not in self.outline.files:
+            return False
+        offset = self.outline.offset(file, line, column)
+        return any(
+            offset < each.body for each in self.outline.around(file, offset)[-1:] if each.kind != "macro"
+        )
 
     def reached(self, log: str) -> list[Include]:
         """Return the left-out #include directives that the compiler came to, which skips those under #if."""

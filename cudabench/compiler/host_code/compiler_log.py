@@ -1,13 +1,15 @@
 """Reading from a log where each error lies, and which #include directives the compiler reached."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cudabench.compiler import diagnostics
 from cudabench.errors import Diagnostic
 
 _MARKER = re.compile(r"^cudabench/include/(\d+)\.h\(1\): remark.*\n(?: .*\n?)*\n?", re.M)
+_MESSAGE_START = re.compile(r"\n(?=\S)(?!.*\(\d+\): note)")
+_UNUSED = re.compile(r": warning #(?:177|550)-D")
 _PLACE = re.compile(r"(\S.*?)\((\d+)\): ")
 _INSTANTIATED = re.compile(r"at line \d+ of (.+)")
 _CARET = re.compile(r"^  ([ \t]*)\^", re.M)
@@ -26,8 +28,21 @@ def markers(log: str) -> list[int]:
     return [int(number) for number in _MARKER.findall(log)]
 
 
-def without_markers(log: str) -> str:
-    return _MARKER.sub("", log).strip()
+def cleaned(log: str, is_orphan: Callable[[str, int, int], bool]) -> str:
+    """Remove the markers, and the warnings that something is unused if left-out code may be its user."""
+    kept = []
+    for message in _MESSAGE_START.split(_MARKER.sub("", log + "\n")):
+        is_unused = _UNUSED.search(message.partition("\n")[0])
+        if not (is_unused and is_orphan(*_place(message))):
+            kept.append(message)
+    return "\n".join(kept).strip()
+
+
+def _place(message: str) -> tuple[str, int, int]:
+    """Return a message's file, line and column, or "" and zeros."""
+    place = _PLACE.match(message)
+    caret = _CARET.search(message)
+    return (place[1], int(place[2]), len(caret[1]) if caret else 0) if place else ("", 0, 0)
 
 
 @dataclass(frozen=True)
@@ -58,18 +73,17 @@ class Error:
 def errors(log: str, own: Mapping[str, str], ptx: str) -> list[Error]:
     found = []
     last_marker = None
-    for message in re.split(r"\n(?=\S)(?!.*\(\d+\): note)", log):
+    for message in _MESSAGE_START.split(log):
         last_marker = next(iter(markers(message + "\n")), last_marker)
         for diagnostic in diagnostics.parse(message, own, ptx):
             if diagnostic.severity == "error":
-                place = _PLACE.match(message)
-                caret = _CARET.search(message)
+                file, line, column = _place(message)
                 error = Error(
                     diagnostic=diagnostic,
                     words=message.partition("\n")[0],
-                    file=place[1] if place else "",
-                    line=int(place[2]) if place else 0,
-                    column=len(caret[1]) if caret else 0,
+                    file=file,
+                    line=line,
+                    column=column,
                     last_marker=last_marker,
                     is_in_users_template=any(file in own for file in _INSTANTIATED.findall(message)),
                 )

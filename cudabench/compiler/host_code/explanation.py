@@ -9,7 +9,7 @@ from cudabench.compiler.cpp.declarations import Declaration
 from cudabench.compiler.cpp.outline import Include
 from cudabench.compiler.cpp.preprocessor import WORD
 from cudabench.compiler.host_code.attempt import Attempt
-from cudabench.compiler.host_code.compiler_log import Error
+from cudabench.compiler.host_code.compiler_log import Error, cleaned
 from cudabench.compiler.host_code.selection import Fate
 from cudabench.errors import Diagnostic
 
@@ -31,7 +31,9 @@ def explain(attempt: Attempt, errors: Sequence[Error], log: str, own: Mapping[st
         index = (lacking or unexplained)[0]
         message = "\n    ".join([found[index].message, *_about_headers(attempt, suspects, own)])
         found[index] = replace(found[index], message=message)
-    warnings = [each for each in diagnostics.parse(log, own) if each.severity == "warning"]
+    warnings = [
+        each for each in diagnostics.parse(cleaned(log, attempt.is_orphan), own) if each.severity == "warning"
+    ]
     return list(dict.fromkeys([*found, *warnings]))
 
 

@@ -92,7 +92,7 @@ def _until_settled(
         if not remaining or not attempt.learn(errors):
             break
     marked_log = (failed or answers[0])["log"]
-    log = compiler_log.without_markers(marked_log)
+    log = compiler_log.cleaned(marked_log, attempt.is_orphan)
     found = _needed_headers(attempt, marked_log, own, has_failed=bool(failed))
     if failed:
         found += explanation.explain(attempt, errors, marked_log, own)
