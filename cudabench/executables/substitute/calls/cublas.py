@@ -1,6 +1,5 @@
 """cuBLAS's copies and GEMM calls, as cublas.cpp passes them on. Each returns a cublasStatus_t."""
 
-import re
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +25,18 @@ _INVALID_VALUE = 7
 _MAPPING_ERROR = 11
 _EXECUTION_FAILED = 13
 _NOT_SUPPORTED = 15
+
+# The numbers by which cuBLAS's complaints mean lda, ldb, ldc and the batch's count. With 0 it prints none.
+_POSITIONS = (8, 10, 13, 14)
+# The routines that it calls by another name, or numbers in another way.
+_COMPLAINTS = {
+    "SgemmEx": ("SGEMM_EX ", _POSITIONS),
+    "CgemmEx": ("CGEMM_EX ", _POSITIONS),
+    "Cgemm3m": ("CGEMM ", _POSITIONS),
+    "GemmEx": ("GEMM_EX ", (9, 12, 16, 0)),
+    "GemmBatchedEx": ("GEMM_EX ", (9, 12, 16, 0)),
+    "GemmStridedBatchedEx": ("GEMM_EX ", (9, 13, 18, 0)),
+}
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,7 @@ def cublas_gemm(state: State, name: int, arguments: int, stream: int, scalars_on
     a = _operand("A", matrices[0:4], transa, m, k)
     b = _operand("B", matrices[4:8], transb, k, n)
     c = _operand("C", matrices[8:12], gemm.AS_IS, m, n)
-    if complaint := _illegal_parameter(called, (m, n, k), (a, b, c), count):
+    if (complaint := _complaint(called, (m, n, k), (a, b, c), count)) is not None:
         state.channel.print(complaint.encode())
         return _INVALID_VALUE
     scalar_type = gemm.scalar_type(compute, a, b, c)
@@ -111,11 +122,8 @@ def _operand(name: str, matrix: list[int], operation: int, rows: int, columns: i
     return Operand(name, address, data_type, leading, stride, rows, columns, operation)
 
 
-def _illegal_parameter(name: str, sizes: tuple[int, ...], operands: tuple[Operand, ...], count: int) -> str:
-    """Return the line that cuBLAS prints about the first illegal argument, or "" if there is none."""
-    routine = name.removeprefix("cublas").removesuffix("_64")
-    # The positions of lda, ldb, ldc and the count. cuBLAS leaves the handle and the strides out of them.
-    positions = (9, 12, 16, 17) if routine.endswith("Ex") else (8, 10, 13, 14)
+def _complaint(name: str, sizes: tuple[int, ...], operands: tuple[Operand, ...], count: int) -> str | None:
+    """Return what cuBLAS prints about the first illegal argument, or None if all are legal."""
     legal = [
         *(each.operation in (gemm.AS_IS, gemm.TRANSPOSED, gemm.CONJUGATED) for each in operands[:2]),
         *(size >= 0 for size in sizes),
@@ -123,11 +131,12 @@ def _illegal_parameter(name: str, sizes: tuple[int, ...], operands: tuple[Operan
         count >= 0,
     ]
     if all(legal):
-        return ""
-    if "Batched" not in routine:
-        routine = re.sub("Ex$", "_Ex", routine).upper() + " "
+        return None
+    routine = name.removeprefix("cublas").removesuffix("_64")
+    default = routine if "Batched" in routine else f"{routine.upper()} "
+    shown, positions = _COMPLAINTS.get(routine, (default, _POSITIONS))
     position = (1, 2, 3, 4, 5, *positions)[legal.index(False)]
-    return f" ** On entry to {routine} parameter number {position} had an illegal value\n"
+    return f" ** On entry to {shown} parameter number {position} had an illegal value\n" if position else ""
 
 
 def _multiply(state: State, product: _Product, position: Position) -> None:
@@ -208,7 +217,7 @@ def _check_access(
 
 
 def _report_uninitialised(state: State, name: str, operand: Operand, region: Region, index: int) -> None:
-    what = f"{name} read {operand.name}[{index}], in {region.name}, which nothing has written"
+    what = f"{operand.name}[{index}] of {name}, in {region.name}, was read, and nothing has written it"
     fix = "Set beta to 0, or fill C first" if operand.name == "C" else f"Fill {operand.name} first"
     finding = Found("uninitialized", ((None, None),), None, None, what, fix, count=1, variable=operand.name)
     no_grid = LaunchConfig((1, 1, 1), (1, 1, 1), 0)
