@@ -1,6 +1,7 @@
 """The program's own memory that it has given to cudaHostRegister.
 
-It stays where it is, in the program. A kernel works on a copy, whose changes go back when the kernel ends.
+It stays where it is, in the program, and a kernel works on a copy. The two exchange their changes when the
+kernel ends, and while it polls.
 """
 
 import contextlib
@@ -24,12 +25,25 @@ class Registration(NamedTuple):
     flags: int
 
 
+class _Copy(NamedTuple):
+    """A kernel's copy of a registration, and the bytes that it had after the last exchange."""
+
+    original: int
+    region: Region
+    agreed: Any
+
+    @property
+    def current(self) -> Any:
+        return view("u1", self.region.host, self.region.size)
+
+
 class RegisteredMemory:
     """The registrations, which never overlap."""
 
     def __init__(self, space: AddressSpace, channel: Channel) -> None:
         self._space = space
         self._channel = channel
+        self._lent: dict[int, _Copy] = {}  # by the region's start
         self.by_start: dict[int, Registration] = {}
 
     def overlapping(self, address: int, size: int = 1) -> Registration | None:
@@ -47,40 +61,49 @@ class RegisteredMemory:
             return
         changed = bytearray(parameters)
         words = np.frombuffer(changed, np.uint64, len(changed) // 8)
-        copies: dict[Registration, tuple[Region, Any]] = {}
+        copies: dict[Registration, _Copy] = {}
         for index, word in enumerate(words.tolist()):
             # A pointer to the end of an array belongs to it too.
             if found := self.overlapping(word) or self.overlapping(word - 1):
                 if found not in copies:
-                    copies[found] = self._copy(found)
-                words[index] = copies[found][0].start + word - found.start
+                    copies[found] = self._lend(found)
+                words[index] = copies[found].region.start + word - found.start
         try:
             yield bytes(changed)
         finally:
-            for registration, (region, before) in copies.items():
-                self._give_back(registration, before, view("u1", region.host, region.size))
-                self._space.remove(region)
+            for copy in copies.values():
+                del self._lent[copy.region.start]
+                self._give_back(copy)
+                self._space.remove(copy.region)
 
-    def _copy(self, registration: Registration) -> tuple[Region, Any]:
-        """Return a region with what the program has there now, and those bytes once more."""
+    def exchange(self) -> None:
+        """Let the host and the kernels that are paused see what the other has written."""
+        for copy in self._lent.values():
+            self._give_back(copy)
+            self._fetch(copy)
+
+    def _lend(self, registration: Registration) -> _Copy:
         start, size, _ = registration
         host, owner = zeros(size + _ALIGNMENT)
-        region = self._space.add(
-            size, [("an array from cudaHostRegister", 0, size, 0)], host + start % _ALIGNMENT
-        )
+        parts = [("an array from cudaHostRegister", 0, size, 0)]
+        region = self._space.add(size, parts, host + start % _ALIGNMENT)
         region.owner = owner
-        self._channel.copy_from_program(region.host, start, size)
-        return region, view("u1", region.host, size).copy()
+        copy = self._lent[region.start] = _Copy(start, region, np.empty(size, np.uint8))
+        self._fetch(copy)
+        return copy
 
-    def _give_back(self, registration: Registration, before: Any, after: Any) -> None:
+    def _fetch(self, copy: _Copy) -> None:
+        self._channel.copy_from_program(copy.region.host, copy.original, copy.region.size)
+        copy.agreed[:] = copy.current
+
+    def _give_back(self, copy: _Copy) -> None:
         """Write the bytes that the kernel changed. The host may have changed others meanwhile."""
-        for offset in range(0, registration.size, _PIECE_BYTES):
+        after = copy.current
+        for offset in range(0, len(after), _PIECE_BYTES):
             piece = slice(offset, offset + _PIECE_BYTES)
-            changed = np.flatnonzero(before[piece] != after[piece]) + offset
+            changed = np.flatnonzero(copy.agreed[piece] != after[piece]) + offset
             if len(changed):
                 first = int(changed[0])
-                current = bytearray(
-                    self._channel.read(registration.start + first, int(changed[-1]) + 1 - first)
-                )
-                np.frombuffer(current, np.uint8)[changed - first] = after[changed]
-                self._channel.write(registration.start + first, current)
+                merged = bytearray(self._channel.read(copy.original + first, int(changed[-1]) + 1 - first))
+                np.frombuffer(merged, np.uint8)[changed - first] = after[changed]
+                self._channel.write(copy.original + first, merged)

@@ -23,7 +23,7 @@ class _Rule(NamedTuple):
     most: int = 2**63
 
 
-class _Chosen(dict[int, int]):
+class Chosen(dict[int, int]):
     """The limits that the program has set."""
 
 
@@ -49,7 +49,7 @@ def _rule(state: State, limit: int) -> _Rule:
 @runtime_call("cudaThreadGetLimit")
 def cudaDeviceGetLimit(state: State, result: int, limit: Int32) -> None:
     check_not_null(result)
-    state.channel.pack("Q", result, state.family(_Chosen).get(limit, _rule(state, limit).initial))
+    state.channel.pack("Q", result, state.family(Chosen).get(limit, _rule(state, limit).initial))
 
 
 @runtime_call("cudaThreadSetLimit")
@@ -58,6 +58,6 @@ def cudaDeviceSetLimit(state: State, limit: Int32, value: int) -> None:
     if value > rule.most:
         raise CallError(INVALID_VALUE, f"was given {value:,}, and the most is {rule.most:,}")
     value = max(value + -value % rule.unit, rule.least)
-    state.family(_Chosen)[limit] = value
+    state.family(Chosen)[limit] = value
     if limit == _HEAP:
         state.emulator.heap.limit = value

@@ -99,7 +99,7 @@ def _launch(state: State, function: int, config: LaunchConfig, arguments: int, s
             capture.is_invalid = True
         raise CallError(errors.code_of(error)) from None
     kernel.prepare()
-    gpu = EmulatedGpu(kernel.unit.target, state.family(device_limits._Chosen), kernel.unit.shared_opt_ins)
+    gpu = EmulatedGpu(kernel.unit.target, state.family(device_limits.Chosen), kernel.unit.shared_opt_ins)
     launch = Launch(config, _read_parameters(state, kernel, arguments), resident_blocks, gpu)
     state.submit_work(stream, kernel_work(state, KernelCall(function, kernel, launch)))
     if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" and not state.is_capturing(stream):
@@ -121,6 +121,7 @@ def _read_parameters(state: State, kernel: Kernel, arguments: int) -> bytes:
 
 def _run(state: State, kernel: Kernel, launch: Launch, position: Position) -> None:
     def on_spin(changed: bool) -> bool:
+        state.memory.registered.exchange()
         # A kernel that only watches the clock will end, and an observed one is left to do so undisturbed.
         if changed and state.request.is_observed and not kernel.polls_memory:
             return True
