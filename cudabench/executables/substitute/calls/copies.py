@@ -171,7 +171,9 @@ def copy_rows(state: State, target: Rows, source: Rows, direction: int, *, strea
         raise CallError(INVALID_DIRECTION, "was given a direction that is no cudaMemcpyKind")
     is_one_row = target.size == target.width
     if any(each.width > each.pitch and (each.pitch or not is_one_row) for each in (target, source)):
-        raise CallError(INVALID_VALUE if is_one_row else INVALID_PITCH, "was given a width that is more than a pitch")
+        raise CallError(
+            INVALID_VALUE if is_one_row else INVALID_PITCH, "was given a width that is more than a pitch"
+        )
     target_type = state.memory.type_of(target.address, target.span)
     source_type = state.memory.type_of(source.address, source.span)
     if target_type == MemoryType.UNREGISTERED and direction in TO_DEVICE:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cudabench.compiler.targets import Target
 from cudabench.devices import attributes
 from cudabench.devices.cuda.runtime import Library
-from cudabench.executables.build import OLDEST_CAPABILITY
+from cudabench.executables.architectures import OLDEST_CAPABILITY
 from cudabench.executables.substitute import codes
 from cudabench.executables.substitute.codes import INVALID_VALUE, CallError, check_device, check_not_null
 from cudabench.executables.substitute.registry import Int32, runtime_call
@@ -41,13 +41,15 @@ def _put_int(state: State, result: int, value: int) -> None:
 @runtime_call("cudaThreadSynchronize")
 def cudaDeviceSynchronize(state: State) -> None:
     state.wait_for(None)
-    state.flush_printf()
 
 
 @runtime_call("cudaThreadExit", survives_fault=True)
 def cudaDeviceReset(state: State) -> None:
     with contextlib.suppress(CallError):
         cudaDeviceSynchronize(state)
+    # A child process shares the first one's device here, so its reset must not take that one's memory.
+    if state.thread.process is not next(iter(state.scheduler.processes.values())):
+        return
     state.memory.free_all()
     state.reset()
     state.blocking_sync = False
