@@ -10,6 +10,7 @@ from test_magics import ok, run
 
 import cudabench
 from cudabench import CompileError
+from cudabench.api import internals
 
 LIBRARY = """__constant__ float weights[2] = {2, 3};
 __device__ int calls;
@@ -86,12 +87,15 @@ def test_a_second_compile_comes_from_the_cache(program, library):
     assert again.cached and again.artifact("cubin") == program.artifact("cubin")
 
 
-def test_resources_include_what_a_kernel_calls():
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_resources_include_what_a_kernel_calls(arch):
     library = cudabench.compile(
         "__device__ int swap(int x) { __shared__ int s[64]; s[x] = x; __syncthreads(); return s[x ^ 1]; }"
     )
     source = "__device__ int swap(int); __global__ void k(int* x) { *x = swap(*x); }"
-    assert cudabench.compile(source, link=[library])["k"].resources.shared_bytes == 256
+    program = cudabench.compile(source + "__global__ void plain() {}", link=[library], arch=arch)
+    used = [internals.function_of(program[name]) for name in ("k", "plain")]
+    assert [(each.resources.shared_bytes, each.barriers) for each in used] == [(256, 1), (0, 0)]
 
 
 def test_check_cites_the_librarys_lines(program):

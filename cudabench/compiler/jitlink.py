@@ -1,13 +1,21 @@
-"""PTX to a linked CUBIN with nvJitLink, which needs no GPU and no driver."""
+"""PTX to a linked CUBIN with nvJitLink, which needs no GPU and no driver.
+
+It is called through ctypes, because CUDA 12's bindings look for a driver first.
+"""
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import NamedTuple
 
 from cudabench import toolkit
+from cudabench.errors import UnavailableError
 
+# Values of nvJitLinkInputType.
+_PTX = 2
+_LIBRARY = 6
 _DEVICE_RUNTIME_CALL = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(?:__)?(?:cuda|cnp)[A-Z]", re.M)
 
 
@@ -29,34 +37,34 @@ def files_for(ptx: str) -> list[str]:
 
 def assemble(ptx: str, target: str, options: Sequence[str] = ()) -> Assembled:
     """Make machine code for a target such as "sm_90". Raise UnavailableError if a library is missing."""
-    from cuda.bindings import nvjitlink
-
-    library, *archives = files_for(ptx)
-    ctypes.CDLL(library)  # the bindings use the one that is already loaded
-    every_option = [f"-arch={target}", "-lineinfo", *options]
+    file, *archives = files_for(ptx)
     try:
-        linker = nvjitlink.create(len(every_option), every_option)
-    except nvjitlink.nvJitLinkError as error:
-        return Assembled(b"", f"error: {library} does not take {' '.join(every_option)} ({error})")
+        library = ctypes.CDLL(file)
+    except OSError as error:
+        raise UnavailableError(f"{file} cannot be loaded ({error}). Reinstall nvJitLink.") from None
+    words = [f"-arch={target}", "-lineinfo", *options]
+    linker = c_void_p()
+    if library.nvJitLinkCreate(byref(linker), len(words), (c_char_p * len(words))(*map(str.encode, words))):
+        return Assembled(b"", f"error: {file} does not take {' '.join(words)}")
 
-    def read(size_of: Callable[[int], int], fill: Callable[[int, bytearray], None]) -> bytes:
-        data = bytearray(size_of(linker))
-        if data:
-            fill(linker, data)
-        return bytes(data)
+    def get(what: str) -> bytes:
+        size = c_size_t()
+        getattr(library, f"nvJitLinkGet{what}Size")(linker, byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        getattr(library, f"nvJitLinkGet{what}")(linker, buffer)
+        return buffer.raw[: size.value]
 
     try:
-        inputs = [(nvjitlink.InputType.PTX, ptx.encode() + b"\0", "linked.ptx")]
-        inputs += [(nvjitlink.InputType.LIBRARY, Path(each).read_bytes(), "cudadevrt") for each in archives]
-        try:
-            for kind, data, name in inputs:
-                nvjitlink.add_data(linker, kind, data, len(data), name)
-            nvjitlink.complete(linker)
-            cubin = read(nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
-        except nvjitlink.nvJitLinkError:
-            cubin = b""
-        log = read(nvjitlink.get_error_log_size, nvjitlink.get_error_log)
-        log += read(nvjitlink.get_info_log_size, nvjitlink.get_info_log)
+        inputs = [(_PTX, ptx.encode() + b"\0", b"linked.ptx")]
+        inputs += [(_LIBRARY, Path(each).read_bytes(), b"cudadevrt") for each in archives]
+        status = 0
+        for kind, data, name in inputs:
+            status = status or library.nvJitLinkAddData(linker, kind, data, c_size_t(len(data)), name)
+        status = status or library.nvJitLinkComplete(linker)
+        cubin = b"" if status else get("LinkedCubin")
+        log = b"\n".join([get("ErrorLog"), get("InfoLog")])
     finally:
-        nvjitlink.destroy(linker)
-    return Assembled(cubin, log.replace(b"\r", b"").replace(b"\0", b"\n").decode(errors="replace").strip())
+        library.nvJitLinkDestroy(byref(linker))
+    if status and b"error" not in log:  # CUDA 12 prints some of its errors to stderr
+        log += b"\nerror: nvJitLink failed with status %d" % status
+    return Assembled(cubin, log.translate(None, b"\0\r").decode(errors="replace").strip())

@@ -4,6 +4,7 @@ Each part is compiled by itself. Their PTX is merged into the one module that th
 makes the CUBIN from that, so every path has the same symbols.
 """
 
+import base64
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from cudabench.compiler import (
     cache,
+    cubin,
     diagnostics,
     jitlink,
     libraries,
@@ -35,10 +37,6 @@ _NEEDS_LINKING = re.compile(
 )
 _FOR_PTXAS = re.compile(r"--?(?:Xptxas|ptxas-options)=(.*)|(--?maxrregcount=.*)")
 _KERNEL_REPORT = re.compile(r"(Compiling entry function '([^']+)'.*?)Used \d+ registers[^\n]*", re.S)
-_LINKER_REPORT = re.compile(
-    r"Function properties for '([^']+)':\ninfo *: used (\d+) registers, (?:used (\d+) barriers, )?"
-    r"(\d+) stack, (\d+) bytes smem"
-)
 
 Answer = dict[str, Any]
 # Compiles one source with these templates. It gives its code and its types, and whether they were cached.
@@ -185,26 +183,29 @@ def _assemble(code: Answer, request: Request, subject: str, files: Mapping[str, 
     matches = filter(None, map(_FOR_PTXAS.fullmatch, request.options))
     for_ptxas = [word for match in matches for word in re.split(r"[ ,]+", match[1] or match[2])]
     # A hit in nvJitLink's own cache would skip ptxas and its report.
-    options = ("-verbose", "-no-cache", *(f"-Xptxas={each}" for each in ["-v", *for_ptxas]))
+    options = ("-no-cache", *(f"-Xptxas={each}" for each in ["-v", *for_ptxas]))
     name = request.sources.name
     job = Job(name, {name: code["ptx"]}, (), (), (), (request.target.named("sm"), *options), ())
     (answer,) = pool.run(["assemble"], job, request.nvrtc, subject)
     front_end = [line for line in code["log"].split("\n") if not line.startswith("ptxas ")]
-    log = "\n".join([*front_end, _as_ptxas_report(answer["log"])]).strip()
+    # The time would make the log differ between equal compiles.
+    back_end = [line for line in answer["log"].split("\n") if "Compile time" not in line]
+    log = "\n".join([*front_end, *back_end]).strip()
     if not answer["cubin"]:
         found = diagnostics.parse(log, files, code["ptx"])
         raise diagnostics.failure(name, log, files, code["ptx"], subject=subject, found=found)
-    return {"cubin": answer["cubin"], "log": log}
+    usage = cubin.usage(base64.b64decode(answer["cubin"]), outline.entries(code["ptx"]), request.target)
+    return {"cubin": answer["cubin"], "log": _with_totals(log, usage)}
 
 
-def _as_ptxas_report(log: str) -> str:
-    """Put the linker's totals in the place of ptxas's figures, which leave out what a kernel calls."""
-    totals = {
-        symbol: f"Used {registers} registers, used {barriers or 0} barriers, "
-        f"{stack} bytes cumulative stack size, {shared} bytes smem"
-        for symbol, registers, barriers, stack, shared in _LINKER_REPORT.findall(log)
-    }
-    log = _KERNEL_REPORT.sub(
-        lambda kernel: kernel[1] + totals[kernel[2]] if kernel[2] in totals else kernel[0], log
-    )
-    return re.sub(r"^(?:info *:|ptxas info *: Compile time).*\n?", "", log, flags=re.M)
+def _with_totals(log: str, usage: Mapping[str, cubin.Usage]) -> str:
+    """Put each kernel's totals in the place of ptxas's figures, which leave out what it calls."""
+
+    def report(kernel: re.Match[str]) -> str:
+        used = usage[kernel[2]]
+        return (
+            f"{kernel[1]}Used {used.registers} registers, used {used.barriers} barriers, "
+            f"{used.stack_bytes} bytes cumulative stack size, {used.shared_bytes} bytes smem"
+        )
+
+    return _KERNEL_REPORT.sub(report, log)

@@ -14,7 +14,14 @@ _LACKING = re.compile(r"__cuda_(?:ptx_)?(\w+)_is_not_supported_(?:before|in)_SM_
 
 def spell(symbol: str) -> str:
     """Return a symbol's name as in the source, without its parameters."""
-    return "::".join(names.scopes(re.sub(r"^_ZNK", "_ZN", symbol)))  # K marks a const member function
+    scopes = names.scopes(re.sub(r"^_ZNK", "_ZN", symbol))  # K marks a const member function
+    last = scopes[-1]
+    # These members have a code in the place of a name.
+    if symbol.startswith("_ZN") and (
+        code := re.search(rf"{len(last)}{re.escape(last)}([CD]\d|[a-z]\w)[EI]", symbol)
+    ):
+        scopes.append({"C": last, "D": f"~{last}"}.get(code[1][0], "operator"))
+    return "::".join(scopes)
 
 
 def explain(error: LinkError, subject: str, files: Mapping[str, str], linked: Sequence[str]) -> CompileError:
