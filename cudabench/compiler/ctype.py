@@ -15,6 +15,9 @@ _VECTOR = re.compile(
 _NUMBER_STRUCTS = {
     "__half": "float",
     "__nv_bfloat16": "bfloat16",
+    "__cupy_float16": "float",
+    "__torch_half": "float",
+    "__torch_bfloat16": "bfloat16",
 }
 # NVRTC 13 gives the first, whose argument may be an alias, and NVRTC 12 the second.
 _COMPLEX = re.compile(r"complex<.*>|(cuda::std|thrust|pycuda)::.*complex")
@@ -86,8 +89,6 @@ class CType:
             parts["span"] = Span.from_dict(data["span"])
         if data["kind"] == "struct" and parts["true_name"] in _NUMBER_STRUCTS:
             parts |= {"kind": _NUMBER_STRUCTS[parts["true_name"]], "fields": ()}
-        elif [name for name, _, _ in parts["fields"]] == ["__cupy_half"]:  # our stand-in for CuPy's float16
-            parts |= {"kind": "float", "fields": ()}
         elif _COMPLEX.fullmatch(parts["true_name"]) and cls(**parts)._is_two_floats():
             parts |= {"kind": "complex", "fields": ()}
         return cls(**parts)

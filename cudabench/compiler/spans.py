@@ -25,13 +25,15 @@ def describe(struct: dict[str, Any], spelled: str, other_names: Iterable[str]) -
     `spelled` is its name in the DWARF. That may hide the template's arguments behind aliases, so
     `other_names` has the mangled names of its member functions and then the names of its parts.
     """
+    fields = struct["fields"]
     if span := _SPAN.fullmatch(spelled):
         shape: tuple[list[int], str] | None = ([int(span[1] or span[2])], "right")
     elif spelled.startswith("mdspan<") or MDSPAN_MEMBER.match(spelled):
         shape = _extents_and_layout([spelled, *other_names])
+    elif fields and fields[0][0] == "__tensor_data":  # our stand-in for PyTorch's packed accessor
+        shape = [_DYNAMIC] * fields[1][2]["count"], "stride"
     else:
         return None
-    fields = struct["fields"]
     if not (shape and fields and fields[0][0].startswith("__")):  # users have spans of their own
         return None
     extents, layout = shape

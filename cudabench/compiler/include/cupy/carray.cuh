@@ -4,20 +4,22 @@ extern "C++" {
 #include <cuda_fp16.h>
 
 // Stored as a half, and computed with as a float.
-class float16 {
-    __half __cupy_half;
+class __cupy_float16 {
+    using float16 = __cupy_float16;
+    __half __value;
 
 public:
-    float16() = default;
-    __device__ float16(float __x) : __cupy_half(__float2half(__x)) {}
-    explicit __device__ float16(const __half& __x) : __cupy_half(__x) {}
-    __device__ operator float() const { return __half2float(__cupy_half); }
+    __cupy_float16() = default;
+    __device__ __cupy_float16(float __x) : __value(__float2half(__x)) {}
+    explicit __device__ __cupy_float16(const __half& __x) : __value(__x) {}
+    __device__ operator float() const { return __half2float(__value); }
 
     template <class _Tp> __device__ float16& operator+=(const _Tp& __b) { return *this = *this + __b; }
     template <class _Tp> __device__ float16& operator-=(const _Tp& __b) { return *this = *this - __b; }
     template <class _Tp> __device__ float16& operator*=(const _Tp& __b) { return *this = *this * __b; }
     template <class _Tp> __device__ float16& operator/=(const _Tp& __b) { return *this = *this / __b; }
 };
+using float16 = __cupy_float16;
 
 // CUDA has these for several types, among which a float16 could not choose.
 __device__ inline float16 min(float16 __a, float16 __b) { return fminf(__a, __b); }
