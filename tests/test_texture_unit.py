@@ -11,6 +11,7 @@ from texture_unit.kernels import source
 
 import cudabench
 from cudabench.emulator.executor import Emulator
+from cudabench.emulator.textures import ADDRESS_MODES
 
 RECORDING = Path(__file__).parent / "texture_unit" / "recording.npz"
 SLOW = "addressing", "mipmaps", "surfaces"  # they compile many forms of instruction
@@ -43,3 +44,25 @@ def test_the_results_are_those_of_a_gpu(family):
             wrong.append(case.name)
     assert not wrong
     assert not recorded
+
+
+@pytest.mark.parametrize("filter", ["point", "linear"])
+@pytest.mark.parametrize("address", ADDRESS_MODES)
+def test_a_whole_warp_gives_what_its_lanes_give_one_by_one(filter, address):
+    """A whole warp that falls on single texels takes a shorter route, which the recording seldom does."""
+    kernel = cudabench.compile(
+        """__global__ void fetch(cudaTextureObject_t t, float2* out, int shift) {
+            int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y;
+            out[y * 64 + x] = tex2D<float2>(t, (x + shift + 0.5f) / 64, (y + shift + 0.5f) / 4);
+        }"""
+    )["fetch"]
+    bits = np.random.default_rng(0).integers(0, 2**32, (4, 64, 2), np.uint32)
+    bits[:, ::3] &= 0x807FFFFF  # subnormals
+    bits[:, ::5] |= 0x7F800000  # NaNs
+    texture = cudabench.Texture(bits.view(np.float32), filter, address, normalized=True)
+    for shift in (0, -1, 2):
+        found = np.zeros((2, 4, 64, 2), np.float32)
+        for out, threads in zip(found, (32, 16), strict=True):
+            kernel[(64 // threads, 4), threads](texture, out, shift, path="cpu")
+        assert found[0].view(np.uint32).any()
+        assert found[0].tobytes() == found[1].tobytes()

@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from cudabench.emulator.jit import ir
 from cudabench.emulator.jit.ir import Value, Variable, maximum, minimum, when, where
+from cudabench.emulator.jit.scheduler import ALL
 from cudabench.emulator.jit.step import Step, handler
-from cudabench.emulator.jit.texture_filter import filtered, gathered, unfiltered
+from cudabench.emulator.jit.texture_filter import filtered, filtered_alone, gathered, unfiltered
 from cudabench.emulator.jit.texture_footprint import (
     ONE,
     Neighbours,
@@ -16,12 +17,14 @@ from cudabench.emulator.jit.texture_footprint import (
     fill_quad,
     fixed_point,
     level_from_gradients,
+    level_pitch,
     level_size,
     neighbours,
     project_on_cube,
     quad_at,
     share,
     signed,
+    texel_position,
 )
 from cudabench.emulator.jit.texture_handles import LEVEL_STEPS, Problem, Reading, fail, lanes_with_descriptors
 from cudabench.emulator.textures import FACES
@@ -150,10 +153,50 @@ def _texel_at(descriptor: Any, request: _Request) -> Any:
         & (request.slice < signed(descriptor.layers))
     )
     inside &= descriptor.extent[0] != 0  # linear memory may be empty
-    texel_bytes = signed(descriptor.texel_bytes)
-    pitch = where(descriptor.pitch != 0, signed(descriptor.pitch), width * texel_bytes)
-    offset = ((request.slice + z) * height + y) * pitch + x * texel_bytes
+    row = (request.slice + z) * height + y
+    offset = row * level_pitch(descriptor, level) + x * signed(descriptor.texel_bytes)
     return where(inside, descriptor.host + descriptor.level_offsets[level] + offset, descriptor.at("zeros"))
+
+
+def _whole_warp(step: Step, descriptor: Any, form: Form) -> None:
+    """Do the common case with vectors: all lanes have one handle, and each takes one texel of it unblended.
+
+    If the fetch is such a case, the handler goes on to the next step from here.
+    """
+    handles = step.cells(5, 64)
+    is_plain = (descriptor.levels == 1) & ((descriptor.linear == 0) | (descriptor.reading == Reading.FLOAT))
+    with when((step.mask == ALL) & is_plain & (ir.reduce("or", handles.all() ^ handles[0]) == 0)):
+        offsets = step.warp.scratch
+        strides = signed(descriptor.texel_bytes), level_pitch(descriptor, 0)
+        wrong = Variable(ir.constant(0, "s64", 8))
+        for part in ir.count(4):
+            offset: Any = 0
+            for axis, stride in enumerate(strides[: form.axes]):
+                size = signed(descriptor.extent[axis])
+                given = ir.load("u32", step.slot(6 + axis) + 32 * part, 8)
+                if form.integer_coordinates:
+                    position = given.view("s32").to("s64") * ONE
+                else:
+                    position = texel_position(
+                        descriptor, axis, given.view("f32"), size, ir.constant(0, "s64"), False
+                    )
+                # The sign shows a place outside, and the low bits one between texels.
+                wrong.value |= position | (size - 1) * ONE - position
+                offset += (position >> 8) * stride
+            ir.store(offsets.address + 64 * part, offset)
+        with when(ir.reduce("or", wrong.value) & (2**63 | ONE - 1) == 0):
+            ir.store(step.slot(4), offsets.all() + descriptor.start)
+            for channel in range(4):
+                ir.store(step.slot(channel), ir.constant(0, "u32", 32))
+            host = descriptor.host
+            for each in ir.count(descriptor.channels):
+                results = step.cells(each)
+                for lane in ir.count(32):
+                    results[lane] = unfiltered(descriptor.address, host + offsets[lane], each)
+                if not form.integer_coordinates:
+                    with when(descriptor.linear != 0):
+                        ir.store(results.address, filtered_alone(results.all()))
+            step.go(step.next)
 
 
 @handler
@@ -164,6 +207,9 @@ def fetch(step: Step, form: Form) -> None:
     sources = [step.cells(6 + index) for index in range(count)]
     quads = step.warp.scratch.address
     for lane, descriptor in lanes_with_descriptors(step, 5, step.word(6 + count)):
+        if form in (Form("2d"), Form("1d", integer_coordinates=True)):
+            with when(lane == 0):
+                _whole_warp(step, descriptor, form)
         request = _request(descriptor, form, [each[lane] for each in sources])
         if form.integer_coordinates:
             texel = _texel_at(descriptor, request)

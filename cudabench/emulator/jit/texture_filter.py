@@ -13,6 +13,8 @@ from cudabench.emulator.jit.texture_handles import DESCRIPTOR, Reading
 
 _SIGN = 2**31
 _INFINITY = 0x7F800000
+_NAN = 0x7FFFFFFF
+_HALF_NAN = 0x7FFFE000  # as a float
 _GUARD_BITS = 4
 _SUM_BITS = 3  # that the sum of several quads keeps beyond one's own
 _HALF_REBIAS = 127 - 15
@@ -108,7 +110,7 @@ def _filter_floats(descriptor: Any, quads: Value, count: Value, channel: Value, 
 
     with when(non_finite.value != 0):
         is_nan = non_finite.value != non_finite.value
-        give(where(is_nan, 0x7FFFE000 if half else 0x7FFFFFFF, _bits(non_finite.value)))
+        give(where(is_nan, _HALF_NAN if half else _NAN, _bits(non_finite.value)))
     extra = 8 + _GUARD_BITS + _SUM_BITS
     size = where(total.value < 0, -total.value, total.value)
     length = 64 - ir.intrinsic("ctlz", size)
@@ -119,19 +121,17 @@ def _filter_floats(descriptor: Any, quads: Value, count: Value, channel: Value, 
     return where(result < 2**23, 0, result) | where(total.value < 0, _SIGN, signs.value)
 
 
+def filtered_alone(bits: Any) -> Any:
+    """What the filter makes of floats that have all the weight: it flushes subnormals, and has one NaN."""
+    size = bits & _SIGN - 1
+    return where(size > _INFINITY, _NAN, where(size < 2**23, bits & _SIGN, bits))
+
+
 @Native
 def filtered(descriptor_address: Value, quads: Value, count: Value, channel: Value) -> Any:
     """One channel of the weighted sum of `count` QUAD records."""
     descriptor = Record(DESCRIPTOR, descriptor_address)
     with when(descriptor.reading == Reading.FLOAT):
-        first = quad_at(quads, 0)
-        value = ir.load("u32", first.texels[0] + 4 * channel).to("u64")
-        # At a texel's centre, an ordinary number comes through as it is.
-        is_ordinary = (value & _INFINITY != 0) & (value & _INFINITY != _INFINITY)
-        with when(
-            (count == 1) & (first.texels[0] == first.texels[3]) & (first.weights[0] == ONE) & is_ordinary
-        ):
-            give(value)
         give(_filter_floats(descriptor, quads, count, channel, half=False))
     with when(descriptor.reading == Reading.HALF):
         give(_filter_floats(descriptor, quads, count, channel, half=True))

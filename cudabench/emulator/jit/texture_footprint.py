@@ -66,10 +66,15 @@ def level_size(descriptor: Any, axis: int, level: Any) -> Any:
     return signed(maximum(descriptor.extent[axis] >> level, 1))
 
 
-def neighbours(
+def level_pitch(descriptor: Any, level: Any) -> Any:
+    row_bytes = level_size(descriptor, 0, level) * signed(descriptor.texel_bytes)
+    return where(descriptor.pitch != 0, signed(descriptor.pitch), row_bytes)
+
+
+def texel_position(
     descriptor: Any, axis: int, coordinate: Value, size: Any, offset: Any, gathers: bool
-) -> Neighbours:
-    """The texels around a coordinate. Unless it `gathers`, one with no weight is replaced by the other."""
+) -> Any:
+    """A coordinate, or a vector of them, in 256ths of a texel from the centre of the first one."""
     mode = descriptor.address_modes[axis]
     bits = signed(descriptor.coordinate_bits[axis])
     normalized = descriptor.normalized != 0
@@ -83,13 +88,22 @@ def neighbours(
 
     from_centre = (position + 1 >> 1) - ONE // 2
     if gathers:
-        low = from_centre >> 8
-        return Neighbours(_addressed(low, size, mode), _addressed(low + 1, size, mode), from_centre & ONE - 1)
+        return from_centre
     from_centre = where(mode == CLAMP, clip(from_centre, 0, (size - 1) * ONE), from_centre)
-    from_centre = where(descriptor.linear != 0, from_centre, position >> POSITION_BITS << 8)
-    low = from_centre >> 8
-    weight = from_centre & ONE - 1
-    high = where(weight == 0, low, low + 1)
+    nearest = position >> POSITION_BITS
+    nearest = where(mode == CLAMP, clip(nearest, 0, size - 1), nearest)
+    return where(descriptor.linear != 0, from_centre, nearest * ONE)
+
+
+def neighbours(
+    descriptor: Any, axis: int, coordinate: Value, size: Any, offset: Any, gathers: bool
+) -> Neighbours:
+    """The texels around a coordinate. Unless it `gathers`, one with no weight is replaced by the other."""
+    position = texel_position(descriptor, axis, coordinate, size, offset, gathers)
+    mode = descriptor.address_modes[axis]
+    low = position >> 8
+    weight = position & ONE - 1
+    high = low + 1 if gathers else where(weight == 0, low, low + 1)
     return Neighbours(_addressed(low, size, mode), _addressed(high, size, mode), weight)
 
 
@@ -103,9 +117,7 @@ def fill_quad(
 ) -> None:
     """Set a QUAD to the texels of slice `z`, and split its `weight` among them."""
     texel_bytes = signed(descriptor.texel_bytes)
-    pitch = where(
-        descriptor.pitch != 0, signed(descriptor.pitch), level_size(descriptor, 0, level) * texel_bytes
-    )
+    pitch = level_pitch(descriptor, level)
     start = descriptor.host + descriptor.level_offsets[level] + z * level_size(descriptor, 1, level) * pitch
     for corner, (row, column) in enumerate((row, column) for row in y[:2] for column in x[:2]):
         inside = start + row * pitch + column * texel_bytes
