@@ -57,6 +57,7 @@ class Channel(threading.local):
 
     def use(self, connection: Connection) -> None:
         self._socket = connection.socket
+        self._confirms_writes = connection.role != Role.CALLER
 
     def next_call(self) -> Call:
         name, per_thread, *words = _HEADER.unpack(self._receive(_HEADER.size))
@@ -84,7 +85,9 @@ class Channel(threading.local):
 
     def write(self, address: int, data: Any) -> None:
         if len(data):
-            self._request(_WRITE, address, len(data), data=data)
+            self._request(_WRITE, address, len(data), self._confirms_writes, data)
+            if self._confirms_writes:
+                self._receive_word()
 
     def pack(self, layout: str, address: int, *values: object) -> None:
         """Write values into the program. `layout` is a format of the struct module."""

@@ -73,8 +73,8 @@ static void obey(int channel, Request request) {
         move(channel, false, arguments, sizeof arguments);
         ((void (*)(word, word, word))address)(arguments[0], arguments[1], arguments[2]);
     }
-    // A helper thread's requests are confirmed, since no answer of a call comes after them.
-    if (kind != READ && kind != WRITE) move(channel, true, &address, sizeof address);
+    // A helper's write is confirmed too, since a wait on another thread's socket could overtake it.
+    if (kind != READ && (kind != WRITE || request.extra)) move(channel, true, &address, sizeof address);
 }
 
 // Makes a socket for this thread, and sends Python its other end.
