@@ -24,6 +24,8 @@ __global__ void row_sums(const torch::PackedTensorAccessor32<scalar_t, 2, torch:
     }
 }
 
+__global__ void swap(at::Half* x) { x[threadIdx.x] = WARP_SHFL_XOR(x[threadIdx.x], 1); }
+
 torch::Tensor forward(torch::Tensor x) {
     auto sums = torch::zeros({x.size(0)}, x.options());
     return sums;
@@ -45,6 +47,12 @@ def test_an_accessor_takes_an_array_with_its_strides(program, path, name, dtype)
     total = np.zeros(1, dtype)
     program[f"row_sums<{name}>"][1, 2](x, sums, 2, total, path=path)
     assert sums.tolist() == (np.where(x > 0, 2 * x, -x).sum(1) + 2).tolist() and total[0] == sums.sum()
+
+
+def test_a_shuffle(program, path):
+    x = np.arange(32, dtype="f2")
+    program["swap"][1, 32](x, path=path)
+    assert x.tolist() == [lane ^ 1 for lane in range(32)]
 
 
 def test_an_array_of_another_rank_is_refused(program):

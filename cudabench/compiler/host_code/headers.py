@@ -36,7 +36,7 @@ _BROUGHT_ALONG = {
     "type_traits": r"^(std|is_\w+|enable_if\w*|conditional\w*|\w+_type|integral_constant)$",
     "limits": r"^numeric_limits$",
     "algorithm": r"^swap$",
-    "cudabench/torch.h": r"^(torch|at|c10|gpuAtomicAdd\w*|C10_\w+|CUDA_KERNEL_\w+)$|TensorAccessor",
+    "cudabench/torch.h": r"^(torch|at|c10)$|^(gpuAtomicAdd|C10_|CUDA_KERNEL_|WARP_SHFL)|TensorAccessor",
     "thrust/tuple.h": r"^(thrust|tuple|make_tuple)$",
 }
 

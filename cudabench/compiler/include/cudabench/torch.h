@@ -110,6 +110,17 @@ namespace torch {
 using namespace at;
 }
 
+#define __CB_SHUFFLE(_Name, _Intrinsic) \
+    template <class _Tp> \
+    __device__ inline _Tp _Name(_Tp __v, int __lane, int __width = 32, unsigned __mask = 0xffffffff) { \
+        return _Intrinsic(__mask, at::opmath_type<_Tp>(__v), __lane, __width); \
+    }
+__CB_SHUFFLE(WARP_SHFL, __shfl_sync)
+__CB_SHUFFLE(WARP_SHFL_UP, __shfl_up_sync)
+__CB_SHUFFLE(WARP_SHFL_DOWN, __shfl_down_sync)
+__CB_SHUFFLE(WARP_SHFL_XOR, __shfl_xor_sync)
+#undef __CB_SHUFFLE
+
 #define C10_WARP_SIZE 32
 #define C10_DEVICE __device__
 #define C10_HOST_DEVICE __host__ __device__
