@@ -114,3 +114,16 @@ def test_arrays_of_one_name_have_their_own_shapes():
     launch = cudabench.compile(source)["k"][1, 1]
     for indices, words in (([0, 8, 0], "s[8][0], which has 8 × 2"), ([0, 0, 2], "s[2][0], which has 2 × 8")):
         assert words in launch.check(np.array(indices, "i4")).findings[0].message
+
+
+def test_extern_shared_arrays_are_one_memory():
+    program = cudabench.compile("""extern __shared__ int a[];
+        extern __shared__ int b[]; extern __shared__ int2 pairs[];
+        #define START int t = threadIdx.x; a[t] = t; __syncthreads();
+        __global__ void clash(int* y) { START b[t] = 2; __syncthreads(); y[t] = a[t ^ 1] * b[t]; }
+        __global__ void offset(int* y) { START b[32 + t] = 2; __syncthreads(); y[t] = a[t ^ 1] * b[32 + t]; }
+        __global__ void view(int* y) { START y[t] = a[t] + pairs[t / 2].y; }""")
+    reports = {name: each[1, 32, 256].check(np.zeros(32, "i4")) for name, each in program.kernels.items()}
+    (finding,) = reports["clash"].findings
+    assert (finding.kind, finding.lines) == ("undefined", [1, 2]) and "a and b" in finding.message
+    assert reports["offset"] and reports["view"]

@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -92,7 +92,10 @@ def rebuilt(module: Module, options: tuple[str, ...]) -> Module:
 def debug_build(module: Module) -> DebugBuild:
     """The -G build from which the compiler read the module's signatures, made ready to run."""
     if module not in _debug_builds:
-        _debug_builds[module] = _with_bounds(module)
+        assert module.origin
+        bounded = with_bounds(module.debug_ptx, module.sources)
+        restricted = restricted_pointers(bounded, module.sources, module.origin[0].defines)
+        _debug_builds[module] = DebugBuild(replace(module, ptx=bounded.ptx, cubin=b""), bounded, restricted)
     return _debug_builds[module]
 
 
@@ -132,11 +135,12 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
     )
 
 
-def _with_bounds(module: Module) -> DebugBuild:
-    bounded = with_bounds(module.debug_ptx, module.sources)
-    assert module.origin
-    finder = RestrictFinder(module.sources, module.origin[0].defines)
-    restricted = {
+def restricted_pointers(
+    bounded: Bounded, sources: Mapping[str, str], defines: Iterable[str]
+) -> dict[str, list[Pointer]]:
+    """Each function's __restrict__ pointers, by its symbol."""
+    finder = RestrictFinder(sources, defines)
+    return {
         symbol: [
             each._replace(line=line)
             for each in pointers
@@ -144,7 +148,6 @@ def _with_bounds(module: Module) -> DebugBuild:
         ]
         for symbol, pointers in bounded.pointers.items()
     }
-    return DebugBuild(replace(module, ptx=bounded.ptx, cubin=b""), bounded, restricted)
 
 
 def _split_frame(text: str, frame: dict[str, Local]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudabench.analysis.check import builds, differences, unoptimised
+from cudabench.analysis.check import builds, differences, dynamic_shared, unoptimised
 from cudabench.analysis.check.result import Report, report
 from cudabench.analysis.observing import observe
 from cudabench.devices.invocation import Invocation
@@ -68,7 +68,8 @@ class _SecondLook:
         if not self.real.checked.notes:
             pointers = debug.restricted.get(call.function.symbol, [])
             indices = [each.parameter for each in pointers if each.parameter is not None]
-            self.checked = replace(self.checked, findings=self._aliases(indices) + self.checked.findings)
+            causes = self._aliases(indices) + self._shared_aliases()
+            self.checked = replace(self.checked, findings=causes + self.checked.findings)
         blocks, limits = unoptimised.sample(call.config, self.real.checked, debug.bounded.for_sanitizer)
         plain = _run(call, self.timeout, blocks=blocks, unoptimised=limits)
         self.checked = unoptimised.joined(call.config, self.checked, plain.checked)
@@ -91,6 +92,22 @@ class _SecondLook:
         ):
             return []
         return _run(self.call, self.timeout, restricted=positions).checked.findings
+
+    def _shared_aliases(self) -> list[Found]:
+        """If there are several extern __shared__ arrays, run again with memory for each."""
+        module = self.call.module
+        apart = dynamic_shared.separated(
+            module.ptx, self.call.function.symbol, self.call.config.shared, module.sources
+        )
+        if not apart:
+            return []
+        other = _run(replace(self.call, module=replace(module, ptx=apart.ptx, cubin=b"")), self.timeout)
+        if other.checked.findings or other.checked.notes:
+            return []
+        differs = self.real.checked.independent and differences.between(
+            self.call, self.real.after, other.after, whole=True
+        )
+        return [apart.finding] if differs or self.real.checked.findings else []
 
     def _compare(
         self, plain: Invocation, blocks: tuple[int, ...], whole: bool, restrict_places: list[tuple[str, int]]

@@ -1,51 +1,40 @@
 """A launch under --check: the sanitizer's runs, and what the kernel does to managed and pinned memory."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
+from collections import Counter
+from dataclasses import replace
 
 from cudabench.analysis.check import unoptimised
 from cudabench.compiler import names
-from cudabench.emulator.memory import Region, view
 from cudabench.emulator.observations import Checked
-from cudabench.emulator.options import Mask
 from cudabench.errors import KernelError
+from cudabench.executables.substitute import aliases, snapshots, stream_races
 from cudabench.executables.substitute.kernels import Kernel, Launch
 from cudabench.executables.substitute.missing_waits import Footprint
 from cudabench.executables.substitute.state import State
+from cudabench.executables.substitute.stream_races import Use
 from cudabench.executables.substitute.streams import Position
 
-_FIRST_LAUNCHES = 4
+# Once a kernel's unoptimised runs have cost this many warp instructions, only its 2**n-th launches get one.
+_BUDGET = 3_000_000
+_LAUNCH_COST = 50_000
+_BYTES_PER_INSTRUCTION = 32  # each run saves and restores all of the device's memory
 
 
-class _Saved(NamedTuple):
-    """A region as it once was."""
+class _Costs:
+    """What the unoptimised runs of each kernel have cost so far, by its symbol."""
 
-    region: Region
-    contents: bytes
-    written: Mask | None
+    def __init__(self) -> None:
+        self.spent = Counter[str]()
 
 
 def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Checked:
     """Run a kernel under the sanitizer, and note its work as unfinished until the host waits."""
-    shared = state.memory.host_visible()
-    for region in shared:
+    for region in state.memory.host_visible():
         state.memory.infer_written(region)
-        region.accessed = {}
     kernel.checked_launches += 1
     obstacle = _why_not_unoptimised(state, kernel)
-    before = [] if obstacle else _save(state, kernel)
-    real = kernel.run(launch, "taint")
-    assert isinstance(real, Checked)
-    if kernel.may_signal_host:
-        state.count_as_waited(position)
-    else:
-        for region in shared:
-            for writes, touched in (region.accessed or {}).items():
-                footprint = Footprint.of_mask(region, touched, writes=writes)
-                state.missing_waits.add(kernel.name, position, footprint)
+    before = [] if obstacle else snapshots.save(state, kernel)
+    real = _run_real(state, kernel, launch, position)
     if position.is_late:  # rewinding would undo what was written meanwhile
         obstacle = "The kernel waited for the host or for another stream"
     if obstacle:
@@ -54,12 +43,43 @@ def run(state: State, kernel: Kernel, launch: Launch, position: Position) -> Che
         return real
     sample = unoptimised.sample(launch.config, real, kernel.unit.bounded.for_sanitizer)
     try:
-        with _rewound(state, kernel, before):
+        if not real.notes:
+            real = replace(
+                real, findings=aliases.findings(state, kernel, launch, before, real) + real.findings
+            )
+        with snapshots.rewound(state, kernel, before):
             plain = kernel.run_unoptimised(launch, *sample)
     except KernelError as error:  # a GPU would run the kernel, so what only its -G build uses is no fault
         return unoptimised.failed(real, error)
     assert isinstance(plain, Checked)
+    copied = sum(len(each.contents) for each in before)
+    state.family(_Costs).spent[kernel.symbol] += _LAUNCH_COST + plain.work + copied // _BYTES_PER_INSTRUCTION
     return unoptimised.joined(launch.config, real, plain)
+
+
+def _run_real(state: State, kernel: Kernel, launch: Launch, position: Position) -> Checked:
+    """Run the real build, and pass on which bytes it used where the host or another stream may use them."""
+    shared = state.memory.host_visible()
+    may_race = stream_races.may_race(state, position)
+    watched = snapshots.regions_of(state, kernel) if may_race else shared
+    for region in watched:
+        region.accessed = {}
+    real = kernel.run(launch, "taint")
+    assert isinstance(real, Checked)
+    for region in watched:
+        accessed, region.accessed = region.accessed or {}, None
+        for writes, touched in accessed.items():
+            footprint = Footprint.of_mask(region, touched, writes=writes)
+            # A kernel that polls may be synchronising with another stream by its own means.
+            if may_race and not kernel.polls_memory:
+                stream_races.add(
+                    state, Use(kernel.name, position, footprint, launch.config, not real.independent)
+                )
+            if any(region is each for each in shared) and not kernel.may_signal_host:
+                state.missing_waits.add(kernel.name, position, footprint)
+    if kernel.may_signal_host:
+        state.count_as_waited(position)
+    return real
 
 
 def _why_not_unoptimised(state: State, kernel: Kernel) -> str | None:
@@ -74,38 +94,6 @@ def _why_not_unoptimised(state: State, kernel: Kernel) -> str | None:
     # Undoing the run would also undo what another host thread has written meanwhile.
     if state.memory.host_visible() and state.thread.has_siblings():
         return "The program has several host threads, and managed or pinned memory"
-    # Each run copies all of the device's memory twice.
-    if number > _FIRST_LAUNCHES and number.bit_count() > 1:
-        return "Most launches after the fourth had no unoptimised run"
+    if state.family(_Costs).spent[kernel.symbol] > _BUDGET and number > 3 and number.bit_count() > 1:
+        return "Most of its later launches had no unoptimised run"
     return None
-
-
-def _save(state: State, kernel: Kernel) -> list[_Saved]:
-    regions = [*(each.region for each in state.memory.all()), *kernel.unit.module.loaded.regions.values()]
-    return [
-        _Saved(each, state.memory.contents(each), None if each.written is None else each.written.copy())
-        for each in regions
-    ]
-
-
-def _restore(state: State, saved: list[_Saved]) -> None:
-    for region, contents, written in saved:
-        region.written = written
-        now = state.memory.contents(region)
-        if now != contents:
-            # A page of managed memory counts as initialised once touched, so the rest is left alone.
-            old = np.frombuffer(contents, np.uint8)
-            np.copyto(view("u1", region.host, region.size), old, where=old != np.frombuffer(now, np.uint8))
-
-
-@contextlib.contextmanager
-def _rewound(state: State, kernel: Kernel, before: list[_Saved]) -> Iterator[None]:
-    """Put the device's memory back as it was `before`. Then undo the block's writes, and drop its output."""
-    after = _save(state, kernel)
-    printed = len(state.printed)
-    _restore(state, before)
-    try:
-        yield
-    finally:
-        del state.printed[printed:]
-        _restore(state, after)

@@ -32,6 +32,9 @@ class Handles(Generic[_Object]):
             raise CallError(self._code, f"was given {self._kind} that does not exist")
         return self._objects[handle]
 
+    def __len__(self) -> int:
+        return len(self._objects)
+
     def remove(self, handle: int) -> _Object:
         removed = self[handle]
         del self._objects[handle]

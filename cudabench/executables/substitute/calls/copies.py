@@ -5,6 +5,7 @@ The rules are those under "API synchronization behavior" in the runtime's manual
 
 from collections.abc import Sequence
 
+from cudabench.executables.substitute import checked_copies, stream_races
 from cudabench.executables.substitute.allocations import FROM_DEVICE, TO_DEVICE, Direction, MemoryType
 from cudabench.executables.substitute.codes import (
     INVALID_DIRECTION,
@@ -201,9 +202,11 @@ def copy_rows(state: State, target: Rows, source: Rows, direction: int, *, strea
         else:
             for target_start, source_start in zip(target.starts(), source.starts(), strict=True):
                 state.memory.copy(target_start, source_start, target.width)
-        if not waits:
-            leave_unfinished(state, "an asynchronous copy", position, target, writes=True)
-            leave_unfinished(state, "an asynchronous copy", position, source, writes=False)
+        if target_type in _ON_THE_HOST and source_type == MemoryType.DEVICE and source.span == source.size:
+            checked_copies.note_garbage(state, source.address, source.size)
+        operation = "a copy" if waits else "an asynchronous copy"
+        leave_unfinished(state, operation, position, target, writes=True, waits=waits)
+        leave_unfinished(state, operation, position, source, writes=False, waits=waits)
 
     state.submit(stream or DEFAULT, copy, NodeType.MEMCPY, waits=waits)
 
@@ -231,20 +234,24 @@ def _fill(state: State, rows: Rows, value: int, *, stream: int | None) -> None:
     def fill(position: Position) -> None:
         for start in rows.starts():
             state.memory.fill(start, value, rows.width)
-        if not waits:
-            leave_unfinished(state, "an asynchronous memset", position, rows, writes=True)
+        operation = "a memset" if waits else "an asynchronous memset"
+        leave_unfinished(state, operation, position, rows, writes=True, waits=waits)
 
     state.submit(stream or DEFAULT, fill, NodeType.MEMSET, waits=waits)
 
 
-def leave_unfinished(state: State, operation: str, position: Position, rows: Rows, *, writes: bool) -> None:
-    """Tell --check that an operation uses these bytes until the host has waited for it."""
+def leave_unfinished(
+    state: State, operation: str, position: Position, rows: Rows, *, writes: bool, waits: bool = False
+) -> None:
+    """Tell --check that an operation uses these bytes until the host waits, which with `waits` is at once."""
     found = state.memory.around(rows.address)
-    if not (state.request.check and found and found.type != MemoryType.DEVICE and rows.size):
+    if not (state.request.check and found and rows.size):
         return
     for z in range(rows.depth):
         start = rows.address + z * rows.slice_pitch
         footprint = Footprint.of_rows(
             found.region, start, pitch=rows.pitch, width=rows.width, height=rows.height, writes=writes
         )
-        state.missing_waits.add(operation, position, footprint)
+        stream_races.add(state, stream_races.Use(operation, position, footprint))
+        if found.type != MemoryType.DEVICE and not waits:
+            state.missing_waits.add(operation, position, footprint)
