@@ -160,6 +160,14 @@ def test_a_missing_definition_points_to_link():
     assert "--link" in str(error)
 
 
+def test_code_that_is_asked_to_be_relocatable_may_stay_unlinked():
+    assert (
+        "_Z4picki" in cudabench.compile("__device__ float pick(int) { return 1; }", options=["-rdc=true"]).ptx
+    )
+    (warning,) = cudabench.compile(MAIN, options=["-rdc=true"]).diagnostics
+    assert warning.severity == "warning" and "--link" in warning.message
+
+
 @pytest.mark.parametrize(
     ("source", "advice"),
     [

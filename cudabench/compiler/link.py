@@ -83,8 +83,10 @@ def build(request: Request, templates: Sequence[str], subject: str, compile_part
 
 
 def _build(request: Request, templates: Sequence[str], subject: str, compile_part: CompilePart) -> Built:
-    if request.linked or any(map(_RELOCATABLE.fullmatch, request.options)):
+    if request.linked:
         return _compile_and_link(request, templates, subject, compile_part)
+    if any(map(_RELOCATABLE.fullmatch, request.options)):
+        return _compile_and_link(request, templates, subject, compile_part, may_stay_unlinked=True)
     # Failures are not cached, so a note saves a source that needs linking from failing each time.
     flags = request.defines, request.options, str(request.target), list(templates)
     note = cache.key("relocatable", request.sources.own, flags)
@@ -102,10 +104,18 @@ def _build(request: Request, templates: Sequence[str], subject: str, compile_par
 
 
 def _compile_and_link(
-    request: Request, templates: Sequence[str], subject: str, compile_part: CompilePart
+    request: Request,
+    templates: Sequence[str],
+    subject: str,
+    compile_part: CompilePart,
+    may_stay_unlinked: bool = False,
 ) -> Built:
+    """With `may_stay_unlinked`, the user asked for relocatable code, and may link it by other means."""
     (code, types), cached = compile_part(_relocatable(request), templates, subject)
-    parts = [Built(code, types, cached)]
+    main = Built(code, types, cached)
+    if may_stay_unlinked and not outline.entries(code["ptx"]):
+        return main
+    parts = [main]
     unit_names = [request.sources.name]
     files, renamed_files = libraries.merge_files(request.sources.own, request.linked)
     for library, file_names in zip(request.linked, renamed_files, strict=True):
@@ -119,16 +129,21 @@ def _compile_and_link(
     tools = [(file, stamp(file)) for file in jitlink.files_for("\n".join(ptx for ptx, _, _ in texts))]
     key = cache.key("link", texts, [part.types for part in parts], list(templates), request.options, tools)
     if request.cache and (stored := cache.load(key)):
-        return Built(stored[0], stored[1], all(part.cached for part in parts))
+        return Built(main.code | stored[0], stored[1], all(part.cached for part in parts))
     try:
         code, types = _merge(parts, unit_names)
     except link.LinkError as error:
         definitions = [part.code["ptx"] for part in parts[1:]]
-        raise link_errors.explain(error, subject, files, definitions) from None
-    code |= _assemble(code, request, subject, files)
+        failure = link_errors.explain(error, subject, files, definitions)
+        if not may_stay_unlinked:
+            raise failure from None
+        (missing,) = failure.diagnostics
+        warning = f"{missing.file or request.sources.name}({missing.line or 1}): warning: {missing.message}"
+        return main._replace(code=main.code | {"log": f"{warning}\n{main.code['log']}"})
+    code |= _assemble(main.code | code, request, subject, files)
     if request.cache:
         cache.store(key, [code, types])
-    return Built(code, types, False)
+    return Built(main.code | code, types, False)
 
 
 def _relocatable(request: Request) -> Request:
@@ -149,7 +164,7 @@ def _request_for(library: Library, user: Request) -> Request:
 
 
 def _merge(parts: list[Built], unit_names: list[str]) -> tuple[Answer, Answer]:
-    """Return the code and the types of all the parts as one, but with the first one's CUBIN and log."""
+    """Return the PTX and the types of all the parts as one."""
     real: list[link.Unit] = []
     debug: list[link.Unit] = []
     taken: set[str] = set()
@@ -168,9 +183,9 @@ def _merge(parts: list[Built], unit_names: list[str]) -> tuple[Answer, Answer]:
                     known.setdefault(names.stable(renamed.get(symbol, symbol)), described)
     # Unoptimised code keeps calls that never happen, and what they call need not be defined.
     types["ptx"] = link.link(debug, link_errors.spell, dwarf=True, partial=True).ptx
-    main = parts[0].code
-    lowered = {name: linked.renamed[0].get(symbol, symbol) for name, symbol in main["lowered"].items()}
-    return main | {"ptx": linked.ptx, "lowered": lowered}, types
+    instances = parts[0].code["lowered"]
+    lowered = {name: linked.renamed[0].get(symbol, symbol) for name, symbol in instances.items()}
+    return {"ptx": linked.ptx, "lowered": lowered}, types
 
 
 def _symbols(ptx: str) -> list[str]:
