@@ -63,7 +63,7 @@ class Kernel:
 
     @functools.cached_property
     def resources(self) -> Resources:
-        return build.resources_in(self.unit.assembler_log, self.symbol)
+        return build.resources_in(self.unit.assembler_log(self.symbol), self.symbol)
 
     @property
     def is_users(self) -> bool:

@@ -15,7 +15,7 @@ from cudabench.compiler import names, shapes
 from cudabench.compiler.targets import Target
 from cudabench.emulator.executor import Emulator, Module
 from cudabench.executables.architectures import OLDEST_CAPABILITY
-from cudabench.ptx import outline
+from cudabench.ptx import outline, statements
 
 
 @dataclass
@@ -48,10 +48,24 @@ class Unit:
         return names.kernel_parameters("\n".join(self.sources.values()))
 
     @functools.cached_property
-    def assembler_log(self) -> str:
-        """What `ptxas -v` says of the kernels' registers and memory."""
-        calls_device_runtime = re.search(r"\.extern \.func[^;]*?\b(__)?cuda[A-Z_]", self.ptx)
-        log, _ = self._assemble(self.ptx, "-v", *(["--compile-only"] if calls_device_runtime else []))
+    def _statements(self) -> statements.Statements:
+        return statements.split(self.ptx)
+
+    def assembler_log(self, symbol: str) -> str:
+        """Return what `ptxas -v` says of a kernel's registers and memory.
+
+        ptxas gets no other kernel that it can do without, since a unit that uses Thrust has dozens.
+        """
+        module = self._statements
+        launches = any(not each.defined and re.match("(__)?cuda", each.name) for each in module.symbols)
+        kept = [
+            each.text for each in module.symbols if launches or each.kind != "entry" or each.name == symbol
+        ]
+        header = (
+            f".version {'.'.join(map(str, module.version))}\n.target {module.target[0]}\n.address_size 64"
+        )
+        ptx = re.sub(r"\.loc\s.*", "", "\n".join([header, *module.pragmas, *kept]))
+        log, _ = self._assemble(ptx, "-v", *(["--compile-only"] if launches else []))
         return log
 
     @functools.cached_property
