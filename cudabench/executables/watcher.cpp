@@ -28,8 +28,10 @@ static void report() {
     } else if (error != last_read) {
         fflush(stdout);
         fprintf(stderr, "cudabench: A launch failed, and the program did not check: %s (%s).\n", meaning, name);
-        fputs("Run it with CUDABENCH_PATH=cpu, which names the kernel and the cause.\n", stderr);
-        failed = failed || fault;
+        bool has_no_code = error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion;
+        fputs(has_no_code ? "The program has no code for this GPU. Build it again here, with no -arch.\n"
+                          : "Run it with CUDABENCH_PATH=cpu, which names the kernel and the cause.\n", stderr);
+        failed = failed || fault || has_no_code;
     }
 }
 
