@@ -11,8 +11,8 @@ import pytest
 from support import needs_nvcc
 
 from cudabench import cli
-from cudabench.compiler import nvcc
-from cudabench.executables import architectures, command_line
+from cudabench.compiler import command_line, nvcc
+from cudabench.executables import architectures
 
 pytestmark = [pytest.mark.slow, needs_nvcc]
 

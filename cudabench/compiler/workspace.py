@@ -10,40 +10,21 @@ import hashlib
 import math
 import os
 import re
-import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cudabench.compiler import nvcc, text
+from cudabench.compiler import command_line, nvcc
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.nvcc import LINKS, SOURCES, Toolchain
 from cudabench.errors import CompileError, UnavailableError
 
 _PLAIN = re.compile(r"[\w./+][\w./+-]*", re.ASCII)
 _SHELL_SYNTAX = re.compile(r"(?<!\\)[$`;|&<>()\n]")
-# The flags that are read here, by each of their spellings.
-_FLAGS = {
-    **dict.fromkeys(["-I", "--include-path"], "-I"),
-    **dict.fromkeys(["-isystem", "--system-include"], "-isystem"),
-    **dict.fromkeys(["-L", "--library-path"], "-L"),
-    **dict.fromkeys(["-include", "--pre-include"], "-include"),
-    **dict.fromkeys(["-D", "--define-macro"], "-D"),
-    **dict.fromkeys(["-optf", "--options-file"], "-optf"),
-    **dict.fromkeys(["-o", "--output-file"], "-o"),
-    **dict.fromkeys(["-arch", "--gpu-architecture"], "-arch"),
-    **dict.fromkeys(["-gencode", "--generate-code"], "-gencode"),
-    **dict.fromkeys(["-code", "--gpu-code"], "-code"),
-    **dict.fromkeys(["-rdc", "--relocatable-device-code"], "-rdc"),
-    **dict.fromkeys(["-l", "--library"], "-l"),
-    **dict.fromkeys(["-Xlinker", "--linker-options"], "-Xlinker"),
-    **dict.fromkeys(["-Xcompiler", "--compiler-options"], "-Xcompiler"),
-}
 SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64", "/lib", "/lib64")
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
-_MAX_OPTION_FILES = 100
 _RULE = f"{LINKS}/dependencies.d"
 
 
@@ -76,7 +57,7 @@ def temporary_folder() -> Iterator[Path]:
 class Workspace:
     """The parts of a command line that are safe to give nvcc in `folder`.
 
-    A flag that is read here stands in `flags` under its short name, joined to its value, as in -arch=sm_80.
+    An option stands in `flags` under its short name, joined to its value, as in -arch=sm_80.
     """
 
     def __init__(
@@ -187,7 +168,9 @@ class Workspace:
         return [*self.objects, *(name for name in opened if name != empty)]
 
     def _add_options(self, options: Sequence[str]) -> None:
-        for flag, value in _flags_and_values(options):
+        for argument in command_line.parse(options, self.tools.nvcc):
+            flag = argument.flag
+            value = argument.value or flag
             if flag in ("-I", "-isystem", "-L"):
                 for folder in _paths(value):
                     self._add_folder(flag, folder)
@@ -207,7 +190,7 @@ class Workspace:
             elif not flag and value.endswith((*SOURCE_SUFFIXES, ".o", ".a", ".so")) and value[0] != "-":
                 raise CompileError(f"The file {value} in the compiler's options does not exist.")
             elif flag != "-o":
-                self.flags.append(f"{flag}={value}" if flag else value)
+                self.flags.append(str(argument))
 
     def _add_folder(self, flag: str, folder: Path) -> None:
         link = self.link(folder)
@@ -267,38 +250,6 @@ def include_line(name: str) -> str:
     if "\n" in name or ('"' in name and ">" in name):
         raise CompileError(f"The compiler cannot read a file named {name!r}. Rename it.")
     return f"#include <{name}>\n" if '"' in name else f'#include "{name}"\n'
-
-
-def _flags_and_values(options: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield each flag of `_FLAGS` with its value, and any other word after an empty flag."""
-    words = list(reversed(options))
-    option_files = 0
-    while words:
-        word = words.pop()
-        flag, equals, value = word.partition("=")
-        if flag in _FLAGS and not equals:
-            if not words:
-                raise CompileError(f"The option {word} needs a value after it.")
-            value = words.pop()
-        elif flag not in _FLAGS and re.match(r"-[ILD]|-l(?!ib$|ineinfo$|ink$|to$|toir$|dir\b)", word):
-            flag = word[:2]
-            value = word[2:]
-        if flag not in _FLAGS:
-            yield "", word
-        elif _FLAGS[flag] != "-optf":
-            yield _FLAGS[flag], value
-        else:
-            option_files += 1
-            if option_files > _MAX_OPTION_FILES:
-                raise CompileError(f"The file of options {value} includes itself.")
-            words += reversed(_read_options(Path(value)))
-
-
-def _read_options(file: Path) -> list[str]:
-    try:
-        return shlex.split(text.read(file))
-    except ValueError:
-        raise CompileError(f"A quote is never closed in {file}.") from None
 
 
 def _paths(value: str) -> list[Path]:

@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Callable, Sequence
 
 from cudabench import settings
+from cudabench.compiler.command_line import Argument, has, without
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.compiler.targets import Target
-from cudabench.executables.command_line import Argument, has, without
 
 # The target on the cpu path, unless a newer one is named. nvcc 13 has none that is older.
 OLDEST_CAPABILITY = 75

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cudabench.compiler import cache, nvcc
+from cudabench.compiler import cache, command_line, nvcc
+from cudabench.compiler.command_line import Argument, has, without
 from cudabench.compiler.nvcc import LINKS
 from cudabench.compiler.targets import Target
 from cudabench.compiler.workspace import Workspace, include_line
 from cudabench.errors import CompileError, UnavailableError
-from cudabench.executables import architectures, command_line, libraries, remedies, support
-from cudabench.executables.command_line import Argument, has, without
+from cudabench.executables import architectures, libraries, remedies, support
 from cudabench.executables.substitute import recipe
 
 OLDEST_CAPABILITY = architectures.OLDEST_CAPABILITY

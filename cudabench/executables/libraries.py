@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudabench import toolkit
+from cudabench.compiler.command_line import Argument, values
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.errors import UnavailableError
-from cudabench.executables.command_line import Argument, values
 
 # The extra of the cuda-toolkit package that installs each library's wheel.
 _EXTRAS = {

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cudabench.compiler import nvcc, workspace
+from cudabench.compiler import command_line, nvcc, workspace
+from cudabench.compiler.command_line import Argument, has, values, without, words_of
 from cudabench.compiler.nvcc import Toolchain
-from cudabench.executables import architectures, command_line, libraries, portable, remedies
-from cudabench.executables.command_line import Argument, has, values, without, words_of
+from cudabench.executables import architectures, libraries, portable, remedies
 from cudabench.executables.portable import Step
 
 _MAKES_OBJECTS = ("-c", "-dc", "-dw", "-dlink", "-lib", "-fatbin", "-r")

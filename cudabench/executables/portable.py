@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudabench.compiler import nvcc, subprocesses
+from cudabench.compiler.command_line import Argument, without, words_of
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.errors import UnavailableError
 from cudabench.executables import libraries, support
-from cudabench.executables.command_line import Argument, without, words_of
 from cudabench.executables.substitute import recipe
 
 _LIBRARY_CALL_STUB = 'long {0}() {{ return cudabench_call("{0}", (long[16]){{0}}); }}\n'

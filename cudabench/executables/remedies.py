@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from cudabench.compiler.command_line import Argument, has, without
 from cudabench.executables import architectures
-from cudabench.executables.command_line import Argument, has, without
 
 _LAUNCHES_FROM_DEVICE = re.compile(r"requires separate compilation mode|Unresolved extern function '_*cuda")
 # How the front end and ptxas speak of a function, a type or an instruction that a target lacks.

@@ -49,7 +49,7 @@ def parse(words: Sequence[str], nvcc: str) -> list[Argument]:
             option_files += 1
             if option_files > _MAX_OPTION_FILES:
                 raise CompileError(f"The file of options {value} includes itself.")
-            for file in reversed(value.split(",")):
+            for file in reversed([value] if Path(value).exists() else value.split(",")):
                 remaining += reversed(_read_options(Path(file)))
         elif takes_value:
             if value:
