@@ -86,7 +86,7 @@ def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path)
     """Link to the substitute. A library's function that it lacks ends the program only when called."""
     substitute = support.object_file(recipe.sources(), tools, folder / "substitute.o")
     hiding = Argument("-L", str(support.without_runtime(folder / "no_runtime")))
-    arguments = [hiding, *libraries.for_emulator(arguments)]
+    arguments = [hiding, *libraries.for_emulator(without(arguments, "-keep", "-save-temps"))]
     # The user's shared libraries must find the substitute too.
     own = [f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
     step = run_nvcc(tools, arguments, *own)

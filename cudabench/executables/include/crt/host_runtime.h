@@ -1,4 +1,4 @@
-// The host code that nvcc generates reads cudaDeviceProp again through this header. See ../cuda_runtime.h.
+// The host code that nvcc generates reads cudaDeviceProp again through this header.
 #pragma GCC system_header
 
 #include "../cuda12_fields.h"
