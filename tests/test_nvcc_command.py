@@ -33,6 +33,7 @@ int main(int count, char** words) {
     cudaError_t error = cudaMemcpy(&value, on_device, 4, cudaMemcpyDeviceToHost);
     if (what == "asked") puts(cudaGetErrorName(error));
     if (what == "read") return printf("%d %s", value, words[2]), 3;
+    if (what == "again") return system((std::string("'") + words[0] + "' wide").c_str()) != 0;
     if (what == "touch") return *on_device;
     if (what == "wait") signal(SIGUSR1, [](int) { _exit(42); }), puts("ready"), fflush(stdout), sleep(60);
 }
@@ -95,6 +96,12 @@ def test_signals_reach_the_program_and_come_back(program, monkeypatch):
             process.send_signal(sent)
             # The pipe closes only when the build for the CPU has gone too.
             assert process.communicate(timeout=30)[0] == b"" and process.returncode == status
+
+
+def test_a_program_can_start_itself(program, monkeypatch):
+    monkeypatch.setenv("CUDABENCH_PATH", "cpu")
+    done = run(program, "again")
+    assert done.returncode == 0 and done.stderr.count("never launched") == 1
 
 
 @pytest.mark.no_gpu

@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -115,7 +116,28 @@ static int wait_for_program(pid_t program, const sigset_t& passed_on) {
     _exit(128 + number);
 }
 
+// A copy of this program that it has started itself shares its device, as it would a GPU.
+static bool inherits_device() {
+    struct stat own = {}, channel;
+    stat("/proc/self/exe", &own);
+    char identity[48];
+    snprintf(identity, sizeof identity, "%llu:%llu", (unsigned long long)own.st_dev, (unsigned long long)own.st_ino);
+    const char *served = getenv("CUDABENCH_SERVED"), *number = getenv("CUDABENCH_CHANNEL");
+    bool is_copy = served && !strcmp(served, identity);
+    setenv("CUDABENCH_SERVED", identity, 1);
+    return is_copy && number && !fstat(atoi(number), &channel) && S_ISSOCK(channel.st_mode);
+}
+
+[[noreturn]] static void become_program(int file, char** arguments) {
+    fexecve(file, arguments, environ);
+    fail("this system does not let the program's build for the CPU start.");
+}
+
 [[noreturn]] static void run_on_cpu(char** arguments, const struct sigaction& on_child) {
+    if (inherits_device()) {
+        sigaction(SIGCHLD, &on_child, nullptr);
+        become_program(cpu_program_file(), arguments);
+    }
     int ends[2] = {-1, -1};
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
     int programs_end = apart(ends[0]), servers_end = apart(ends[1]), file = cpu_program_file();
@@ -136,8 +158,7 @@ static int wait_for_program(pid_t program, const sigset_t& passed_on) {
     pid_t program = start_child(mask, on_child);
     if (!program) {
         hand_down("CUDABENCH_CHANNEL", programs_end);
-        fexecve(file, arguments, environ);
-        fail("this system does not let the program's build for the CPU start.");
+        become_program(file, arguments);
     }
     int status = wait_for_program(program, passed_on), verdict = 0;
 
