@@ -78,9 +78,9 @@ def test_no_name_reaches_a_shell(shell, tmp_path, monkeypatch):
     #include <v.h>
     int f(), g();
     int main() { printf("%d %d %d %s", V, f(), g(), TEXT); }"""
-    shell.run_cell_magic("cuda_group_save", "-g g --name='-a,`touch $MARK`.cu'", source)
+    shell.run_cell_magic("cuda_group_save", "-g odd --name='-a,`touch $MARK`.cu'", source)
     with capture_output() as shown:
-        shell.run_line_magic("cuda_group_run", '-g g -c "--options-file options"')
+        shell.run_line_magic("cuda_group_run", '-g odd -c "--options-file options"')
     assert shown.stdout == "7 5 7 $HOME, `touch $MARK`"
     with pytest.raises(CompileError, match="to a shell"):
         output(shell, source, "-c '-Xcompiler=-I`false`'")

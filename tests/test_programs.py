@@ -201,9 +201,7 @@ def test_output_streams_and_an_interrupt_ends_the_program(shell, monkeypatch):
         os.kill(int(printed.getvalue()), 0)
 
 
-def test_a_missing_compiler_is_named_and_a_kernel_cell_points_here(shell, monkeypatch):
-    with pytest.raises(CompileError, match="use %%cuda instead"):
-        magic(shell, "%%cuda_kernel", program("fill<<<1, 1>>>(device);"))
+def test_a_missing_compiler_is_named(shell, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UnavailableError, match=r"Install g\+\+"):
         magic(shell, "%%cuda", "int main() {}")

@@ -14,7 +14,6 @@ from cudabench.errors import CompileError, UnavailableError
 from cudabench.executables import architectures, libraries, remedies, support
 from cudabench.executables.substitute import recipe
 
-OLDEST_CAPABILITY = architectures.OLDEST_CAPABILITY
 _STOPS_EARLY = ("-c", "-dc", "-E", "-M", "-ptx", "-cubin", "-lib")
 
 
