@@ -1,21 +1,24 @@
 """The other builds of a kernel's source that a check runs. Each lives as long as its module."""
 
+import functools
 import re
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cudabench.analysis.check import debug_info
+from cudabench.analysis.check import debug_info, unset_variables
 from cudabench.analysis.check.debug_info import Local, Pointer
 from cudabench.analysis.check.restrict import RestrictFinder
 from cudabench.analysis.check.subscripts import SubscriptMarker
 from cudabench.compiler import build, link, names
 from cudabench.compiler.build import Module
+from cudabench.compiler.text import code_only
 from cudabench.devices.invocation import Invocation
 from cudabench.emulator.options import Unoptimised
 from cudabench.errors import CompileError
 from cudabench.ptx import outline
+from cudabench.ptx.outline import Place
 
 UNFUSED = ("--fmad=false",)  # which rounds as the unoptimised build does
 WITHOUT_RESTRICT = (*UNFUSED, "-D__restrict__=", "-D__restrict=")
@@ -26,6 +29,7 @@ _OVERRIDDEN = re.compile(r"--?(dopt|Ofc|Ofast|fmad)")
 _FUNCTION = re.compile(
     r"^(?:\.\w+ +)?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)\s*\([^)]*\)[^;{]*\{.*?^\}$", re.M | re.S
 )
+_LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
 _BEGIN = re.compile(r"^(\$?L\w*func_begin\d+):", re.M)
 _DEBUG_LABEL = re.compile(r"^(\$?L__(?:tmp|func_begin|func_end)\d+):$", re.M)
 _DEPOT = re.compile(r"\.local\s[^;]*__local_depot\d+\[\d+\];")
@@ -40,6 +44,7 @@ class Bounded(NamedTuple):
     ptx: str
     pointers: dict[str, list[Pointer]]  # by the function's symbol
     callees: dict[str, set[str]]
+    places: dict[str, set[Place]]  # the lines of each function in which a folded use would go unseen
     for_sanitizer: Unoptimised  # the shapes and registers of those variables
 
 
@@ -53,12 +58,19 @@ class DebugBuild:
 
     def restrict_places(self, kernel: str) -> list[tuple[str, int]]:
         """Where a kernel, or a function that it calls, declares a __restrict__ pointer."""
+        pointers = (each for symbol in self._reached(kernel) for each in self.restricted.get(symbol, ()))
+        return sorted({(each.file, each.line) for each in pointers})
+
+    def folded_uses(self, kernel: str) -> list[str]:
+        """Notes on the unset variables that the compiler warns of, in a kernel and what it calls."""
+        places = {each for symbol in self._reached(kernel) for each in self.bounded.places.get(symbol, ())}
+        return unset_variables.notes(self.module.diagnostics, places)
+
+    def _reached(self, kernel: str) -> list[str]:
         reached = [kernel]
         for symbol in reached:
             reached += sorted(self.bounded.callees.get(symbol, set()).difference(reached))
-        return sorted(
-            {(each.file, each.line) for symbol in reached for each in self.restricted.get(symbol, ())}
-        )
+        return reached
 
 
 _debug_builds: weakref.WeakKeyDictionary[Module, DebugBuild] = weakref.WeakKeyDictionary()
@@ -103,7 +115,11 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
     by_label = debug_info.read(ptx, sources)
     variables = {}
     callees = {}
-    marker = SubscriptMarker(outline.files(ptx), sources)
+    files = outline.files(ptx)
+    lines_of = functools.cache(lambda file: code_only(sources.get(files[file], "")).split("\n"))
+    marker = SubscriptMarker(sources, lines_of)
+    places: dict[str, set[Place]] = {}
+    registers: list[tuple[str, str, str]] = []
     shapes: list[tuple[str, tuple[int, ...]]] = []
 
     def rewrite(function: re.Match[str]) -> str:
@@ -119,19 +135,21 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
             }
             shapes.extend((name, each.shape) for name, each in frame.items())
             text = _split_frame(marker.mark(text, variables[symbol]), frame)
+            text, named = unset_variables.restore(text, lines_of)
+            named |= {register: held[0].name for register, held in variables[symbol].registers.items()}
+            registers.extend((symbol, *pair) for pair in named.items())
+            if "%unset" not in text:
+                places[symbol] = {(files[int(file)], int(line)) for file, line in _LOCATION.findall(text)}
         # Labels that only the DWARF uses would cut the code into many small basic blocks.
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
     rewritten = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", ptx))
-    registers = tuple(
-        (symbol, register, held[0].name)
-        for symbol, each in variables.items()
-        for register, held in each.registers.items()
+    described = Unoptimised(
+        shapes=tuple(shapes), registers=tuple(registers), subscripts=tuple(marker.subscripts)
     )
-    described = Unoptimised(shapes=tuple(shapes), registers=registers, subscripts=tuple(marker.subscripts))
     return Bounded(
-        rewritten, {symbol: each.pointers for symbol, each in variables.items()}, callees, described
+        rewritten, {symbol: each.pointers for symbol, each in variables.items()}, callees, places, described
     )
 
 

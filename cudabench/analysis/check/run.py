@@ -73,7 +73,12 @@ class _SecondLook:
         blocks, limits = unoptimised.sample(call.config, self.real.checked, debug.bounded.for_sanitizer)
         plain = _run(call, self.timeout, blocks=blocks, unoptimised=limits)
         self.checked = unoptimised.joined(call.config, self.checked, plain.checked)
-        if self.checked.findings or plain.checked.interrupted:
+        if self.checked.findings:
+            return
+        self.checked = replace(
+            self.checked, notes=self.checked.notes + debug.folded_uses(call.function.symbol)
+        )
+        if plain.checked.interrupted:
             return
         whole = plain.checked.blocks_run == call.config.blocks
         # Only blocks that do not communicate give the same results without the others.

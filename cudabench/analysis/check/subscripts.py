@@ -8,12 +8,12 @@ which array each index belongs to. Casts leave no trace there, so the source mus
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 from cudabench.analysis.check.debug_info import Declared, Type, Variables
-from cudabench.compiler import names, shapes, text
+from cudabench.compiler import names, shapes
 from cudabench.emulator.options import Subscript
 
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)")
@@ -54,10 +54,10 @@ class _Level(NamedTuple):
 class SubscriptMarker:
     """Adds the tests to one function after another, and lists them in `subscripts`."""
 
-    def __init__(self, files: Mapping[int, str], sources: Mapping[str, str]) -> None:
+    def __init__(self, sources: Mapping[str, str], lines_of: Callable[[int], list[str]]) -> None:
         self.subscripts: list[Subscript] = []
         self._sources = sources
-        self._lines = functools.cache(lambda file: text.code_only(sources.get(files[file], "")).split("\n"))
+        self._lines = lines_of  # the code of a file, by its number
 
     def mark(self, function: str, variables: Variables) -> str:
         """Put a `setp` of %subscriptN before each access whose subscript N could leave its array unseen."""

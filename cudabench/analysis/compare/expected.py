@@ -7,7 +7,7 @@ import numpy as np
 
 from cudabench.analysis.compare import difference
 from cudabench.analysis.compare.difference import Reference
-from cudabench.devices.invocation import Buffer, Invocation
+from cudabench.devices.invocation import Array, Buffer, Invocation
 from cudabench.errors import ArgumentError
 from cudabench.launching import memory
 
@@ -33,10 +33,7 @@ def paired(name: Any, value: Any, outputs: Mapping[str, Buffer]) -> Iterator[tup
     if name in outputs:
         yield outputs[name], value
     elif transposed := outputs.get(f"{name}.T"):  # an mdspan of layout_left
-        values = np.asarray(memory.on_host(value))
-        has_vectors = transposed.type.size > transposed.data.itemsize
-        axes = [*reversed(range(values.ndim - has_vectors)), *([-1] if has_vectors else [])]
-        yield transposed, values.transpose(axes) if values.ndim > 1 else values
+        yield transposed, _transposed(np.asarray(memory.on_host(value)), transposed)
     elif isinstance(value, Mapping) and any(each.startswith(f"{name}.") for each in outputs):
         for field, part in value.items():
             yield from paired(f"{name}.{field}", part, outputs)
@@ -55,6 +52,15 @@ def paired(name: Any, value: Any, outputs: Mapping[str, Buffer]) -> Iterator[tup
                 yield from paired(f"{name}[{index}]", item, outputs)
     else:
         raise ArgumentError(f"expected names {name!r}, which is not an output. {_listing(outputs)}")
+
+
+def _transposed(values: Array, output: Buffer) -> Array:
+    """Put values that are in the order of the user's array into that of its transposed buffer."""
+    rank = output.data.ndim - (output.type.size > output.data.itemsize)  # a vector's axis stays last
+    axes = [*reversed(range(rank)), *range(rank, output.data.ndim)]
+    if values.ndim == 1 and values.size == output.data.size:
+        values = values.reshape(output.data.transpose(axes).shape)
+    return values.transpose(axes) if values.ndim == len(axes) else values
 
 
 def _indices(name: Any, outputs: Mapping[str, Buffer]) -> set[int]:

@@ -75,7 +75,8 @@ class ShadowMemory:
         for region, offset, array in sorted(arrays, key=lambda each: not each.array.uninitialised):
             shadow = self._shadow(region, None)
             # Nothing races with a read until there is a write, so an input's cells wait for one.
-            if array.position < 0 or array.position in written_parameters:
+            is_in_list = array.position >= self.layout.parameters.size and not array.const
+            if array.position < 0 or array.position in written_parameters or is_in_list:
                 shadow.record["shift"] |= _WANTS_CELLS
             span = slice(offset, offset + array.size)
             if array.uninitialised:
