@@ -29,6 +29,18 @@ __global__ void cube(cudaTextureObject_t t, float* o) {
     o[i] = texCubemap<float>(t, sign * (x / 2 == 0), sign * (x / 2 == 1), sign * (x / 2 == 2));
 }
 __global__ void several(const cudaTextureObject_t* all, float* o) { AT; o[i] = tex2D<float>(all[x], 1, 0); }
+__global__ void unlike(const cudaTextureObject_t* all, float* o) {
+    AT;
+    o[i] = tex2D<float>(all[x], 1, 0) + tex3D<float>(all[1], 0, 0, 0);
+}
+struct Tables { float scale; cudaTextureObject_t near, flat; };
+__global__ void tables(Tables t, float* o) {
+    AT;
+    o[i] = t.scale * tex1D<float>(t.near, x) + tex1Dfetch<float>(t.flat, x);
+}
+__noinline__ __device__ float apart(cudaTextureObject_t t, int x) { return tex1Dfetch<float>(t, x); }
+__global__ void calls(cudaTextureObject_t t, float* o) { AT; o[i] = apart(t, x); }
+__global__ void mixed(const cudaTextureObject_t* t, float* o) { *o = tex1D<float>(t[0], 0) + apart(t[1], 0); }
 __global__ void twice(cudaSurfaceObject_t s, int stride) {
     AT;
     surf2Dwrite(2 * surf2Dread<float>(s, 4 * x, y), s, stride * x, y);
@@ -117,6 +129,18 @@ def test_a_list_of_textures(path):
     assert fetch("several", [Texture(IMAGE), Texture(-IMAGE)], (2,), path=path).tolist() == [2, -2]
 
 
+def test_a_handle_is_followed_into_structs_and_calls(path):
+    table = Texture(IMAGE[0])
+    assert fetch("tables", {"scale": 10, "near": table, "flat": table}, (3,), path=path).tolist() == [
+        11,
+        22,
+        33,
+    ]
+    assert fetch("calls", table, (3,), path=path).tolist() == [1, 2, 3]
+    with pytest.raises(ArgumentError, match="both tex1D and tex1Dfetch"):
+        fetch("mixed", [table, table], (1,), path=path)
+
+
 def test_what_a_kernel_writes_to_a_surface_comes_back(path):
     image = IMAGE.copy()
     kernels()["twice"][1, (5, 2)](Surface(image), 4, path=path)
@@ -147,6 +171,8 @@ def test_device_arrays_as_texels(default_path, isolated):
         (lambda: Texture([1.0]), "takes a NumPy array"),
         (lambda: Texture(np.zeros(4)), r"astype\(np.float32\)"),
         (lambda: Surface(np.zeros(4, np.int64)), r"astype\(np.int32\)"),
+        (lambda: Texture(cudabench.out(IMAGE)), "use a Surface"),
+        (lambda: Texture(np.complex64([1j]), channels=1), "has 2 channels"),
         (lambda: Texture(IMAGE[:0]), "not empty"),
         (lambda: Texture(np.zeros((3, 3, 3, 3), np.float32)), "1 to 3 axes"),
         (lambda: Texture(IMAGE, channels=4), "one of 4 for the channels"),
@@ -186,8 +212,8 @@ def test_a_texture_that_does_not_fit_the_kernel_is_refused(texture, words):
 def test_a_mismatch_that_only_running_shows_names_the_line():
     textures = [Texture(IMAGE), Texture(np.zeros((3, 5, 7), np.float32))]
     with pytest.raises(KernelError, match=r"used all\[1\] with tex2D, but it is a 3-D texture") as raised:
-        fetch("several", textures, (2,), path="cpu")
-    assert (raised.value.line, raised.value.thread) == (line_of("several"), (1, 0, 0))
+        fetch("unlike", textures, (2,), path="cpu")
+    assert (raised.value.line, raised.value.thread) == (line_of("tex3D<float>(all[1]"), (1, 0, 0))
 
 
 def test_a_handle_that_is_no_texture_is_a_fault():

@@ -50,6 +50,8 @@ class Texture:
         as_float: bool | None = None,
         border: float | Sequence[float] = 0,
     ) -> None:
+        if unmarked(array) is not array:
+            raise ArgumentError("A kernel cannot write to a Texture. Leave out out(), or use a Surface.")
         self._array = array
         self._channels = channels
         self._filter = _one_of("filter", filter, get_args(Filter))
@@ -112,7 +114,8 @@ class Texture:
             whole = np.nan_to_num(border).clip(limits.min, limits.max).astype(np.int64)
             bits = whole.astype(np.uint32)
         else:
-            bits = border.astype(np.float32).view(np.uint32)
+            with np.errstate(over="ignore"):
+                bits = border.astype(np.float32).view(np.uint32)
         return dataclasses.replace(
             shape,
             filter=self._filter,
@@ -148,24 +151,32 @@ def array_of(value: Texture | Surface) -> Any:
 
 
 def texels(
-    value: Texture | Surface, name: str, ptx: str, symbol: str, index: int | None
+    value: Texture | Surface, name: str, ptx: str, symbol: str, position: int
 ) -> tuple[Any, TextureLayout]:
     """The user's array, and the layout that fits a kernel's use of it. Raises ArgumentError if none does.
 
-    `index` is the number of the parameter, or None if the handle lies inside a struct or a list.
+    `position` is that of its handle in the parameter block.
     """
     layouts = value._layouts()
-    uses, channels, are_its_own = handle_uses(ptx, symbol, index)
+    uses, channels, are_its_own = handle_uses(ptx, symbol, position)
     fit = all if are_its_own else any
     fitting = [each for each in layouts if fit(not mismatch(each, use) for use in uses)]
     if uses and not fitting:
         raise ArgumentError(_misfit(name, value, layouts, uses))
 
-    def distance(layout: TextureLayout) -> tuple[bool, bool, int]:
-        is_exact = any(use.geometry == geometries(layout)[0] for use in uses)
-        return not is_exact, layout.channels < channels, layout.channels if are_its_own else 0
-
-    layout = min(fitting, key=distance) if uses else layouts[0]
+    wanted = {use.geometry for use in uses}
+    exact = [each for each in fitting if geometries(each)[0] in wanted]
+    if {"1d", "fetch"} <= {geometries(each)[0] for each in exact}:
+        raise ArgumentError(
+            "The kernel uses both tex1D and tex1Dfetch, which need different textures, and which is for "
+            f"{name} cannot be told. Pass it as a parameter of its own, and fetch from that."
+        )
+    choices = exact or fitting or layouts
+    layout = choices[0]
+    if are_its_own and uses:
+        layout = min(choices, key=lambda each: (each.channels < channels, each.channels))
+    elif uses:
+        layout = min(choices, key=lambda each: each.channels < channels)
     if problem := size_problem(layout):
         raise ArgumentError(f"{name} {problem}.")
     return value._array, layout
@@ -220,6 +231,10 @@ def _shapes(what: str, given: Any, channels: int | None) -> list[TextureLayout]:
     # A last axis of 2 or 4 is usually channels in an image, and the width in a table.
     if len(shape) > 1 and shape[-1] in _CHANNELS and channels in (None, shape[-1]):
         splits.append((shape[:-1], shape[-1]))
+    if shape != array.shape and channels not in (None, shape[-1]):
+        raise ArgumentError(
+            f"{what} got {describe(array)}, which has {shape[-1]} channels. Leave out channels."
+        )
     if channels in (None, 1) and shape == array.shape:
         splits.insert(len(shape) > 2, (shape, 1))
     found = [each for axes, count in splits for each in _arrangements(axes[::-1], element, count)]

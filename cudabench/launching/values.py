@@ -74,9 +74,7 @@ def _texture(name: str, kind: CType, value: Any, packed: Packed, at: int) -> Non
     if not isinstance(value, wanted) or not packed.kernel:
         raise _refuse(name, kind, value, f"As an argument, it takes cudabench.{wanted.__name__}(array).")
     module, function = packed.kernel
-    offsets = function.entry.offsets
-    index = offsets.index(at) if (name, kind) in function.parameters else None
-    array, layout = texture.texels(value, name, module.ptx, function.symbol, index)
+    array, layout = texture.texels(value, name, module.ptx, function.symbol, at)
     texels = CType("void", "void", "void", const=not layout.surface)
     buffer = arrays.buffer(name, CType("pointer", kind.name, kind.name, 8, target=texels), array, at)
     assert buffer
