@@ -27,6 +27,7 @@ from cudabench.emulator.symbolizer import Symbolizer
 from cudabench.errors import KernelError
 
 _MOST_PAUSED = 64  # parents that wait for their children at once, each on Python's stack
+_SMALL_CHILD = 2048  # threads. There may be thousands of such grids, and starting workers would take longest
 
 
 class Tally(Protocol):
@@ -123,7 +124,7 @@ class LaunchTree:
         """Run a grid's own threads, and give its children."""
         grid.number = self._started
         self._started += 1
-        options = self._options._replace(blocks=(), first_block=0) if grid.origin else self._options
+        options = _for_child(self._options, grid.geometry) if grid.origin else self._options
         options, arrays = self._tally.start(grid, options) if self._tally else (options, self._arrays)
         with grid.kernel.translation(self._space, options, grid.generation) as (plan, observer):
             runtime = DeviceRuntime(grid, plan, self._around)
@@ -210,6 +211,11 @@ class LaunchTree:
             local_shapes=dict(unoptimised.shapes if unoptimised else ()),
             ancestors=list(grid.ancestors.values()),
         )
+
+
+def _for_child(options: Options, geometry: Geometry) -> Options:
+    is_small = prod(geometry.grid) * prod(geometry.block) <= _SMALL_CHILD
+    return options._replace(blocks=(), first_block=0, threads=1 if is_small else options.threads)
 
 
 def _adopt(parent: Grid, plan: Plan, runtime: DeviceRuntime, ended: bool) -> list[Grid]:
