@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from support import CASES
+from IPython.utils.capture import capture_output
+from support import CASES, needs_nvcc
 
 import cudabench
 
@@ -209,3 +210,22 @@ def test_a_child_that_cannot_run_is_refused_before_its_parent_starts(capsys):
     __global__ void parent(unsigned* x) { printf("ran"); child<<<1, 1>>>(x); }"""
     error = failure(cudabench.compile(source)["parent"][1, 1], np.zeros(1, np.uint32))
     assert (error.kind, error.line, capsys.readouterr().out) == ("unsupported", 1, "")
+
+
+@pytest.mark.slow
+@needs_nvcc
+def test_a_whole_program_with_its_own_limit_on_pending_launches(shell, monkeypatch):
+    monkeypatch.setenv("CUDABENCH_PATH", "cpu")
+    source = r"""#include <cstdio>
+    __global__ void descend(int depth) {
+        descend<<<1, 1>>>(depth + 1);
+        if (cudaError_t error = cudaGetLastError()) printf("%d: %s\n", depth, cudaGetErrorName(error));
+    }
+    int main() {
+        cudaDeviceSetLimit(cudaLimitDevRuntimePendingLaunchCount, 40);
+        descend<<<1, 1>>>(0);
+        printf("status %d\n", cudaDeviceSynchronize());
+    }"""
+    with capture_output() as shown:
+        shell.run_cell_magic("cuda", "", source)
+    assert shown.stdout == "40: cudaErrorLaunchPendingCountExceeded\nstatus 0\n"

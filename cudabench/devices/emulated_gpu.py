@@ -15,6 +15,20 @@ _DEFAULT_LIMITS = {
     PRINTF_LIMIT: limits.DEFAULT_PRINTF_BYTES,
     PENDING_LIMIT: 2048,
 }
+# The errors that the device runtime gives. On Windows, NVIDIA's library describes none without a driver.
+_ERRORS = {
+    0: ("cudaSuccess", "no error"),
+    1: ("cudaErrorInvalidValue", "invalid argument"),
+    2: ("cudaErrorMemoryAllocation", "out of memory"),
+    9: ("cudaErrorInvalidConfiguration", "invalid configuration argument"),
+    12: ("cudaErrorInvalidPitchValue", "invalid pitch argument"),
+    21: ("cudaErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"),
+    69: (
+        "cudaErrorLaunchPendingCountExceeded",
+        "launch failed because launch would exceed cudaLimitDevRuntimePendingLaunchCount",
+    ),
+    101: ("cudaErrorInvalidDevice", "invalid device ordinal"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,3 +65,8 @@ class EmulatedGpu:
 
     def blocks_per_multiprocessor(self, threads: int, shared: int) -> int:
         return min(limits.architecture(self.target).blocks_that_fit(threads, 0, shared).values())
+
+    def describe(self, error: int) -> tuple[str, str]:
+        from cudabench.devices.cuda.runtime import Library
+
+        return _ERRORS.get(error) or Library().describe(error)

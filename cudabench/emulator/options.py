@@ -68,6 +68,9 @@ class Gpu(Protocol):
 
     def blocks_per_multiprocessor(self, threads: int, shared: int) -> int: ...
 
+    def describe(self, error: int) -> tuple[str, str]:
+        """The name and the meaning of a cudaError_t."""
+
 
 class Extent(NamedTuple):
     """An array argument in host memory. The emulator checks every access against its bounds."""

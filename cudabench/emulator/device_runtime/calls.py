@@ -297,10 +297,10 @@ class DeviceRuntime:
         return self._errors.pop(caller.identity, 0)
 
     def _get_error_name(self, caller: Caller, code: int) -> int:
-        return self._address_of(_error_texts(code)[0])
+        return self._address_of(self._gpu.describe(code)[0].encode())
 
     def _get_error_string(self, caller: Caller, code: int) -> int:
-        return self._address_of(_error_texts(code)[1])
+        return self._address_of(self._gpu.describe(code)[1].encode())
 
     def _address_of(self, text: bytes) -> int:
         if text not in self._around.texts:
@@ -368,13 +368,3 @@ def _ordinary(stream: int) -> int:
     if stream in (TAIL, FIRE_AND_FORGET):
         raise _CallError(_INVALID_VALUE)
     return stream
-
-
-def _error_texts(code: int) -> tuple[bytes, bytes]:
-    """An error's name and description, which are the host's."""
-    from cuda.bindings import runtime
-
-    if code not in list(runtime.cudaError_t):
-        return b"unrecognized error code", b"unrecognized error code"
-    error = runtime.cudaError_t(code)
-    return error.name.encode(), runtime.cudaGetErrorString(error)[1] or error.name.encode()
