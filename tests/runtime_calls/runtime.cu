@@ -1,0 +1,39 @@
+// One build holds every family of calls. The argument names the one to run.
+#include <cuda_profiler_api.h>
+
+#include "show.h"
+
+namespace advice {
+#include "advice.cuh"
+}
+namespace after_fault {
+#include "after_fault.cuh"
+}
+namespace attributes {
+#include "attributes.cuh"
+}
+namespace copies {
+#include "copies.cuh"
+}
+namespace device {
+#include "device.cuh"
+}
+namespace memory {
+#include "memory.cuh"
+}
+namespace processes {
+#include "processes.cuh"
+}
+
+#define RUN(family) if (!strcmp(arguments[1], #family)) family::run()
+
+int main(int, char** arguments) {
+    RUN(advice);
+    RUN(after_fault);
+    RUN(attributes);
+    RUN(copies);
+    RUN(device);
+    RUN(memory);
+    if (!strcmp(arguments[1], "processes")) processes::run(arguments[0]);
+    if (!strcmp(arguments[1], "child")) processes::in_child();
+}
