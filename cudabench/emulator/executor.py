@@ -94,7 +94,7 @@ class Emulator:
 
     def prepare(self, kernel: Kernel) -> None:
         """Translate a kernel for unobserved launches, so that the first one's time does not include that."""
-        with kernel.translation(self.space, Options()):
+        with kernel.translation(Options()):
             pass
 
     def launch(

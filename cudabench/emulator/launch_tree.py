@@ -92,6 +92,18 @@ class LaunchTree:
         self._run_all([first])
         return self._tally.result() if self._tally else self._seen
 
+    def _new_observer(self, files: dict[int, str], options: Options) -> Observer | None:
+        """Observers, like their tallies, are imported on first use."""
+        if not options.observer:
+            return None
+        if options.observer == "profile":
+            from cudabench.emulator.profiler.profiler import Profiler
+
+            return Profiler(files, options)
+        from cudabench.emulator.sanitizer.checker import Checker
+
+        return Checker(files, self._space, options)
+
     def _new_tally(self) -> Tally:
         if self._options.observer == "profile":
             from cudabench.emulator.profiler.nested_profile import NestedProfile
@@ -126,7 +138,8 @@ class LaunchTree:
         self._started += 1
         options = _for_child(self._options, grid.geometry) if grid.origin else self._options
         options, arrays = self._tally.start(grid, options) if self._tally else (options, self._arrays)
-        with grid.kernel.translation(self._space, options, grid.generation) as (plan, observer):
+        new_observer = functools.partial(self._new_observer, grid.kernel.module.files, options)
+        with grid.kernel.translation(options, grid.generation, new_observer) as (plan, observer):
             runtime = DeviceRuntime(grid, plan, self._around)
             try:
                 if observer:

@@ -5,7 +5,7 @@ from typing import Any
 
 from cudabench.compiler import names
 from cudabench.emulator.code_order import components
-from cudabench.emulator.device_runtime.functions import LAUNCHING, host_function
+from cudabench.emulator.host_functions import LAUNCHING, host_function
 from cudabench.emulator.jit.state import MAX_DEPTH, SMALL_WINDOWS, Space
 from cudabench.emulator.memory import LoadedModule, Part, Region, small_start
 from cudabench.emulator.ops import Constant, Source, UnsupportedError

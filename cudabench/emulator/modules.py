@@ -1,14 +1,14 @@
 """A loaded module, its kernels, and their translations."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cudabench.compiler import names
 from cudabench.emulator import faults
 from cudabench.emulator.jit.state import FUNCTION_BASE
 from cudabench.emulator.layout import Layout
-from cudabench.emulator.memory import AddressSpace, LoadedModule, Region
+from cudabench.emulator.memory import LoadedModule, Region
 from cudabench.emulator.observer import Observer
 from cudabench.emulator.ops import UnsupportedError
 from cudabench.emulator.options import KernelFacts, Options
@@ -82,11 +82,14 @@ class Kernel:
 
     @contextlib.contextmanager
     def translation(
-        self, space: AddressSpace, options: Options, generation: int = 0
+        self,
+        options: Options,
+        generation: int = 0,
+        new_observer: Callable[[], Observer | None] = lambda: None,
     ) -> Iterator[Translation]:
         """Lend a plan, with the observer that the options ask for. One that is lent already is made again."""
         idle = self._idle.setdefault((generation, options.observer, options.unoptimised is not None), [])
-        plan, observer = idle.pop() if idle else self._translate(space, options, generation)
+        plan, observer = idle.pop() if idle else self._translate(generation, new_observer())
         if observer:
             observer.options = options
         try:
@@ -94,18 +97,8 @@ class Kernel:
         finally:
             idle.append((plan, observer))
 
-    def _translate(self, space: AddressSpace, options: Options, generation: int) -> Translation:
-        """Observers are imported on first use."""
+    def _translate(self, generation: int, observer: Observer | None) -> Translation:
         loaded = self.module.loaded
-        observer: Observer | None = None
-        if options.observer == "profile":
-            from cudabench.emulator.profiler.profiler import Profiler
-
-            observer = Profiler(self.module.files, options)
-        elif options.observer:
-            from cudabench.emulator.sanitizer.checker import Checker
-
-            observer = Checker(self.module.files, space, options)
         if self._lowered and not (observer or generation):
             lowered = self._lowered
             self._lowered = None

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cudabench.emulator.device_runtime.functions import HOST_FUNCTIONS, host_function
+from cudabench.emulator.host_functions import HOST_FUNCTIONS, host_function
 from cudabench.emulator.instructions import stack
 from cudabench.emulator.jit import control
 from cudabench.emulator.jit.state import Fault

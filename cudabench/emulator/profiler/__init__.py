@@ -1,4 +1,5 @@
 """The observer behind `profile`. It counts instructions, branches and memory requests for each source line.
 
 `profiler` puts the counting steps into a kernel and adds up their results. `counters` is their machine code.
+`nested_profile` adds up the grids of a kernel that launches kernels.
 """

@@ -4,7 +4,7 @@ import re
 from typing import assert_never
 
 from cudabench.emulator.code_order import components
-from cudabench.emulator.device_runtime.functions import LAUNCHING
+from cudabench.emulator.host_functions import LAUNCHING
 from cudabench.emulator.jit import control
 from cudabench.emulator.kinds import (
     Access,
