@@ -153,6 +153,12 @@ def _whole_warp(step: Step, kind: str, register_bits: int, address_bits: int, lo
                 step.warp.activity |= space
             host = region.host + (step.warp.memory & region.in_block)
             distances = addresses - first
+            if loads:
+                # The last lane tells most other patterns apart at little cost.
+                may_be_uniform = (step.cells(1, address_bits)[31] == first) & (offset + size <= length)
+                with when(may_be_uniform), when(ir.reduce("or", distances) == 0):
+                    move(host + offset, 0, 32, same=True)
+                    step.go(step.next)
             apart = ir.reduce("or", distances ^ ir.constant([size * lane for lane in range(32)], word))
             with when((apart == 0) & (offset + 32 * size <= length)):
                 move(host + offset, 0, 32)
