@@ -112,3 +112,10 @@ def test_what_nvcc_has_without_an_include_and_the_types_of_host_libraries(path):
     z = np.zeros(1, "c8")
     cudabench.compile(source)["k"][1, 1](z, 5, path=path)
     assert z[0] == 4 + 8j
+
+
+def test_a_name_after_a_single_colon_needs_no_include():
+    source = "__global__ void k(float* x) { *x = *x>3?*x:NAN; }"
+    x = np.zeros(1, "f4")
+    cudabench.compile(source)["k"][1, 1](x, path="cpu")
+    assert np.isnan(x[0])

@@ -35,7 +35,8 @@ def checked(given: object, program_type: type[Linkable]) -> Linked:
     programs = []
     found = []
     for label, value in _labelled(given, program_type).items():
-        program = getattr(value, "program", value)
+        kernel = getattr(value, "kernel", value)  # that of a package's launcher
+        program = getattr(kernel, "program", kernel)
         if isinstance(value, Library):
             found.append(value)
         elif isinstance(program, program_type):

@@ -217,7 +217,7 @@ _DEVICE_RUNTIME_OVERLOADS = re.compile(
 
 def prelude(code: str) -> str:
     """Return declarations of the well-known names that `code` uses and does not declare itself."""
-    words = set(re.findall(r"(?<![\w:])(?:std::)?[A-Za-z_]\w*", code))
+    words = set(re.findall(r"(?<!\w)(?<!::)(?:std::)?[A-Za-z_]\w*", code))
 
     def undeclared(table: dict[str, str]) -> dict[str, str]:
         return {name: text for name, text in table.items() if name in words and not _declares(code, name)}

@@ -1,5 +1,7 @@
 """Joining the DWARF of several PTX modules, in which it is spelled as data directives."""
 
+import bisect
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +21,7 @@ Attributes = list[tuple[int, int]]
 
 def append(joined: dict[str, str], sections: Mapping[str, str], files: Mapping[int, int]) -> None:
     """Add one module's sections to `joined`. `files` gives the new number of each of its source files."""
-    starts = {name: len(_assemble(joined[name])) for name in sections.keys() & joined.keys()}
+    starts = {name: _size(joined[name]) for name in sections.keys() & joined.keys()}
 
     def moved(offset: re.Match[str]) -> str:
         if offset[1] not in starts:
@@ -28,15 +30,13 @@ def append(joined: dict[str, str], sections: Mapping[str, str], files: Mapping[i
 
     for name, text in sections.items():
         if name == ".debug_info" and any(old != new for old, new in files.items()):
-            text = _renumber_files(text, _assemble(sections.get(".debug_abbrev", "")), files)
+            text = _renumber_files(text, sections.get(".debug_abbrev", ""), files)
         joined[name] = joined.get(name, "") + _SECTION_OFFSET.sub(moved, text)
 
 
-def _items(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the bytes and the text of each value in a section."""
-    for bits, values in _DATA.findall(text):
-        for value in values.split(","):
-            yield int(bits) // 8, value.strip()
+def _size(text: str) -> int:
+    """Return the bytes in some data directives."""
+    return sum(int(bits) // 8 * (values.count(",") + 1) for bits, values in _DATA.findall(text))
 
 
 def _number(value: str) -> int:
@@ -47,31 +47,33 @@ def _number(value: str) -> int:
     return int(offset[2] or 0) if offset else 0
 
 
-def _assemble(text: str) -> bytes:
-    return b"".join((_number(value) % 256**size).to_bytes(size, "little") for size, value in _items(text))
+def _bytes(line: str) -> bytes:
+    """Return the bytes of a line, which has one data directive or none."""
+    if not (directive := _DATA.search(line)):
+        return b""
+    size = int(directive[1]) // 8
+    numbers = (_number(value.strip()) for value in directive[2].split(","))
+    return b"".join((number % 256**size).to_bytes(size, "little") for number in numbers)
 
 
-def _renumber_files(text: str, abbreviations: bytes, files: Mapping[int, int]) -> str:
-    data = _assemble(text)
-    changed: dict[int, int] = {}
-    for start, size in _file_fields(data, abbreviations):
+def _assemble(lines: list[str]) -> list[bytes]:
+    known = {line: _bytes(line) for line in set(lines)}  # most are among a few hundred, such as ".b8 0"
+    return [known[line] for line in lines]
+
+
+def _renumber_files(text: str, abbreviations: str, files: Mapping[int, int]) -> str:
+    lines = text.split("\n")
+    pieces = _assemble(lines)
+    starts = [0, *itertools.accumulate(map(len, pieces))]
+    data = bytearray().join(pieces)
+    tables = b"".join(_assemble(abbreviations.split("\n")))
+    for start, size in _file_fields(bytes(data), tables):
         number = files.get(int.from_bytes(data[start : start + size], "little"), 0)
         fitted = number if number < 256**size else 0  # zero is DWARF's "no file"
-        changed.update(enumerate(fitted.to_bytes(size, "little"), start))
-    position = 0
-
-    def rewrite(directive: re.Match[str]) -> str:
-        nonlocal position
-        values = []
-        for size, value in _items(directive[0]):
-            if position in changed:
-                new = bytes(changed.get(each, data[each]) for each in range(position, position + size))
-                value = str(int.from_bytes(new, "little"))
-            values.append(value)
-            position += size
-        return f".b{directive[1]} {','.join(values)}"
-
-    return _DATA.sub(rewrite, text)
+        data[start : start + size] = fitted.to_bytes(size, "little")
+        line = bisect.bisect_right(starts, start) - 1
+        lines[line] = f".b8 {','.join(map(str, data[starts[line] : starts[line + 1]]))}"
+    return "\n".join(lines)
 
 
 def _file_fields(data: bytes, abbreviations: bytes) -> Iterator[tuple[int, int]]:
