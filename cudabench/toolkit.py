@@ -59,20 +59,14 @@ def find_library(name: str) -> str:
         ) from None
 
 
-def find_device_runtime(linker: str) -> str:
-    """Return the file of the static library cudadevrt that belongs with this nvJitLink library."""
+def find_device_runtime(linker: str) -> str | None:
+    """Return the file of the static library cudadevrt that belongs with this nvJitLink library, or None."""
     file = "x64/cudadevrt.lib" if sys.platform == "win32" else "libcudadevrt.a"
     # It lies beside the linker, but for Windows and for CUDA 12, whose wheels each have a folder.
     folders = [
         parent / folder for parent in Path(linker).parents[:3] for folder in ("", "lib", "cuda_runtime/lib")
     ]
-    for folder in folders:
-        if (folder / file).is_file():
-            return str(folder / file)
-    raise UnavailableError(
-        "A kernel that launches kernels needs the cudadevrt library, which was not found. "
-        'Install it with: pip install "cuda-toolkit[cudart]>=12.9"'
-    )
+    return next((str(folder / file) for folder in folders if (folder / file).is_file()), None)
 
 
 def find_program(name: str) -> str | None:

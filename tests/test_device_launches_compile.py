@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import cudabench
+from cudabench import toolkit
+from cudabench.compiler import jitlink
 
 SOURCE = """
 __global__ void fill(int* x, int value) { x[threadIdx.x] = value + threadIdx.x; }
@@ -16,6 +18,7 @@ __global__ void parent(int* x, int* sum) {
 """
 
 
+@pytest.mark.skipif(not jitlink.libraries()[1], reason="CUDA 12.8 has no cudadevrt")
 def test_it_is_linked_with_the_device_runtime():
     program = cudabench.compile(SOURCE)
     assert set(program.kernels) == {"fill", "total", "parent"}
@@ -51,3 +54,14 @@ def test_the_device_runtime_has_nvccs_overloads_beside_host_code():
     int main() { int* x; cudaMalloc(&x, 4); k<<<1, 1>>>(x); cudaDeviceSynchronize(); }
     """
     assert "__cudaCDP2MemcpyAsync" in cudabench.compile(source).ptx
+
+
+def test_without_the_device_runtime_only_the_cpu_can_run_it(monkeypatch):
+    monkeypatch.setattr(toolkit, "find_device_runtime", lambda linker: None)
+    program = cudabench.compile(SOURCE)
+    assert "needs the cudadevrt library" in program.diagnostics[0].message
+    total = np.zeros(1, "i4")
+    program["parent"][1, 2](np.zeros(8, "i4"), total, path="cpu")
+    assert total[0] == 52
+    with pytest.raises(cudabench.UnavailableError, match="pip install"):
+        jitlink.assemble(program.ptx, "sm_75")

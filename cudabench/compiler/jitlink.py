@@ -13,6 +13,10 @@ from typing import NamedTuple
 from cudabench import toolkit
 from cudabench.errors import UnavailableError
 
+NO_DEVICE_RUNTIME = (
+    "On a GPU, a kernel that launches kernels needs the cudadevrt library, which was not found. "
+    'Install it with: pip install "cuda-toolkit[cudart]>=12.9"'
+)
 # Values of nvJitLinkInputType.
 _PTX = 2
 _LIBRARY = 6
@@ -29,15 +33,20 @@ def needs_device_runtime(ptx: str) -> bool:
     return _DEVICE_RUNTIME_CALL.search(ptx) is not None
 
 
-def files_for(ptx: str) -> list[str]:
-    """Return the linker's library, and then the device runtime's if this code needs that."""
+def libraries() -> tuple[str, str | None]:
+    """Return the files of nvJitLink and of cudadevrt, which CUDA 12.8's wheels lack."""
     linker = toolkit.find_library("nvJitLink")
-    return [linker, toolkit.find_device_runtime(linker)] if needs_device_runtime(ptx) else [linker]
+    return linker, toolkit.find_device_runtime(linker)
 
 
 def assemble(ptx: str, target: str, options: Sequence[str] = ()) -> Assembled:
     """Make machine code for a target such as "sm_90". Raise UnavailableError if a library is missing."""
-    file, *archives = files_for(ptx)
+    file, device_runtime = libraries()
+    inputs = [(_PTX, ptx.encode() + b"\0", b"linked.ptx")]
+    if needs_device_runtime(ptx):
+        if not device_runtime:
+            raise UnavailableError(NO_DEVICE_RUNTIME)
+        inputs.append((_LIBRARY, Path(device_runtime).read_bytes(), b"cudadevrt"))
     try:
         library = ctypes.CDLL(file)
     except OSError as error:
@@ -55,8 +64,6 @@ def assemble(ptx: str, target: str, options: Sequence[str] = ()) -> Assembled:
         return buffer.raw[: size.value]
 
     try:
-        inputs = [(_PTX, ptx.encode() + b"\0", b"linked.ptx")]
-        inputs += [(_LIBRARY, Path(each).read_bytes(), b"cudadevrt") for each in archives]
         status = 0
         for kind, data, name in inputs:
             status = status or library.nvJitLinkAddData(linker, kind, data, c_size_t(len(data)), name)

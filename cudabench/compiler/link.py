@@ -126,7 +126,8 @@ def _compile_and_link(
         parts.append(Built(code, types, cached))
 
     texts = [(part.code["ptx"], part.types["ptx"], part.code["log"]) for part in parts]
-    tools = [(file, stamp(file)) for file in jitlink.files_for("\n".join(ptx for ptx, _, _ in texts))]
+    linker, device_runtime = jitlink.libraries()
+    tools = [(file, stamp(file)) for file in (linker, device_runtime) if file]
     key = cache.key("link", texts, [part.types for part in parts], list(templates), request.options, tools)
     if request.cache and (stored := cache.load(key)):
         return Built(main.code | stored[0], stored[1], all(part.cached for part in parts))
@@ -140,7 +141,10 @@ def _compile_and_link(
         (missing,) = failure.diagnostics
         warning = f"{missing.file or request.sources.name}({missing.line or 1}): warning: {missing.message}"
         return main._replace(code=main.code | {"log": f"{warning}\n{main.code['log']}"})
-    code |= _assemble(main.code | code, request, subject, files)
+    if jitlink.needs_device_runtime(code["ptx"]) and not device_runtime:  # the CPU can do without
+        code |= {"cubin": "", "log": f"warning: {jitlink.NO_DEVICE_RUNTIME}\n{main.code['log']}"}
+    else:
+        code |= _assemble(main.code | code, request, subject, files)
     if request.cache:
         cache.store(key, [code, types])
     return Built(main.code | code, types, False)
