@@ -17,7 +17,7 @@ def choose(image: Image, gpu: DeviceInfo) -> Form:
     """The CUBIN where it runs, since a driver may be too old for the PTX; otherwise the PTX."""
     target = image.target
     capability = sm_number(gpu) or 0
-    if not target.virtual and target.runs_on(capability, as_ptx=False):
+    if image.cubin and not target.virtual and target.runs_on(capability, as_ptx=False):
         return Form(image.cubin, f"CUBIN for {target}", is_ptx=False)
     if target.runs_on(capability, as_ptx=True):
         if jitlink.needs_device_runtime(image.ptx):  # which a driver does not link with
