@@ -38,7 +38,8 @@ int main() {
     if (which == "fault") {
         set<<<1, 1, 0, stream>>>(nullptr), set<<<1, 1, 0, stream>>>(pinned);
         cudaLaunchHostFunc(stream, [](void*) { puts("skipped"); }, nullptr);
-        cudaStreamAddCallback(stream, [](cudaStream_t, cudaError_t error, void*) { printf("%d ", error); }, 0, 0);
+        auto tell = [](cudaStream_t, cudaError_t error, void*) { printf("%d ", error); };
+        cudaStreamAddCallback(stream, tell, nullptr, 0);
         pinned[1] = cudaGetLastError(), code = cudaStreamSynchronize(stream);
         printf("%d %d %d %d", pinned[1], code, cudaMalloc(&flag, 4), *pinned);
     }
@@ -74,7 +75,8 @@ int main() {
         cudaGraphDebugDotPrint(graph, "graph.dot", 0), cudaGraphLaunch(executable, stream);
         printf("%d", *pinned);
     }
-    if (which == "freed") cudaMallocAsync(&flag, 4, stream), cudaFreeAsync(flag, stream), set<<<1, 1, 0, stream>>>(flag);
+    if (which == "freed")
+        cudaMallocAsync(&flag, 4, stream), cudaFreeAsync(flag, stream), set<<<1, 1, 0, stream>>>(flag);
     if (which == "fork" || which == "pthread_exit") {
         cudaLaunchHostFunc(stream, [](void* at) { *(int*)at = 7; }, &code), cudaDeviceSynchronize();
         printf("%d ", code);

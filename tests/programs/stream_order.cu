@@ -47,6 +47,7 @@ int main() {
     *flag = *result = 0;
     hold<<<1, 1>>>(flag, result);
     SHOW(cudaStreamQuery(0)) SHOW(cudaStreamQuery(b)) SHOW(cudaStreamQuery(apart))
+    SHOW(cudaStreamSynchronize(b))
     cudaEventRecord(after, b);
     SHOW(cudaEventQuery(after))
     set<<<1, 1, 0, apart>>>(flag, 1);

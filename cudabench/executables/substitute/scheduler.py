@@ -72,7 +72,10 @@ class Scheduler:
         """Wait for the turn of the operation that was just added, and run it."""
         operation = self._queues[position.stream][-1]
         self.wait(thread, lambda: operation.has_started)
-        self._run(operation)
+        try:
+            self._run(operation)
+        finally:
+            self._dispatch()
 
     def wait(self, thread: HostThread, is_over: Callable[[], bool], seconds: float | None = None) -> bool:
         """Let a thread of the program wait. Return whether the wait is over, and did not just time out."""
@@ -103,6 +106,7 @@ class Scheduler:
         for position in positions:
             if position.finished_at is None:
                 self._mark_late(position)
+        self.lock.notify_all()  # other threads may be settling behind it
 
     @contextlib.contextmanager
     def running_kernel(self, position: Position, *, polls: bool) -> Iterator[None]:
@@ -188,7 +192,12 @@ class Scheduler:
         return [each for each in heads if not each.has_started and is_finished(each.position.after)]
 
     def _dispatch(self) -> None:
-        """Start what can start. Recording an event or waiting for one takes no turn."""
+        for operation in self._start_ready():
+            self._pool.submit(self._work, operation)
+
+    def _start_ready(self) -> list[_Operation]:
+        """Start what can start, and return what of it needs a thread. A record or a wait takes no turn."""
+        started = []
         ready = self._ready()
         while markers := [each for each in ready if not each.run]:
             for marker in markers:
@@ -201,14 +210,23 @@ class Scheduler:
                 continue
             operation.has_started = True
             if not operation.on_caller:
-                self._pool.submit(self._run_on_pool, operation)
-        if not self._turn and self._spinning:
+                started.append(operation)
+        resumes = not self._turn and bool(self._spinning)
+        if resumes:
             self._turn = self._spinning.popleft()
-        self.lock.notify_all()
+        if resumes or any(is_over() for is_over in self._waiters.values()):
+            self.lock.notify_all()
+        return started
 
-    def _run_on_pool(self, operation: _Operation) -> None:
-        with self.lock:
-            self._run(operation)
+    def _work(self, operation: _Operation) -> None:
+        """Run an operation, and then those that follow it, since waking another thread is slow."""
+        following = [operation]
+        while following:
+            with self.lock:
+                self._run(following[0])
+                following = self._start_ready()
+                for other in following[1:]:
+                    self._pool.submit(self._work, other)
 
     def _run(self, operation: _Operation) -> None:
         assert operation.run
@@ -218,7 +236,6 @@ class Scheduler:
             if self._turn is operation:
                 self._turn = None
             self._complete(operation)
-            self._dispatch()
 
     def _complete(self, operation: _Operation) -> None:
         position = operation.position
