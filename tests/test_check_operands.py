@@ -127,3 +127,35 @@ def test_extern_shared_arrays_are_one_memory():
     (finding,) = reports["clash"].findings
     assert (finding.kind, finding.lines) == ("undefined", [1, 2]) and "a and b" in finding.message
     assert reports["offset"] and reports["view"]
+
+
+def test_an_unset_variable_that_the_compiler_folds_away():
+    program = cudabench.compile("""__global__ void sum(float* y) { float total;
+            total += y[1];
+            y[0] = total; }
+        __global__ void dropped(float* y) { float total; if (y[0] > 5) { total += 1; y[1] = total; } }
+        __global__ void meant(float* y) { float zero = 0; y[0] = zero / zero; }
+        __global__ void indexed(float* y) { int at; y[at] = 1; }""")
+    reports = {name: each[1, 1].check(np.zeros(2, "f4")) for name, each in program.kernels.items()}
+    assert [(each.kind, each.variable) for each in reports["sum"].findings] == [("uninitialized", "total")]
+    assert reports["dropped"] and reports["meant"]
+    assert not reports["indexed"] and "uses at before it is set" in repr(reports["indexed"])
+
+
+def test_an_array_in_a_list_is_watched_before_its_first_write():
+    source = "__global__ void k(int** rows) { if (blockIdx.x) rows[1][0] = 5; else rows[0][0] = rows[1][0]; }"
+    report = cudabench.compile(source)["k"][2, 1].check([np.zeros(1, "i4"), np.zeros(1, "i4")])
+    assert [(each.kind, each.variable) for each in report.findings] == [("race", "rows[1]")]
+
+
+@pytest.mark.slow
+def test_an_mdspan_keeps_to_its_extents():
+    launch = cudabench.compile("""#include <cuda/std/mdspan>
+        using namespace cuda::std;
+        __global__ void k(mdspan<int, dextents<int, 2>, layout_left> m, int shift) {
+            m(threadIdx.x + shift, blockIdx.x) = threadIdx.x; }""")["k"]
+    matrix = np.zeros((4, 3), "i4")
+    assert [(each.kind, each.line) for each in launch[2, 4].check(matrix, 1).findings] == [("assert", 4)]
+    wanted = np.arange(4).repeat(3)
+    for expected in (wanted, wanted.reshape(4, 3)):
+        assert launch[3, 4].compare(cudabench.out(matrix), 0, expected={"m": expected}, paths=["cpu"])

@@ -18,6 +18,7 @@ from cudabench.ptx import outline
 _NOT_FOR_SIGNATURES = re.compile(
     r"--?(rdc|dc$|relocatable-device-code|device-c$|Xptxas|ptxas-options|Ofc|Ofast|dopt|fmad)"
 )
+_CHECKED_VIEWS = frozenset(["cuda/std/array", "cuda/std/mdspan", "cuda/std/span", "cuda/mdspan"])
 # __cb(&kernel) does arithmetic on each pointer parameter, which makes the compiler describe its target.
 _USE_TARGETS = """
 template <class __T, int = sizeof(__T)> __device__ int __cb_use(__T* __p, int) { return !(__p + 1); }
@@ -81,6 +82,8 @@ class Compiler:
         options = tuple(option for option in job.options if not _NOT_FOR_SIGNATURES.match(option))
         job = replace(job, options=options)
         extra = [*debug, "-rdc=true", "-w"]
+        if not _CHECKED_VIEWS.isdisjoint(job.toolkit_headers):
+            extra.append("-DCCCL_ENABLE_DEVICE_ASSERTIONS")  # so that `check` sees an index leave its extent
         types = self._types(job, extra)
         if not types["ok"]:
             return types
