@@ -140,6 +140,8 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
             registers.extend((symbol, *pair) for pair in named.items())
             if "%unset" not in text:
                 places[symbol] = {(files[int(file)], int(line)) for file, line in _LOCATION.findall(text)}
+        else:
+            text = _as_library_frame(text)
         # Labels that only the DWARF uses would cut the code into many small basic blocks.
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
@@ -187,7 +189,12 @@ def _split_frame(text: str, frame: dict[str, Local]) -> str:
         return text
     declarations = "".join(f" .local .align 16 .b8 {name}[{each.size}];" for name, each in frame.items())
     text = _DEPOT.sub(lambda depot: depot[0] + declarations, text)
-    return _FRAME_ADDRESS.sub(address, _FRAME_ACCESS.sub(access, text))
+    return _as_library_frame(_FRAME_ADDRESS.sub(address, _FRAME_ACCESS.sub(access, text)))
+
+
+def _as_library_frame(text: str) -> str:
+    """Tell the sanitizer that a function's frame holds only temporaries and a library's variables."""
+    return re.sub(r"\b__local_depot\d+\b", r"\g<0>_of_library", text)
 
 
 def in_module(call: Invocation, module: Module) -> Invocation:

@@ -15,8 +15,13 @@ In machine code, which calls Python only to allocate and to read an assert's tex
     memory_order     whether one access happens before another
     barriers         checks barriers and warp operations, and records the order that they give
     divergence       notes early exits, and counts the turns of loops that have barriers
+    operands         checks divisors, and the subscripts of rows and fields
     async_copies     keeps each cp.async in flight until it is waited for
     tensor_cores     checks the alignment, stride and lanes of wmma and its kin
     work             counts instructions, and ends an unoptimised run that has had its share
     uninitialised    tracks uninitialised bits through registers, in a second and slower run
+
+For a kernel that launches kernels:
+    nested_check     joins the checks of the launch's grids
+    nested_races     compares each grid's accesses with earlier grids', by `nested_order` and `footprint`
 """

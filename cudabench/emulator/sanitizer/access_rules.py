@@ -61,7 +61,7 @@ class AccessRules:
             size = grain = live = 1
         data = [access.offset, access.spaces, size, line, order, live, grain, reach, self._traits(op, access)]
         data += [*map(storage, op.outs), 0]
-        return internal(accesses.check_access(access.mode, size, storage(address)), ins=[address], data=data)
+        return internal(accesses.check_access(access.mode, storage(address)), ins=[address], data=data)
 
     def _order(self, op: Op, access: Access) -> int:
         is_guess = ".param" not in op.opcode and not self._guesses.isdisjoint(op.outs)

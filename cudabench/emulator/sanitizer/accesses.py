@@ -1,5 +1,7 @@
 """Checking each access to memory: its address, its races, and whether its bytes are initialised."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 from cudabench.emulator.jit import ir, memory_access, scheduler
@@ -120,71 +122,97 @@ def _zero_results(step_address: Value, registers: Value, lanes: Value) -> None:
 
 
 @handler
-def check_access(step: Step, mode: str, size: int, address_bits: int) -> Any:
+def check_access(step: Step, mode: str, address_bits: int) -> Any:
     """Check the access that the next step makes, and let only the lanes with a good address make it.
 
-    `records` lists the operands. The lanes are checked together, one region at a time.
+    `records` lists the operands. Most of the work is shared by all sizes, since it is slow to compile.
     """
     warp = step.warp
-    own = warp_state(step.warp)
-    writes = mode != "load"
-    stamp = stamp_of(warp, step.word(LINE)) | step.word(ORDER)
-    rest = Variable(step.mask)
-    good = Variable(0)
-    addresses = own.addresses
     given = step.cells(0, address_bits).all() + step.word(OFFSET).to(f"u{address_bits}")
-    ir.store(addresses.address, given.to("u64"))
-    with forever() as done_if:
-        first = ir.intrinsic("cttz", rest.value)
-        found = _admit(warp.address, step.address, stamp | first << LANE_SHIFT, addresses[first], int(writes))
-        rest.value ^= 1 << first
-        with when(found != 0):
-            shadow: Any = Record(SHADOW, found)
-            region = memory_access.region_of(warp, addresses[first])
-            room = ir.maximum(region.size, size) - size
-            offsets = addresses.all() - region.start
-            lanes = rest.value & mask_of((offsets <= room) & (addresses.all() & size - 1 == 0)) | 1 << first
-            rest.value &= ~lanes
-            good.value |= lanes
-            with when(region.space & (Space.GLOBAL | Space.SHARED).value != 0):
-                own.strayed |= lanes & own.expected
-                if mode == "store":
-                    own.worked |= lanes
-                    own.unstored = own.storing = lanes
-            with when(shadow.writers != 0):
-                races.track(step, shadow, lanes, stamp, writes)
-                if mode == "load":
-                    with when((step.word(TRAITS) == Trait.READ_ONLY.value) & (shadow.written != 0)):
-                        races.check_read_only(warp.address, step.address, found, lanes, stamp)
-                elif mode == "store":
-                    with when(step.word(TRAITS) == Trait.ASYNCHRONOUS.value):
-                        async_copies.start(warp.address, found, lanes, size)
-            with when(shadow.shadow_bits != 0):
-                _update_shadow_bits(step, shadow, region, lanes, mode, size)
-        done_if(rest.value == 0)
+    ir.store(warp_state(warp).addresses.address, given.to("u64"))
+    good = _lane_checker(mode)(warp.address, step.address, step.mask)
     with when(launch_at(warp.launch).failed != 0):
         give(FAULTED)
-    with when(good.value == step.mask):
+    with when(good == step.mask):
         step.go(step.next)
-    _zero_results(step.address, step.registers, step.mask ^ good.value)
-    with when(good.value == 0):
+    _zero_results(step.address, step.registers, step.mask ^ good)
+    with when(good == 0):
         give(ir.load("u64", step.next + 8))
-    return scheduler.run_step(step.next, warp.address, good.value)
+    return scheduler.run_step(step.next, warp.address, good)
 
 
-def _update_shadow_bits(step: Step, shadow: Any, region: Any, lanes: Value, mode: str, size: int) -> None:
-    """Mark what is written as initialised. An uninitialised read ends a run that does not track taint."""
+@functools.cache
+def _lane_checker(mode: str) -> Native:
+    """Make the function that checks the lanes of a load, a store or an atomic, one region at a time."""
+    writes = mode != "load"
+
+    def check_lanes(warp_address: Value, step_address: Value, mask: Value) -> None:
+        """Give the lanes whose addresses are good."""
+        step = Step.reader(step_address, warp_address)
+        warp = step.warp
+        own = warp_state(warp)
+        size = step.word(SIZE)
+        stamp = stamp_of(warp, step.word(LINE)) | step.word(ORDER)
+        rest = Variable(mask)
+        good = Variable(0)
+        addresses = own.addresses
+        with forever() as done_if:
+            first = ir.intrinsic("cttz", rest.value)
+            found = _admit(
+                warp.address, step.address, stamp | first << LANE_SHIFT, addresses[first], int(writes)
+            )
+            rest.value ^= 1 << first
+            with when(found != 0):
+                shadow: Any = Record(SHADOW, found)
+                region = memory_access.region_of(warp, addresses[first])
+                room = ir.maximum(region.size, size) - size
+                offsets = addresses.all() - region.start
+                lanes = (
+                    rest.value & mask_of((offsets <= room) & (addresses.all() & size - 1 == 0)) | 1 << first
+                )
+                rest.value &= ~lanes
+                good.value |= lanes
+                with when(region.space & (Space.GLOBAL | Space.SHARED).value != 0):
+                    own.strayed |= lanes & own.expected
+                    if mode == "store":
+                        own.worked |= lanes
+                        own.unstored = own.storing = lanes
+                with when(shadow.writers != 0):
+                    races.track(step, shadow, lanes, stamp, writes)
+                    if mode == "load":
+                        with when((step.word(TRAITS) == Trait.READ_ONLY.value) & (shadow.written != 0)):
+                            races.check_read_only(warp.address, step.address, found, lanes, stamp)
+                    elif mode == "store":
+                        with when(step.word(TRAITS) == Trait.ASYNCHRONOUS.value):
+                            async_copies.start(warp.address, found, lanes, size)
+                with when(shadow.shadow_bits != 0):
+                    for width in (1, 2, 4, 8):
+                        with when(ir.minimum(size, 8) == width):
+                            _update_shadow_bits(step, shadow, region, lanes, mode, width)
+            done_if(rest.value == 0)
+        give(good.value)
+
+    return Native(check_lanes)
+
+
+def _update_shadow_bits(step: Step, shadow: Any, region: Any, lanes: Value, mode: str, width: int) -> None:
+    """Mark what is written as initialised. An uninitialised read ends a run that does not track taint.
+
+    An access of over 8 bytes is taken in parts of that `width`.
+    """
     warp = step.warp
-    kind = f"u{8 * size}"
+    kind = f"u{8 * width}"
     addresses = warp_state(warp).addresses
     seen = Variable(ir.constant(0, kind))
     start = shadow.shadow_bits + shadow_index(warp, region, ir.constant(0), ir.constant(0))
     stride = region.stride
-    for lane in lanes_of(lanes):
-        bits_address = start + lane * stride + addresses[lane]
-        if mode != "store":
-            seen.value |= ir.load(kind, bits_address)
-        if mode != "load":
-            ir.store(bits_address, ir.constant(0, kind))
+    parts: Iterable[Any] = count(step.word(SIZE) >> 3) if width == 8 else [0]
+    for part in parts:
+        for lane in lanes_of(lanes):
+            bits_address = start + lane * stride + addresses[lane] + 8 * part
+            if mode != "store":
+                seen.value |= ir.load(kind, bits_address)
+            if mode != "load":
+                ir.store(bits_address, ir.constant(0, kind))
     with when((seen.value != 0) & (check_of(warp).tracks_taint == 0)):
         records.stop(warp, Stop.NEEDS_TAINT)

@@ -21,6 +21,9 @@ from cudabench.emulator.sanitizer import records
 
 # As the `shift` of a shadow with no cells yet: make them at the first read, and not only at a write.
 _WANTS_CELLS = 5
+# How an unoptimised build marks a stack frame with none of the user's variables. Libraries copy empty objects
+# out of these all the time, and following that would need the slow run.
+_LIBRARY_FRAME = "_of_library"
 _SLACK = 64  # bytes past a region's end, for a widened load
 _MOST_FINDINGS = 2**14
 _MOST_BLOCKS = 2**24  # a stamp needs no room for more, since the clock runs out before they start
@@ -136,6 +139,7 @@ class ShadowMemory:
         if region.accessed is not None or (slot and region.space in (Space.GLOBAL, Space.SHARED)):
             record["shift"] = _WANTS_CELLS
         is_internal = region.start == self.layout.arguments_start or region is self.layout.reserved_shared
+        is_internal |= bool(region.variable and region.variable.name.endswith(_LIBRARY_FRAME))
         garbage_in_each_block = region.in_block and not is_internal
         if region.written is not None:
             if not region.written.all():
