@@ -1,0 +1,5 @@
+// Up to CUDA 13.0 this header brought std::cout with it, and programs rely on that.
+#pragma GCC system_header
+
+#include_next <thrust/host_vector.h>
+#include <iostream>
