@@ -173,7 +173,7 @@ def test_a_kernel_that_launches_kernels_gets_rdc(shell, where):
 
 @slow
 @needs_nvcc
-def test_a_test_for_a_newer_gpu_and_lost_output_are_explained(shell):
+def test_a_newer_gpu_lost_output_and_a_missing_library_are_explained(shell):
     source = """#include <cstdio>
     __global__ void k() {
     #if __CUDA_ARCH__ >= 900
@@ -181,9 +181,11 @@ def test_a_test_for_a_newer_gpu_and_lost_output_are_explained(shell):
     #endif
         printf("never shown");
     }
-    int main() { k<<<1, 1>>>(); }"""
+    extern "C" int cufftPlan1d();
+    int main(int count, char**) { k<<<1, 1>>>(); return count > 1 ? cufftPlan1d() : 0; }"""
     shown = cells(shell, f"%%cuda --path cpu\n{source}")
     assert "-arch=sm_90" in shown.stderr and "cudaDeviceSynchronize" in shown.stderr
+    assert "lacks cufftPlan1d" in shown.stderr
 
 
 @slow

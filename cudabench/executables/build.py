@@ -10,7 +10,7 @@ from cudabench.compiler.command_line import Argument, has, without
 from cudabench.compiler.nvcc import LINKS
 from cudabench.compiler.targets import Target
 from cudabench.compiler.workspace import Workspace, include_line
-from cudabench.errors import CompileError, UnavailableError
+from cudabench.errors import CompileError
 from cudabench.executables import architectures, libraries, remedies, support
 from cudabench.executables.substitute import recipe
 
@@ -49,18 +49,25 @@ def executable(space: Workspace, capability: int | None, *, host_lines: bool = F
             with contextlib.nullcontext() if remedy.certain else contextlib.suppress(CompileError):
                 built = _build(space, remedy.arguments, capability, host_lines)
                 return replace(built, notices=[*notices, remedy.notice])
-        if capability is None and (calls := libraries.undefined_calls(error.log)):
-            raise UnavailableError(libraries.needs_gpu(calls)) from None
-        if advice := libraries.advice(error.log, space.tools):
+        calls = libraries.undefined_calls(error.log)
+        if capability is None and calls:
+            built = _build(space, arguments, capability, host_lines, calls)
+            notices.append(f"Note: {libraries.needs_gpu(calls)}")
+        elif advice := libraries.advice(error.log, space.tools):
             raise CompileError(f"{error}\n\n{advice}", error.log, error.diagnostics) from None
-        raise
+        else:
+            raise
     if may_retarget and (note := remedies.target_note(space.own.values())):
         notices.append(note)
     return replace(built, notices=notices)
 
 
 def _build(
-    space: Workspace, arguments: list[Argument], capability: int | None, host_lines: bool
+    space: Workspace,
+    arguments: list[Argument],
+    capability: int | None,
+    host_lines: bool,
+    stubs: Sequence[str] = (),
 ) -> Executable:
     on_cpu = capability is None
     arguments = (
@@ -74,13 +81,15 @@ def _build(
 
     program = space.folder.parent / "program"
     own_sources = recipe.sources() if on_cpu else support.own_source("watcher.cpp")
-    key = cache.key(space.own, space.units, flags, host_lines, own_sources, space.tools.identity)
+    key = cache.key(space.own, space.units, flags, host_lines, own_sources, stubs, space.tools.identity)
     stored = cache.load(key)
     if stored and stored["inputs"] == cache.key(key, space.fingerprint(flags)):
         support.restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
     own_object = support.object_file(own_sources, space.tools, space.folder.parent / "support.o")
     own_flags = [] if on_cpu else [support.WATCHER_FLAG]
+    if stubs:
+        own_flags.append(f"-Xlinker={support.stubs(stubs, space.tools, space.folder.parent)}")
     if host_lines:
         own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
     log, fingerprint = space.build(flags, [f"-Xlinker={own_object}", *own_flags, "-o", str(program)])
@@ -97,7 +106,7 @@ def unoptimised_ptx(space: Workspace, built: Executable) -> tuple[str, ...]:
     found: list[str] | None = cache.load(key)
     if found is None:
         found = []
-        flags = [flag for flag in built.flags if flag not in ("-lineinfo", "-nodlink", "-rdc=true")]
+        flags = [flag for flag in built.flags if flag not in ("-lineinfo", "-nodlink")]
         units = [unit for unit in space.units if unit.endswith(".cu")]
         if _is_relocatable(built.flags):  # they are linked into one module, so they are compiled as one
             units = [space.write(f"{LINKS}/all.cu", "".join(map(include_line, units)))]

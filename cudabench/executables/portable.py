@@ -18,8 +18,6 @@ from cudabench.errors import UnavailableError
 from cudabench.executables import libraries, support
 from cudabench.executables.substitute import recipe
 
-_LIBRARY_CALL_STUB = 'long {0}() {{ return cudabench_call("{0}", (long[16]){{0}}); }}\n'
-
 
 class Step(NamedTuple):
     """How one run of nvcc ended, and what it printed."""
@@ -91,9 +89,7 @@ def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path)
     own = [f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
     step = run_nvcc(tools, arguments, *own)
     if step.status and (names := libraries.undefined_calls(step.log)):
-        source = "long cudabench_call(const char*, const long*);\n"
-        source += "".join(map(_LIBRARY_CALL_STUB.format, names))
-        stubs = support.object_file({"stubs.c": source}, tools, folder / "stubs.o")
+        stubs = support.stubs(names, tools, folder)
         step = run_nvcc(tools, arguments, f"-Xlinker={stubs}", *own)
         if not step.status:
             return Step(0, f"{step.log}Note: {libraries.needs_gpu(names)}\n")

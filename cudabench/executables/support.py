@@ -1,7 +1,7 @@
 """The object files of cudabench's own that join a program. Each is compiled once, and then cached."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -50,6 +50,13 @@ def object_file(sources: Mapping[str, str], tools: Toolchain, file: Path) -> Pat
     nvcc.run([*command, "-o", str(file)], folder, "cudabench's own part", {})
     cache.store(key, encode(file))
     return file
+
+
+def stubs(names: Sequence[str], tools: Toolchain, folder: Path) -> Path:
+    """Define functions that the substitute lacks, so that a call of one ends the program with its name."""
+    lines = ["long cudabench_call(const char*, const long*);"]
+    lines += [f'long {name}() {{ return cudabench_call("{name}", (long[16]){{0}}); }}' for name in names]
+    return object_file({"stubs.c": "\n".join(lines)}, tools, folder / "stubs.o")
 
 
 def without_runtime(folder: Path) -> Path:
