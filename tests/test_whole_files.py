@@ -256,10 +256,17 @@ def test_only_device_codes_own_unused_variables_are_warned_of():
     assert [each.line for each in cudabench.compile(source + MAIN).diagnostics] == [6]
 
 
-def test_a_library_that_nvrtc_refuses_is_left_out():
-    source = "#include <vector_types.h>\n#include <cuda_vdpau_interop.h>\n#include <fatbinary_section.h>\n"
-    source += "#include <thrust/system/cuda/error.h>\n__global__ void k(float* x) { *x = 1; }"
-    assert result(source + MAIN) == 1
+@pytest.mark.slow
+def test_a_library_that_nvrtc_refuses_is_left_out_and_others_stay():
+    source = "#include <cuda_fp16.h>\n#include <thrust/execution_policy.h>\n__global__ void k(half* x) {}"
+    left_out = cudabench.compile(source + MAIN).to_dict()["left_out"]
+    assert [each["name"] for each in left_out] == ["thrust/execution_policy.h", "main"]
+
+
+@pytest.mark.slow
+def test_what_a_host_header_brings_along_is_still_there():
+    source = "#include <iostream>\n__global__ void k(float* x) { *x = 6 + std::is_same<int, int>::value; }"
+    assert result(source + MAIN) == 7
 
 
 @pytest.mark.parametrize(
@@ -281,7 +288,6 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
         "__global__ void k(float* x) { *x = 7; }\nEND",
         "__global__ void k(float* x) { *x = 7; }\nk<<<1, 1>>>(x);\ncudaDeviceSynchronize();",
         "template <int KERNEL_SIZE> void go() {}\n__global__ void k(float* x) { *x = 7; }",
-        "#include <iostream>\n__global__ void k(float* x) { *x = 6 + std::is_same<int, int>::value; }",
         "void f() {\n#define SEVEN 7\n}\n__global__ void k(float* x) { *x = SEVEN; }",
         '__global__ void k(float* x) {\n#include "body.inc"\n}',
         '#define HEADER "seven.h"\n#include <omp.h>\n#include HEADER\n'
@@ -289,7 +295,7 @@ def test_a_library_that_nvrtc_refuses_is_left_out():
     ],
     ids=str.split(
         "pasted kernel_and_launcher macro_head half prototype empty_constructor vtable both_sides if_0 "
-        "macro_namespace loose_launch capitals traits inner_define fragment computed_include"
+        "macro_namespace loose_launch capitals inner_define fragment computed_include"
     ),
 )
 def test_what_device_code_needs_stays(source):

@@ -111,12 +111,14 @@ def _about_headers(attempt: Attempt, includes: Sequence[Include], own: Mapping[s
     for_the_host = []
     further = []
     for include in {each.header: each for each in includes}.values():
-        if include.header not in attempt.refused and not attempt.is_unknown(include):
+        refusal = attempt.refused.get(include.header)
+        has_host_code = "JIT mode" in refusal.words if refusal else not attempt.is_unknown(include)
+        if has_host_code:
             for_the_host.append(include.header)
         elif len(notes) == _MOST_ADVICE:
             further.append(include.header)
-        elif include.header in attempt.refused:
-            cause = attempt.refused[include.header].diagnostic
+        elif refusal:
+            cause = refusal.diagnostic
             notes.append(f"It may need {include.header}, which does not compile here: {cause.message}")
         else:
             cause = not_found(attempt, include, own)
