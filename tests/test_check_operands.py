@@ -11,6 +11,7 @@ import cudabench
 FRAME = """struct Node { int edges[4]; int count; int more[4]; };
 struct Stack { int items[4]; int top = 0; __device__ void push(int e) { items[top++] = e; } };
 struct Open { int length; int data[1]; };
+struct Sum { int s; __device__ Sum() {} __device__ int plus(int v) { return s + v; } };
 __constant__ int weights[3][3];
 __device__ int right_of(int rows[][16], int r, int c) { return rows[r][c + 1]; }
 template <int CASE> __global__ void k(int* x, int* y, int n) {
@@ -31,6 +32,7 @@ CORRECT = {
         "__shared__ Node s; int* words = (int*)&s;\nif (t < 9) words[t] = t;\n__syncthreads();\n"
         "y[t] = words[t % 9] + s.edges[t % 4];"
     ),
+    "fixed rows": "y[t] = tile[0][t] + tile[3][c];",
     "guarded neighbours": "y[t] = (c < 15 ? tile[r][c + 1] : 0) + (c > 0 && tile[r][c - 1] > 3);",
     "the end of a row": "int* end = &tile[r][c + 1];\ny[t] = end[-1];",
     "long indices": "long a = t % 4 + 1, b = t % 4 - 1;\ny[t] = nodes->edges[a - 1] + nodes->more[b + 1];",
@@ -47,6 +49,8 @@ BUGS = {
     "before a field": ("y[t] = nodes[1].more[n - 5];", "out-of-bounds", "more[-1]"),
     "an atomic": ("atomicAdd(&nodes->edges[t % 5], 1);", "out-of-bounds", "updated edges[4]"),
     "a shared struct": ("__shared__ Node s;\nif (!t) s.edges[n] = 1;", "out-of-bounds", "wrote edges[4]"),
+    "a fixed row": ("y[t] = tile[1][c - 1];", "out-of-bounds", "tile[...][-1]"),
+    "an unset temporary": ("y[t] = Sum().plus(t);", "uninitialized", "ended up in y[0]"),
     "in a method": (
         "Stack s; for (int j = 0; j <= n; ++j) s.push(j); y[t] = s.top;",
         "out-of-bounds",

@@ -189,7 +189,9 @@ def _split_frame(text: str, frame: dict[str, Local]) -> str:
         return text
     declarations = "".join(f" .local .align 16 .b8 {name}[{each.size}];" for name, each in frame.items())
     text = _DEPOT.sub(lambda depot: depot[0] + declarations, text)
-    return _as_library_frame(_FRAME_ADDRESS.sub(address, _FRAME_ACCESS.sub(access, text)))
+    text = _FRAME_ADDRESS.sub(address, _FRAME_ACCESS.sub(access, text))
+    has_inlined_code = len({file for file, _ in _LOCATION.findall(text)}) > 1
+    return _as_library_frame(text) if has_inlined_code else text
 
 
 def _as_library_frame(text: str) -> str:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from cudabench.analysis.check.debug_info import Declared, Type, Variables
 from cudabench.compiler import names, shapes
+from cudabench.compiler.cpp.variables import Variable
 from cudabench.emulator.options import Subscript
 
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)")
@@ -95,7 +96,11 @@ class SubscriptMarker:
         if address.root.type.size:
             levels = _descend(address)[0]
         else:
-            levels = _by_strides(address, statement) or self._by_declaration(address, statement)
+            levels = (
+                _by_strides(address, statement)
+                or self._in_field(address, statement)
+                or self._in_fixed_row(address, statement)
+            )
         for term, name, dimension, extent in levels:
             if any(dimension in each for each in _variable_subscripts(statement, name)):
                 result = f"%subscript{len(self.subscripts)}"
@@ -103,25 +108,41 @@ class SubscriptMarker:
                 test = f"setp.lt.u64 {result}, {term.register}, {extent * term.stride};"
                 yield f"{{ .reg .pred {result}; {test} }} "
 
-    def _by_declaration(self, address: _Address, statement: str) -> list[_Level]:
+    def _in_field(self, address: _Address, statement: str) -> list[_Level]:
         """Find the subscript of a field in a struct of unknown type, as in `block.sums[i]`."""
         mention = rf"\b{re.escape(address.root.name)}\b\s*(\.\s*\w+\s*\[|\[)?"
         fields = {re.sub(r"\W", "", each) for each in re.findall(mention, statement) if each}
         # With several in one statement, the access may be to any of them.
         if len(address.terms) != 1 or len(fields) != 1 or not (name := fields.pop()):
             return []
-        extent = self._extents.get(name, 0)
-        return [_Level(address.terms[0], name, 0, extent)] if extent > 1 else []
+        shape = self._shape(name, is_field=True)
+        return [_Level(address.terms[0], name, 0, shape[0])] if len(shape) == 1 and shape[0] > 1 else []
+
+    def _in_fixed_row(self, address: _Address, statement: str) -> list[_Level]:
+        """Find the subscript of a row that a number chooses, as in `stages[1][i]`."""
+        name = address.root.name
+        if (
+            len(address.terms) != 1
+            or not address.offset
+            or set(_variable_subscripts(statement, name)) != {(1,)}
+        ):
+            return []
+        shape = self._shape(name, is_field=False)
+        (term,) = address.terms
+        return [_Level(term, name, 1, shape[1])] if len(shape) == 2 else []
+
+    def _shape(self, name: str, *, is_field: bool) -> tuple[int, ...]:
+        """A field's or a shared array's shape in the source. It is empty unless all declarations agree."""
+        found = {
+            shape if bool(variable.keywords) != is_field else None
+            for variable, shape in self._declarations
+            if variable.name == name and bool(variable.function) != is_field
+        }
+        return (found.pop() or ()) if len(found) == 1 else ()
 
     @functools.cached_property
-    def _extents(self) -> dict[str, int]:
-        """The length of the one-dimensional fields. It is zero where declarations of a name disagree."""
-        found: dict[str, int] = {}
-        for variable, shape in shapes.with_variables(self._sources.values()):
-            if not variable.function:
-                extent = shape[0] if shape and len(shape) == 1 and not variable.keywords else 0
-                found[variable.name] = extent if found.get(variable.name, extent) == extent else 0
-        return found
+    def _declarations(self) -> list[tuple[Variable, tuple[int, ...] | None]]:
+        return list(shapes.with_variables(self._sources.values()))
 
 
 class _AddressTracker:
