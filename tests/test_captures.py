@@ -43,6 +43,7 @@ def capture_with_the_driver(current):
     """In the strictest mode, on what our imitation of CuPy calls its current stream."""
     from cuda.bindings import driver
 
+    cudabench.synchronize()  # which gives this process a context
     _, stream = driver.cuStreamCreate(0)
     current.ptr = int(stream)
     driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
