@@ -7,6 +7,7 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from cudabench.compiler import names, spans
+from cudabench.ptx import debug_data, outline
 
 # DWARF's DW_ATE_* codes: boolean, float, signed, signed char, unsigned, unsigned char and UTF.
 _ENCODINGS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
@@ -19,16 +20,15 @@ _HANDLES = {
 }
 
 
-def read(cubin: bytes, entries: Container[str], own_files: Container[int]) -> dict[str, Any]:
+def read(ptx: str, own_files: Container[int]) -> dict[str, Any]:
     """Return the signatures of kernels and the types of variables, by `names.stable` of their symbols.
 
-    `entries` has the kernels' symbols, and `own_files` the numbers of the user's files in the line table.
+    `own_files` has the numbers of the user's files in the line table.
     """
     kernels = {}
     variables = {}
-    elf = ELFFile(io.BytesIO(cubin))
-    units = elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs() if elf.has_dwarf_info() else ()
-    for unit in units:
+    entries = outline.entries(ptx)
+    for unit in debug_data.units(debug_data.sections(ptx)[0]):
         for die in unit.get_top_DIE().iter_children():
             symbol = _linkage_name(die) or _value(die, "name")
             if die.tag == "DW_TAG_subprogram" and symbol in entries:

@@ -80,7 +80,8 @@ class Compiler:
         # Only a debug build has types. Without the macro it preprocesses like the real build.
         debug = [] if job.debug else ["-G", "-U__CUDACC_DEBUG__"]
         options = tuple(option for option in job.options if not _NOT_FOR_SIGNATURES.match(option))
-        job = replace(job, options=options)
+        # The types are in the PTX, so ptxas need not run.
+        job = replace(job, options=tuple(re.sub("^-arch=sm_", "-arch=compute_", each) for each in options))
         extra = [*debug, "-rdc=true", "-w"]
         if not _CHECKED_VIEWS.isdisjoint(job.toolkit_headers):
             extra.append("-DCCCL_ENABLE_DEVICE_ASSERTIONS")  # so that `check` sees an index leave its extent
@@ -105,7 +106,7 @@ class Compiler:
             return {"ok": False, "log": output.log.strip()}
         ptx = outline.strip_root(output.ptx)
         own = {number for number, name in outline.files(ptx).items() if name in job.user_files}
-        return {"ok": True, "ptx": ptx, **dwarf.read(output.cubin, outline.entries(ptx), own)}
+        return {"ok": True, "ptx": ptx, **dwarf.read(ptx, own)}
 
     def ltoir(self, job: Job) -> dict[str, Any]:
         """Compile the job to LTO-IR."""

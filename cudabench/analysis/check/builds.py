@@ -17,7 +17,7 @@ from cudabench.compiler.text import code_only
 from cudabench.devices.invocation import Invocation
 from cudabench.emulator.options import Unoptimised
 from cudabench.errors import CompileError
-from cudabench.ptx import outline
+from cudabench.ptx import debug_data, outline
 from cudabench.ptx.outline import Place
 
 UNFUSED = ("--fmad=false",)  # which rounds as the unoptimised build does
@@ -146,7 +146,7 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
-    rewritten = _FUNCTION.sub(rewrite, debug_info.SECTION.sub("", ptx))
+    rewritten = _FUNCTION.sub(rewrite, debug_data.SECTION.sub("", ptx))
     described = Unoptimised(
         shapes=tuple(shapes), registers=tuple(registers), subscripts=tuple(marker.subscripts)
     )

@@ -2,23 +2,15 @@
 
 import functools
 import io
-import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 from elftools.dwarf.dwarf_expr import DWARFExprParser
-from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
-from cudabench.ptx import outline
+from cudabench.ptx import debug_data, outline
 
-SECTION = re.compile(r"\.section\s+\.(\w+)\s*\{([^}]*+)\}")
-_WIDE_DATA = re.compile(r"\.b(16|32|64)\s+([^/\n]+)")
-_NOT_DATA = re.compile(r"//.*|\$[\w$]+:")  # comments and labels
-_SECTIONS = "info aranges abbrev frame str loc ranges line pubtypes pubnames addr str_offsets line_str"
-_MORE_SECTIONS = "debug_loclists debug_rnglists debug_sup gnu_debugaltlink debug_types eh_frame"
 _QUALIFIERS = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"}
 _FORM_BYTES = {
     "DW_FORM_addr": 8,
@@ -108,10 +100,7 @@ class Variables:
 
 def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
     """Give the variables of each function in the user's files, by the label at which its code begins."""
-    symbols = [""]  # in place of an address, the DWARF gets the symbol's index here
-    sections = {name: _assemble(text, symbols) for name, text in SECTION.findall(ptx)}
-    if not sections.get("debug_info"):
-        return {}
+    sections, symbols = debug_data.sections(ptx)
     files = {number: name for number, name in outline.files(ptx).items() if name in own_files}
     found = {}
     entries: dict[str, tuple[Any, int]] = {}  # the unit and the offset of each symbol's
@@ -120,7 +109,7 @@ def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
         unit, offset = entries.get(symbol, (None, 0))
         return _declared(unit.get_DIE_from_refaddr(offset)) if unit else None
 
-    for unit in _dwarf(sections).iter_CUs():
+    for unit in debug_data.units(sections):
         functions, variables = _skim(unit, sections["debug_info"])
         entries |= {symbols[number]: (unit, offset) for number, offset in variables.items()}
         for die in map(unit.get_DIE_from_refaddr, functions):
@@ -128,26 +117,6 @@ def read(ptx: str, own_files: Container[str]) -> dict[str, Variables]:
                 variables_of_function = found[symbols[_value(die, "low_pc")]] = Variables(at_symbol)
                 _add_variables(variables_of_function, die, files, symbols)
     return found
-
-
-def _assemble(text: str, symbols: list[str]) -> bytes:
-    """The bytes of a section, from its data directives."""
-
-    def number(item: str) -> int:
-        if item[0].isdigit() or item[0] == "-":
-            return int(item, 0)
-        if item.startswith(".debug_"):  # an offset in another section
-            return int(item.partition("+")[2] or 0)
-        symbols.append(item)
-        return len(symbols) - 1
-
-    def as_bytes(directive: re.Match[str]) -> str:
-        size = int(directive[1]) // 8
-        words = (number(item.strip()) % 256**size for item in directive[2].split(","))
-        return " ".join(str(byte) for word in words for byte in word.to_bytes(size, "little"))
-
-    numbers = _WIDE_DATA.sub(as_bytes, _NOT_DATA.sub("", text)).replace(".b8", "").replace(",", " ").strip()
-    return np.fromstring(numbers, np.int16, sep=" ").astype(np.uint8).tobytes()
 
 
 def _skim(unit: Any, data: bytes) -> tuple[list[int], dict[int, int]]:
@@ -188,17 +157,6 @@ def _skim(unit: Any, data: bytes) -> tuple[list[int], dict[int, int]]:
             else:
                 _, end = parse(form, end)
     return functions, variables
-
-
-def _dwarf(sections: dict[str, bytes]) -> Any:
-    names = [*(f"debug_{each}" for each in _SECTIONS.split()), *_MORE_SECTIONS.split()]
-    descriptors: dict[str, Any] = {f"{name}_sec": None for name in names}
-    for name in sections.keys() & names:
-        data = sections[name]
-        descriptors[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
-    return DWARFInfo(
-        DwarfConfig(little_endian=True, machine_arch="x64", default_address_size=8), **descriptors
-    )
 
 
 def _declaration(die: Any, attribute: str) -> Any:

@@ -65,8 +65,11 @@ class Unit:
             f".version {'.'.join(map(str, module.version))}\n.target {module.target[0]}\n.address_size 64"
         )
         ptx = re.sub(r"\.loc\s.*", "", "\n".join([header, *module.pragmas, *kept]))
-        log, _ = self._assemble(ptx, "-v", *(["--compile-only"] if launches else []))
-        return log
+        options = ["-v", f"-arch={self.target}", *(["--compile-only"] if launches else [])]
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "unit.ptx").write_text(ptx)
+            command = [self.ptxas, *options, "unit.ptx", "-o", "unit.cubin"]
+            return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
 
     @functools.cached_property
     def is_self_contained(self) -> bool:
@@ -116,14 +119,4 @@ class Unit:
             return {}
         from cudabench.compiler import dwarf
 
-        _, cubin = self._assemble(self._unoptimised_ptx, "--device-debug", "--compile-only")
-        found: dict[str, Any] = dwarf.read(cubin, outline.entries(self._unoptimised_ptx), ()) if cubin else {}
-        return dict(found.get("kernels", {}))
-
-    def _assemble(self, ptx: str, *options: str) -> tuple[str, bytes]:
-        """Return ptxas's log and its CUBIN, which is empty if it failed."""
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "unit.ptx").write_text(ptx)
-            command = [self.ptxas, *options, f"-arch={self.target}", "unit.ptx", "-o", "unit.cubin"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            return done.stderr, b"" if done.returncode else Path(folder, "unit.cubin").read_bytes()
+        return dict(dwarf.read(self._unoptimised_ptx, ())["kernels"])
