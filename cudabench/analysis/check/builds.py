@@ -30,6 +30,10 @@ _FUNCTION = re.compile(
     r"^(?:\.\w+ +)?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)\s*\([^)]*\)[^;{]*\{.*?^\}$", re.M | re.S
 )
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
+_LIBRARY_VARIABLE = re.compile(
+    r"^(?:\.weak )?\.global [^=\n]*? (_ZN\w*?(?:4cuda|3cub|6thrust|18cooperative_groups)\d[\w$]+)(.*;\n)",
+    re.M,
+)
 _BEGIN = re.compile(r"^(\$?L\w*func_begin\d+):", re.M)
 _DEBUG_LABEL = re.compile(r"^(\$?L__(?:tmp|func_begin|func_end)\d+):$", re.M)
 _DEPOT = re.compile(r"\.local\s[^;]*__local_depot\d+\[\d+\];")
@@ -146,13 +150,21 @@ def with_bounds(ptx: str, sources: Mapping[str, str]) -> Bounded:
         targets = set(re.findall(r"\s(\$?L__\w+)\s*[;,]", text))
         return _DEBUG_LABEL.sub(lambda label: label[0] if label[1] in targets else "", text)
 
-    rewritten = _FUNCTION.sub(rewrite, debug_data.SECTION.sub("", ptx))
+    rewritten = _without_unused_constants(_FUNCTION.sub(rewrite, debug_data.SECTION.sub("", ptx)))
     described = Unoptimised(
         shapes=tuple(shapes), registers=tuple(registers), subscripts=tuple(marker.subscripts)
     )
     return Bounded(
         rewritten, {symbol: each.pointers for symbol, each in variables.items()}, callees, places, described
     )
+
+
+def _without_unused_constants(ptx: str) -> str:
+    """Leave out the hundreds of variables that a library's headers define and that no code mentions."""
+    code = _LIBRARY_VARIABLE.sub("", ptx)
+    initialisers = "".join(each[2] for each in _LIBRARY_VARIABLE.finditer(ptx))
+    mentioned = set(re.findall(r"\b_ZN[\w$]+", code + initialisers))
+    return _LIBRARY_VARIABLE.sub(lambda line: line[0] if line[1] in mentioned else "", ptx)
 
 
 def restricted_pointers(
