@@ -365,3 +365,10 @@ def test_a_package_of_a_projects_folder(tmp_path, monkeypatch):
     put = importlib.import_module("whole_project").put_float_8
     put[1, 1](x)
     assert x[0] == 8
+
+
+def test_a_kernel_may_use_the_names_that_opencv_gives_to_bytes():
+    program = cudabench.compile(
+        "#include <opencv2/opencv.hpp>\n__global__ void k(uchar* x) { *x = CV_PI; }\nint main() {}"
+    )
+    assert program["k"].parameters[0].dtype == "uint8"

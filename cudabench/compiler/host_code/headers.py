@@ -37,6 +37,7 @@ _BROUGHT_ALONG = {
     "limits": r"^numeric_limits$",
     "algorithm": r"^swap$",
     "cudabench/torch.h": r"^(torch|at|c10)$|^(gpuAtomicAdd|C10_|CUDA_KERNEL_|WARP_SHFL)|TensorAccessor",
+    "cudabench/opencv.h": r"^([us]char|CV_PI)$",
     "thrust/tuple.h": r"^(thrust|tuple|make_tuple)$",
 }
 
