@@ -223,7 +223,7 @@ def test_a_mistake_in_device_code_is_never_left_out(source, line, message):
         ("#include <lib/maths.h>\n__global__ void k(int* x) { *x = gcd(1, 2); }", "lib/maths.h"),
         ("#include <vectors.h>\n__global__ void k(float3* x) { *x = *x + *x; }" + MAIN, "vectors.h"),
         (
-            "#include <opencv2/core.hpp>\nusing namespace cv;\n__global__ void k(uchar* x) {}",
+            "#include <opencv2/core.hpp>\nusing namespace cv;\n__global__ void k(Vec3b* x) {}",
             "opencv2/core.hpp",
         ),
         ('#include "lib.h"\n__global__ void k() {}\nLIB_KERNEL void other() {}' + MAIN, "lib.h"),
