@@ -91,7 +91,8 @@ def _load(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     load = Access(
         "load", element_type, len(targets), offset, _spaces(qualifiers) | memory_access.MAY_OVERREAD
     )
-    handler = memory_access.load(element_type, tuple(map(storage, targets)), storage(base))
+    fast = _wants_fast_cases(lower, qualifiers, bits)
+    handler = memory_access.load(element_type, tuple(map(storage, targets)), storage(base), fast)
     polls = re.search(r"volatile|relaxed|acquire|\.c[gv]", qualifiers) is not None
     lower.emit(load, handler, targets, [base], [offset, load.spaces], polls=polls)
     _fence_if(lower, qualifiers, "acquire")
@@ -105,8 +106,14 @@ def _store(lower: Lowering, name: str, qualifiers: str, kind: str) -> None:
     _fence_if(lower, qualifiers, "release")
     spaces = _spaces(qualifiers) & _WRITABLE | (memory_access.PASSES_ARGUMENT if "param" in qualifiers else 0)
     store = Access("store", f"u{kind[1:]}", len(sources), offset, spaces)
-    handler = memory_access.store(store.element_type, tuple(map(storage, sources)), storage(base))
+    fast = _wants_fast_cases(lower, qualifiers, int(kind[1:]))
+    handler = memory_access.store(store.element_type, tuple(map(storage, sources)), storage(base), fast)
     lower.emit(store, handler, [], [*sources, base], [offset, spaces])
+
+
+def _wants_fast_cases(lower: Lowering, qualifiers: str, bits: int) -> bool:
+    """They are most of a handler's code, and cannot serve the many accesses of a -G build to its frames."""
+    return not lower.observed or bits == 32 or re.search("global|shared|const", qualifiers) is not None
 
 
 @functools.cache

@@ -171,10 +171,10 @@ def _whole_warp(step: Step, kind: str, register_bits: int, address_bits: int, lo
 
 
 @handler
-def load(step: Step, kind: str, outs: tuple[int, ...], address_bits: int) -> None:
+def load(step: Step, kind: str, outs: tuple[int, ...], address_bits: int, fast_cases: bool = True) -> None:
     """Load an element of type `kind` into each of the first operands. `outs` has those registers' bits."""
     size = int(kind[1:]) // 8
-    if len(outs) == 1:
+    if len(outs) == 1 and fast_cases:
         _whole_warp(step, kind, outs[0], address_bits, loads=True)
     targets = [step.cells(index, each) for index, each in enumerate(outs)]
     for lane, host, _ in _active_lanes(step, len(outs), address_bits, size * len(outs), len(outs) + 1):
@@ -183,10 +183,10 @@ def load(step: Step, kind: str, outs: tuple[int, ...], address_bits: int) -> Non
 
 
 @handler
-def store(step: Step, kind: str, ins: tuple[int, ...], address_bits: int) -> None:
+def store(step: Step, kind: str, ins: tuple[int, ...], address_bits: int, fast_cases: bool = True) -> None:
     """Store each of the first operands as an element of type `kind`. `ins` has those registers' bits."""
     size = int(kind[1:]) // 8
-    if len(ins) == 1:
+    if len(ins) == 1 and fast_cases:
         _whole_warp(step, kind, ins[0], address_bits, loads=False)
     sources = [step.cells(index, each) for index, each in enumerate(ins)]
     for lane, host, region in _active_lanes(step, len(ins), address_bits, size * len(ins), len(ins) + 1):
