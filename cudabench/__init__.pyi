@@ -1,7 +1,7 @@
 # The public names and their homes. Type checkers read this file, and so does lazy_loader at run time.
 
 from .analysis.bench.result import Timing, timings
-from .analysis.check.block import checking
+from .analysis.check.checking_block import checking
 from .analysis.check.result import Report
 from .analysis.compare.result import Comparison
 from .analysis.probe import probe

@@ -11,7 +11,7 @@ from texture_unit.kernels import source
 
 import cudabench
 from cudabench.emulator.executor import Emulator
-from cudabench.emulator.textures import ADDRESS_MODES
+from cudabench.emulator.texture_layout import ADDRESS_MODES
 
 RECORDING = Path(__file__).parent / "texture_unit" / "recording.npz"
 SLOW = "addressing", "mipmaps", "surfaces"  # they compile many forms of instruction

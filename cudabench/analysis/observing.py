@@ -8,7 +8,7 @@ from cudabench.devices import selection
 from cudabench.devices.invocation import Buffer, Invocation
 from cudabench.devices.process.proxy import Outcome
 from cudabench.emulator.options import ObservedArray, ObserverName, Options, Unoptimised, pack_mask
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 
 
 def observe(
@@ -22,7 +22,7 @@ def observe(
     restricted: tuple[int, ...] = (),
 ) -> tuple[Outcome, Invocation]:
     """The outcome, and the copy of the launch that holds its results. `Options` explains the rest."""
-    call = copies.scratch(original)
+    call = host_copies.scratch(original)
     outcome = Outcome()
     options = Options(
         observer=observer,

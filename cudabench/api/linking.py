@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from cudabench.api.old_code import Watch
-from cudabench.compiler import libraries, link, names
+from cudabench.compiler import link, linked_sources, names
 from cudabench.compiler.build import Module, Variable
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.request import Request
 from cudabench.errors import CompileError
 from cudabench.launching.variables import Variables
@@ -49,7 +49,7 @@ def checked(given: object, program_type: type[Linkable]) -> Linked:
                 f"Only a Program can be linked, and {what} is of type {type(value).__name__}. "
                 "Give what cudabench.compile returned, or what a cell bound with -p NAME."
             )
-    return Linked(programs, libraries.distinct(found))
+    return Linked(programs, linked_sources.distinct(found))
 
 
 def _labelled(given: object, program_type: type[Linkable]) -> Mapping[str, object]:

@@ -19,7 +19,7 @@ from cudabench.compiler.export.kernel_names import kernels_by_name
 from cudabench.compiler.export.package import Package
 from cudabench.compiler.host_code import left_out
 from cudabench.compiler.includes import Stamp, stamp
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.request import Request
 from cudabench.devices import selection
 from cudabench.display import view

@@ -8,7 +8,7 @@ from cudabench.api.kernel import Kernel
 from cudabench.api.old_code import Watch
 from cudabench.api.program import Program, compile
 from cudabench.compiler import targets
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.devices import selection
 from cudabench.devices.invocation import Array
 from cudabench.errors import CompileError

@@ -15,8 +15,8 @@ from cudabench.compiler import (
     cubin,
     diagnostics,
     jitlink,
-    libraries,
     link_errors,
+    linked_sources,
     names,
     newer_target,
     pool,
@@ -24,7 +24,7 @@ from cudabench.compiler import (
 )
 from cudabench.compiler.includes import stamp
 from cudabench.compiler.job import Job
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.request import Request
 from cudabench.errors import CompileError
 from cudabench.ptx import link, outline
@@ -61,7 +61,7 @@ def library_of(request: Request, label: str) -> list[Library]:
 
 def files_of(request: Request) -> dict[str, str]:
     """Return the user's own files by name, with those of the linked programs."""
-    return libraries.merge_files(request.sources.own, request.linked)[0]
+    return linked_sources.merge_files(request.sources.own, request.linked)[0]
 
 
 def with_options(request: Request, change: Callable[[tuple[str, ...]], tuple[str, ...]]) -> Request:
@@ -117,7 +117,7 @@ def _compile_and_link(
         return main
     parts = [main]
     unit_names = [request.sources.name]
-    files, renamed_files = libraries.merge_files(request.sources.own, request.linked)
+    files, renamed_files = linked_sources.merge_files(request.sources.own, request.linked)
     for library, file_names in zip(request.linked, renamed_files, strict=True):
         unit_names.append(file_names[library.name])
         what = f"{unit_names[-1]}, which {subject} is linked with for {request.target},"

@@ -11,7 +11,7 @@ from cudabench import settings, toolkit
 from cudabench.compiler import macros, pool, targets, text
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.options import parse_options
 from cudabench.errors import CompileError
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from cudabench.compiler.targets import Target
 from cudabench.devices.config import LaunchConfig
 from cudabench.emulator.options import Extent, Options
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.ptx.outline import Entry
 
 DEFAULT_STREAM = 0

@@ -25,7 +25,7 @@ from cudabench.devices.device import (
 )
 from cudabench.devices.emulated_gpu import EmulatedGpu
 from cudabench.emulator.options import Extent
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.errors import LaunchError
 
 if TYPE_CHECKING:

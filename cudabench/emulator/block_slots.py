@@ -1,7 +1,4 @@
-"""Block slots.
-
-A slot is the memory in which one block runs: its warps, registers, shared memory and stacks.
-"""
+"""A block slot is the memory in which one block runs: its warps, registers, shared memory and stacks."""
 
 from math import prod
 from typing import Any

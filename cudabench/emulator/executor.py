@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Collection, Sequence
 
 from cudabench.emulator import texture_objects
+from cudabench.emulator.device_library import DeviceLibrary, Heap
 from cudabench.emulator.device_runtime import copies
 from cudabench.emulator.device_runtime.calls import Surroundings
 from cudabench.emulator.device_runtime.streams import Grid
-from cudabench.emulator.host import DeviceLibrary, Heap
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.launch_tree import LaunchTree
 from cudabench.emulator.memory import AddressSpace, LoadedModule, Region

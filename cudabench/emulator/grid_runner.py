@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from cudabench.emulator.block_slots import BlockSlot, SlotLayout
+from cudabench.emulator.device_library import Caller
 from cudabench.emulator.faults import GridEnd, HostError
-from cudabench.emulator.host import Caller
 from cudabench.emulator.host_functions import HOST_FUNCTIONS
 from cudabench.emulator.jit import engine, scheduler
 from cudabench.emulator.jit.state import LAUNCH, WARP, Fault

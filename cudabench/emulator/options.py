@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.ptx.indices import Dim3
 from cudabench.ptx.outline import Entry
 

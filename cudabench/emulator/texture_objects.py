@@ -8,8 +8,8 @@ from cudabench.display.view import count
 from cudabench.emulator.jit.texture_footprint import POSITION_BITS
 from cudabench.emulator.jit.texture_handles import DESCRIPTOR, LEVEL_STEPS, SEAL, Problem, Reading
 from cudabench.emulator.memory import AddressSpace, Region, view, zeros
+from cudabench.emulator.texture_layout import ADDRESS_MODES, TextureLayout
 from cudabench.emulator.texture_uses import USES, describe, mismatch, use_of
-from cudabench.emulator.textures import ADDRESS_MODES, TextureLayout
 
 
 class _Object(NamedTuple):

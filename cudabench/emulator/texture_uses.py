@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 
 # PTX's geometries, with CUDA's names for them. tex1Dfetch is tex.1d with an integer coordinate.
 _FUNCTIONS = {

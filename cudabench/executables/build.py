@@ -11,8 +11,8 @@ from cudabench.compiler.nvcc import LINKS
 from cudabench.compiler.targets import Target
 from cudabench.compiler.workspace import Workspace, include_line
 from cudabench.errors import CompileError
-from cudabench.executables import architectures, libraries, remedies, support
-from cudabench.executables.substitute import recipe
+from cudabench.executables import architectures, libraries, object_files, remedies
+from cudabench.executables.substitute import library_sources
 
 _STOPS_EARLY = ("-c", "-dc", "-E", "-M", "-ptx", "-cubin", "-lib")
 
@@ -80,23 +80,23 @@ def _build(
         flags.append("-nodlink")
 
     program = space.folder.parent / "program"
-    own_sources = recipe.sources() if on_cpu else support.own_source("watcher.cpp")
+    own_sources = library_sources.sources() if on_cpu else object_files.own_source("watcher.cpp")
     key = cache.key(space.own, space.units, flags, host_lines, own_sources, stubs, space.tools.identity)
     stored = cache.load(key)
     if stored and stored["inputs"] == cache.key(key, space.fingerprint(flags)):
-        support.restore(program, stored["content"])
+        object_files.restore(program, stored["content"])
         return Executable(program, stored["log"], flags, stored["inputs"])
-    own_object = support.object_file(own_sources, space.tools, space.folder.parent / "support.o")
-    own_flags = [] if on_cpu else [support.WATCHER_FLAG]
+    own_object = object_files.object_file(own_sources, space.tools, space.folder.parent / "object_files.o")
+    own_flags = [] if on_cpu else [object_files.WATCHER_FLAG]
     if stubs:
-        own_flags.append(f"-Xlinker={support.stubs(stubs, space.tools, space.folder.parent)}")
+        own_flags.append(f"-Xlinker={object_files.stubs(stubs, space.tools, space.folder.parent)}")
     if host_lines:
         own_flags += ["-Xcompiler=-gdwarf-4,-g1"]
     log, fingerprint = space.build(flags, [f"-Xlinker={own_object}", *own_flags, "-o", str(program)])
     if not program.is_file():
         raise CompileError("With these options nvcc makes no program. Leave out --help and the like.", log)
     inputs = cache.key(key, fingerprint)
-    cache.store(key, {"inputs": inputs, "content": support.encode(program), "log": log})
+    cache.store(key, {"inputs": inputs, "content": object_files.encode(program), "log": log})
     return Executable(program, log, flags, inputs)
 
 
@@ -140,7 +140,7 @@ def _for_emulator(space: Workspace, arguments: list[Argument]) -> list[Argument]
     # With machine code as well, nvlink reports what is undefined.
     kind = "sm" if Argument("-rdc", "true") in arguments else "compute"
     kept = without(arguments, *architectures.FLAGS, "-cudart", "-dlto", "-compress-mode")
-    hiding = support.without_runtime(space.folder / LINKS / "no_runtime").relative_to(space.folder)
+    hiding = object_files.without_runtime(space.folder / LINKS / "no_runtime").relative_to(space.folder)
     target = [Argument("-arch", newest.named(kind)), Argument("-no-compress")]
     return [Argument("-L", str(hiding)), *libraries.for_emulator(kept), *target]
 

@@ -15,8 +15,8 @@ from cudabench.compiler import nvcc, subprocesses
 from cudabench.compiler.command_line import Argument, without, words_of
 from cudabench.compiler.nvcc import Toolchain
 from cudabench.errors import UnavailableError
-from cudabench.executables import libraries, support
-from cudabench.executables.substitute import recipe
+from cudabench.executables import libraries, object_files
+from cudabench.executables.substitute import library_sources
 
 
 class Step(NamedTuple):
@@ -44,8 +44,8 @@ def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int 
         why_not_on_cpu = f"This program needs a GPU, since it did not link for the CPU:\n{on_cpu.log}"
         (folder / "cpu_program").write_bytes(b"")
 
-    launcher = support.object_file(support.own_source("launcher.cpp"), tools, folder / "launcher.o")
-    watcher = support.object_file(support.own_source("watcher.cpp"), tools, folder / "watcher.o")
+    launcher = object_files.object_file(object_files.own_source("launcher.cpp"), tools, folder / "launcher.o")
+    watcher = object_files.object_file(object_files.own_source("watcher.cpp"), tools, folder / "watcher.o")
     try:
         for_gpu, folders = libraries.for_gpu(arguments, tools)
     except UnavailableError as error:
@@ -56,7 +56,7 @@ def link(tools: Toolchain, arguments: Sequence[Argument], output: str, gpu: int 
         for_gpu += [each for place in folders for each in _search_at_link_and_run(place)]
         embedded = _embed(tools, folder, why_not_on_cpu, "")
         objects = f"-Xlinker={launcher},{embedded},{watcher},--export-dynamic-symbol=cudabench_server"
-        on_gpu = run_nvcc(tools, for_gpu, objects, support.WATCHER_FLAG, "-o", output)
+        on_gpu = run_nvcc(tools, for_gpu, objects, object_files.WATCHER_FLAG, "-o", output)
         if gpu:
             return on_gpu
         if not on_gpu.status:
@@ -82,14 +82,14 @@ def link_shared_library(tools: Toolchain, arguments: Sequence[Argument], output:
 
 def _link_for_cpu(tools: Toolchain, arguments: Sequence[Argument], folder: Path) -> Step:
     """Link to the substitute. A library's function that it lacks ends the program only when called."""
-    substitute = support.object_file(recipe.sources(), tools, folder / "substitute.o")
-    hiding = Argument("-L", str(support.without_runtime(folder / "no_runtime")))
+    substitute = object_files.object_file(library_sources.sources(), tools, folder / "substitute.o")
+    hiding = Argument("-L", str(object_files.without_runtime(folder / "no_runtime")))
     arguments = [hiding, *libraries.for_emulator(without(arguments, "-keep", "-save-temps"))]
     # The user's shared libraries must find the substitute too.
     own = [f"-Xlinker={substitute},-E", "-o", str(folder / "cpu_program")]
     step = run_nvcc(tools, arguments, *own)
     if step.status and (names := libraries.undefined_calls(step.log)):
-        stubs = support.stubs(names, tools, folder)
+        stubs = object_files.stubs(names, tools, folder)
         step = run_nvcc(tools, arguments, f"-Xlinker={stubs}", *own)
         if not step.status:
             return Step(0, f"{step.log}Note: {libraries.needs_gpu(names)}\n")

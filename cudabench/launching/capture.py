@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cudabench.devices.device import Device
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import libraries
+from cudabench.launching import foreign_streams
 from cudabench.worker import after_fork
 
 
@@ -36,7 +36,7 @@ def current() -> Capture | None:
 
 def refuse(what: str, device: Device | None = None) -> None:
     """Raise if this thread is capturing a Graph, or on the `device` a graph of CuPy's or PyTorch's."""
-    if current() or (device and libraries.capturing_stream(device) is not None):
+    if current() or (device and foreign_streams.capturing_stream(device) is not None):
         raise LaunchError(
             f"{what} waits for the device, which a Graph cannot capture. Do it outside the with block."
         )

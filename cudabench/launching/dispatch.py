@@ -15,14 +15,14 @@ from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import ArgumentError, KernelError, LaunchError, amended
 from cudabench.launching import (
     capture,
-    copies,
+    checking_blocks,
+    foreign_streams,
+    host_copies,
     in_process,
     isolation,
-    libraries,
     memory,
     ordering,
     streams,
-    watchers,
 )
 from cudabench.launching.in_process import Launched
 from cudabench.launching.isolation import Mapped
@@ -44,7 +44,7 @@ class Dispatched:
 def launch(call: Invocation, where: Placement, stream: Any, variables: Variables) -> Dispatched:
     graph = capture.current()
     home = home_gpu(call, stream, where.device)
-    if watchers.open_now and not graph:
+    if checking_blocks.open_now and not graph:
         if where.path not in (None, "auto"):
             selection.check_path(where.path)
         proxy = selection.emulator()
@@ -75,7 +75,7 @@ def home_gpu(call: Invocation, stream: Any, asked: int | None) -> int | None:
     captured_on_gpu = graph and not graph.calls_back
     if not (call.device_buffers or captured_on_gpu or streams.cuda_handle(stream) is not None):
         # A launch with no arrays at all can join another library's capture.
-        capturing = None if call.buffers or graph else libraries.capturing_gpu()
+        capturing = None if call.buffers or graph else foreign_streams.capturing_gpu()
         return capturing if asked in (None, capturing) else None
     claims = {f"{each.name} is on": each.view.device for each in call.device_buffers if each.view.nbytes}
     claims |= {"the stream is on": streams.gpu_of(stream), "device= asks for": asked}  # type: ignore[dict-item]
@@ -89,7 +89,7 @@ def home_gpu(call: Invocation, stream: Any, asked: int | None) -> int | None:
 def self_contained(call: Invocation, stream: Any, variables: Variables) -> Invocation:
     """The launch as a child needs it: on host memory alone, and with the program's variables."""
     if call.device_buffers:
-        call, _ = copies.on_host(call, stream)
+        call, _ = host_copies.on_host(call, stream)
     if call.module.variables:
         call = replace(call, buffers=call.buffers + variables.buffers(call.module))
     return call
@@ -105,8 +105,8 @@ def for_tool(call: Invocation, stream: Any, variables: Variables) -> Invocation:
 def _in_child(
     proxy: Proxy, call: Invocation, where: Placement, stream: Any, variables: Variables
 ) -> Dispatched:
-    on_host, copy_back = copies.on_host(call, stream) if call.device_buffers else (call, None)
-    if watchers.open_now:
+    on_host, copy_back = host_copies.on_host(call, stream) if call.device_buffers else (call, None)
+    if checking_blocks.open_now:
         proxy = selection.emulator()
         _attach_masks(on_host)
     try:
@@ -137,8 +137,8 @@ def _mark_outputs(call: Invocation) -> None:
 def _run(proxy: Proxy, call: Invocation, where: Placement, variables: Variables) -> Dispatched:
     outcome = Outcome()
     try:
-        if watchers.open_now:
-            watchers.open_now[-1].run(call, outcome, where.timeout)
+        if checking_blocks.open_now:
+            checking_blocks.open_now[-1].run(call, outcome, where.timeout)
         else:
             proxy.run(call, outcome, timeout=where.timeout)
     finally:

@@ -22,7 +22,7 @@ from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process import mailbox
 from cudabench.devices.process.proxy import Outcome
-from cudabench.launching import capture, libraries, lifetimes, memory, ordering, watchers
+from cudabench.launching import capture, checking_blocks, foreign_streams, lifetimes, memory, ordering
 from cudabench.launching.dispatch import Dispatched
 from cudabench.launching.guards import Guards
 from cudabench.launching.in_process import Launched
@@ -125,7 +125,9 @@ def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
 def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
     given = _without_defaults(options)
     guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
-    guards.require("not (captures or watchers)", captures=capture.by_thread, watchers=watchers.open_now)
+    guards.require(
+        "not (captures or watchers)", captures=capture.by_thread, watchers=checking_blocks.open_now
+    )
     _guard_environment(guards, ("CUDABENCH_PATH", "CUDABENCH_ISOLATED"))
 
 
@@ -206,13 +208,13 @@ def _straight_to_cuda(guards: Guards, repeat: Repeat, launched: Launched) -> str
 def _guard_captures(guards: Guards, device: Device, stream: int) -> None:
     """Require that no other library is capturing the launch's stream, or its own current one."""
     streams = {stream}
-    for library in libraries.NAMES:
-        if read := libraries.current_stream_reader(library):
+    for library in foreign_streams.NAMES:
+        if read := foreign_streams.current_stream_reader(library):
             guards.scope[f"{library}_stream"] = read
             guards.require_unchanged(f"{library}_stream({device.info.index})")
             streams.add(read(device.info.index))
         else:
             test = f"not ({library!r} in modules and reader({library!r}))"
-            guards.require(test, modules=sys.modules, reader=libraries.current_stream_reader)
+            guards.require(test, modules=sys.modules, reader=foreign_streams.current_stream_reader)
     for each in streams - {DEFAULT_STREAM}:  # which cannot be captured
         guards.require(f"not is_capturing({each})", is_capturing=device.is_capturing)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import capture, interop, lifetimes, ordering, streams, watchers
+from cudabench.launching import capture, checking_blocks, interop, lifetimes, ordering, streams
 from cudabench.launching.capture import Capture
 
 
@@ -57,7 +57,7 @@ class Graph:
         if capture.current():
             raise LaunchError("A Graph cannot be launched inside another's capture. Capture its steps again.")
         if not self._capture.calls_back:
-            for watcher in watchers.open_now:
+            for watcher in checking_blocks.open_now:
                 watcher.miss(
                     "A Graph ran on the GPU, unchecked. Capture it with CUDABENCH_PATH=cpu to check it."
                 )

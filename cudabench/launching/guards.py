@@ -13,7 +13,7 @@ import numpy as np
 
 from cudabench.compiler.ctype import CType
 from cudabench.devices.invocation import Invocation, View
-from cudabench.launching import arrays, libraries, values
+from cudabench.launching import arrays, foreign_streams, values
 from cudabench.launching.arrays import Out
 
 
@@ -130,7 +130,7 @@ class Guards:
     def _guard_array(self, name: str, library: str, pointee: CType, view: View | None) -> str:
         """Gives an expression for its address."""
         facts, placement, address = _LIBRARIES[library]
-        self.scope[f"{library}_stream"] = libraries.current_stream_reader(library)
+        self.scope[f"{library}_stream"] = foreign_streams.current_stream_reader(library)
         address = address.format(array=name)
         words = {
             "array": name,

@@ -11,7 +11,7 @@ from cudabench.devices.process import faults
 from cudabench.devices.process.mappings import MappingError
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import KernelError
-from cudabench.launching import copies, interop, streams
+from cudabench.launching import host_copies, interop, streams
 
 
 def streams_before(device: Device, call: Invocation, stream: Any) -> set[int]:
@@ -37,7 +37,7 @@ def for_child(
         else:
             unshared.append(buffer)
     call = replace(call, parameters=bytes(parameters), device_buffers=unshared, shared=tuple(pointers))
-    return copies.on_host(call, stream) if unshared else (call, lambda: None)
+    return host_copies.on_host(call, stream) if unshared else (call, lambda: None)
 
 
 @dataclass
@@ -90,4 +90,4 @@ class Repeater:
         call = replace(call, device_buffers=buffers, shared=())
         if not faults.is_worth_a_rerun(error, call):
             return error
-        return self._mapped.proxy.locate(error, copies.on_host(call)[0])
+        return self._mapped.proxy.locate(error, host_copies.on_host(call)[0])

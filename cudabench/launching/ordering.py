@@ -7,7 +7,7 @@ from cudabench.devices import selection
 from cudabench.devices.device import DEFAULT_STREAM, Device
 from cudabench.devices.invocation import View
 from cudabench.errors import LaunchError
-from cudabench.launching import capture, libraries, lifetimes, streams
+from cudabench.launching import capture, foreign_streams, lifetimes, streams
 
 # Nothing tells us when another library destroys a graph, so what it captured of ours stays for good.
 _in_foreign_graphs: list[object] = []
@@ -37,7 +37,9 @@ def enqueue(
     chosen = streams.handle_on(device, stream)
     handle = max(producers, default=DEFAULT_STREAM) if chosen is None else chosen
     ours = [each.owner for each in views if each.library == "cudabench"]
-    if (foreign := handle if device.is_capturing(handle) else libraries.capturing_stream(device)) is not None:
+    if (
+        foreign := handle if device.is_capturing(handle) else foreign_streams.capturing_stream(device)
+    ) is not None:
         work(foreign)
         _in_foreign_graphs.append((kept, ours))
         return Queued(foreign, captured=True)
@@ -82,4 +84,4 @@ def is_foreign_capture(device: Device, stream: Any) -> bool:
     if capture.current():
         return False
     named = streams.handle_on(device, stream) or DEFAULT_STREAM
-    return device.is_capturing(named) or libraries.capturing_stream(device) is not None
+    return device.is_capturing(named) or foreign_streams.capturing_stream(device) is not None

@@ -6,7 +6,7 @@ from typing import Any
 from cudabench.devices import selection
 from cudabench.devices.device import DEFAULT_STREAM, Device, DeviceInfo
 from cudabench.errors import LaunchError, UnavailableError
-from cudabench.launching import capture, libraries, lifetimes, options
+from cudabench.launching import capture, foreign_streams, lifetimes, options
 
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # CUDA's own names for the two default streams
 
@@ -129,7 +129,7 @@ class Event:
 
 def _diverted(device: Device, stream: int) -> bool:
     """Whether our work for this stream goes to another one, on which CuPy or PyTorch captures a graph."""
-    return libraries.capturing_stream(device) is not None and not device.is_capturing(stream)
+    return foreign_streams.capturing_stream(device) is not None and not device.is_capturing(stream)
 
 
 def capture_stream(index: object) -> Stream:

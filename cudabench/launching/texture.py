@@ -13,8 +13,8 @@ from typing import Any, get_args
 import numpy as np
 
 from cudabench.devices.invocation import Array, View
+from cudabench.emulator.texture_layout import ADDRESS_MODES, FACES, Filter, TextureLayout, size_problem
 from cudabench.emulator.texture_uses import Use, geometries, mismatch
-from cudabench.emulator.textures import ADDRESS_MODES, FACES, Filter, TextureLayout, size_problem
 from cudabench.errors import ArgumentError
 from cudabench.launching import interop
 from cudabench.launching.arrays import describe, unmarked

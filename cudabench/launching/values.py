@@ -14,7 +14,7 @@ from cudabench.compiler.ctype import CType
 from cudabench.devices import limits
 from cudabench.devices.device import Table
 from cudabench.devices.invocation import Buffer, DeviceBuffer
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.errors import ArgumentError
 from cudabench.launching import arrays, interop, spans
 from cudabench.launching.arrays import describe

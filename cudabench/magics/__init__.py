@@ -13,7 +13,7 @@ from cudabench.errors import CompileError
 from cudabench.magics import flags, interrupts, old_names
 from cudabench.magics.colab import ColabCells
 from cudabench.magics.log import CompilerLog
-from cudabench.magics.running import RunningCell, running_cell
+from cudabench.magics.running_cell import RunningCell, running_cell
 from cudabench.magics.shell_commands import ShellCommands
 
 if TYPE_CHECKING:

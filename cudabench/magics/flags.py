@@ -6,7 +6,7 @@ from typing import Any
 
 from cudabench.compiler import cells
 from cudabench.compiler.cells import KERNEL, Parser
-from cudabench.magics import variables
+from cudabench.magics import flag_variables
 
 TRUE_OR_FALSE = ("true", "false")
 
@@ -52,7 +52,7 @@ def parse(
     parser: argparse.ArgumentParser, line: str, namespace: Mapping[str, Any] | None = None
 ) -> argparse.Namespace:
     """Read the flags in the line of one of the magics above, with the variables of the `namespace`."""
-    expanded = variables.expand(line, namespace or {})
+    expanded = flag_variables.expand(line, namespace or {})
     words = cells.words_of(parser, expanded.line)
     if parser in _RUNNING:
         words = _attach_forwarded_options(words)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from cudabench.api.old_code import OLD_CODE, CellState, Watch
-from cudabench.magics.running import RunningCell
+from cudabench.magics.running_cell import RunningCell
 
 _NAMES_SHOWN = 3
 

@@ -15,15 +15,15 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from cudabench.api import internals
-from cudabench.api.choice import Choice, bindings
 from cudabench.api.kernel import Kernel
+from cudabench.api.notebook_names import Choice, bindings
 from cudabench.api.program import Program, compile
 from cudabench.compiler import cells, names, request, text
 from cudabench.magics.history import Code, History
-from cudabench.magics.running import RunningCell
+from cudabench.magics.running_cell import RunningCell
 
 if TYPE_CHECKING:
-    from cudabench.magics.programs import Groups
+    from cudabench.magics.groups import Groups
     from cudabench.widgets.inspector import Inspector
 
 
@@ -43,7 +43,7 @@ class Notebook:
 
     @cached_property
     def groups(self) -> "Groups":
-        from cudabench.magics.programs import Groups
+        from cudabench.magics.groups import Groups
 
         return Groups()
 

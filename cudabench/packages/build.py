@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cudabench.compiler import absolute_includes, libraries, link, macros, names, request, text
+from cudabench.compiler import absolute_includes, link, linked_sources, macros, names, request, text
 from cudabench.compiler.export import units
 from cudabench.compiler.export.package import Package
 from cudabench.compiler.host_code import retry
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.request import Request
 from cudabench.errors import ArgumentError, CompileError
 from cudabench.packages import library
@@ -92,7 +92,9 @@ def _linked(source: KernelSource, bound: Mapping[str, Request]) -> tuple[Library
                 f"{source.notebook} has --link {variable}, but no cell above that has -p {variable}. "
                 "A Program that Python code makes needs a running notebook."
             )
-    return libraries.distinct(each for name in source.link for each in link.library_of(bound[name], name))
+    return linked_sources.distinct(
+        each for name in source.link for each in link.library_of(bound[name], name)
+    )
 
 
 def _source_files(names: Iterable[str]) -> list[Path]:

@@ -39,7 +39,7 @@ from cudabench.errors import (
     LaunchError,
     UnknownNameError,
 )
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 from cudabench.launching.options import Placement
 from cudabench.tuning.variant import Candidate, Variant
 
@@ -183,7 +183,7 @@ class _Trials:
         job = self.job
         wanted = references(job.expected, call)
         start = time.monotonic()
-        copy = copies.scratch(const_inputs.watched(call))
+        copy = host_copies.scratch(const_inputs.watched(call))
         try:
             self.proxy.run(copy, Outcome(), timeout=job.where.timeout, trial=True)
         except KernelError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from cudabench.emulator import texture_objects
-from cudabench.emulator.textures import ADDRESS_MODES, FACES, TextureLayout
+from cudabench.emulator.texture_layout import ADDRESS_MODES, FACES, TextureLayout
 from standin import contexts, memory, streams
 from standin.arguments import out64
 from standin.errors import require

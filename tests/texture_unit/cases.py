@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cudabench.emulator.textures import ADDRESS_MODES, TextureLayout
+from cudabench.emulator.texture_layout import ADDRESS_MODES, TextureLayout
 from texture_unit.kernels import WORDS, Case
 
 _COUNT = 48

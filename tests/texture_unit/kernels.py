@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 
 WORDS = 12  # four coordinates; then a level, two gradients or the values to store; offsets come last
 _VECTORS = {"1d": 1, "2d": 2, "3d": 4, "a1d": 2, "a2d": 4, "cube": 4, "acube": 4}

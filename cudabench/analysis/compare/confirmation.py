@@ -17,7 +17,7 @@ from cudabench.analysis.compare.reruns import Trial
 from cudabench.devices.invocation import Array, Buffer, raw
 from cudabench.display.view import count
 from cudabench.errors import KernelError
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def confirm_agreement(trial: Trial) -> Verdict:
     if verdict := _nothing_shown(trial) or _depends_on_poison(trial):
         return Verdict("unchecked", verdict.reason)
     outputs = trial.compared
-    before = reruns.arrays(copies.scratch(trial.call))
+    before = reruns.arrays(host_copies.scratch(trial.call))
     if any(not np.array_equal(raw(before[each.name]), raw(trial.outputs[each.name])) for each in outputs):
         return Verdict("passed")
     if any(_examine(trial, each).computed for each in outputs):
@@ -161,7 +161,7 @@ def _depends_on_variables(trial: Trial) -> str | None:
     # A trial loads the module afresh, so a variable that is not sent along has its initial value.
     fresh = replace(call, buffers=[each for each in call.buffers if each not in changed.values()])
     with contextlib.suppress(KernelError):
-        if trial.all_match(reruns.run(trial, copies.scratch(fresh))):
+        if trial.all_match(reruns.run(trial, host_copies.scratch(fresh))):
             return None
     return (
         f"The outputs depend on what an earlier launch or assignment already put in {' or '.join(changed)}."
@@ -173,7 +173,7 @@ def _examine(trial: Trial, output: Buffer) -> _Evidence:
     name = output.name
     if not any(each.copied_in and np.may_share_memory(each.data, output.data) for each in trial.call.arrays):
         return _Evidence(computed=True)  # it held nothing but poison
-    before = output.data if output.copied_in else reruns.arrays(copies.scratch(trial.call))[name]
+    before = output.data if output.copied_in else reruns.arrays(host_copies.scratch(trial.call))[name]
     if difference.matches(before, trial.references[name], trial.tolerance):
         return _examine_all_right(trial, name, before)
     # A kernel that works in place, scatters or accumulates may rightly leave elements alone.

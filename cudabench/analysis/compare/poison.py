@@ -6,7 +6,7 @@ from cudabench.analysis.compare.reruns import Trial
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.process.proxy import Proxy
 from cudabench.errors import KernelError
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 
 _ADVICE = "and an out() array starts as garbage. Write it before reading it, or pass it without out()."
 
@@ -55,4 +55,6 @@ def _explain(trial: Trial) -> str | None:
 
 def _is_repeatable(trial: Trial, name: str, first: Reference) -> bool:
     """Say whether the same poison gives the same output. After a race, it may not."""
-    return difference.matches(reruns.run(trial, copies.scratch(trial.call))[name], first, trial.tolerance)
+    return difference.matches(
+        reruns.run(trial, host_copies.scratch(trial.call))[name], first, trial.tolerance
+    )

@@ -14,7 +14,7 @@ from cudabench.analysis.compare.difference import Reference, Tolerance
 from cudabench.devices.invocation import Array, Buffer, Invocation, raw
 from cudabench.devices.process.proxy import Outcome, Proxy
 from cudabench.errors import KernelError
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 
 Arrays = dict[str, Array]
 
@@ -59,7 +59,7 @@ def run(trial: Trial, copy: Invocation) -> Arrays:
 
 def refilled(call: Invocation, fill: Callable[[Array, int], None]) -> Invocation:
     """Return a copy of the launch in which `fill(array, number)` has replaced each out() array's poison."""
-    copy = copies.scratch(call)
+    copy = host_copies.scratch(call)
     pairs = list(zip(call.buffers, copy.buffers, strict=True))
     poisoned = [each.data for original, each in pairs if not original.copied_in]
     for number, array in enumerate(poisoned):
@@ -72,7 +72,7 @@ def refilled(call: Invocation, fill: Callable[[Array, int], None]) -> Invocation
 
 def unwritten(trial: Trial, name: str, fill: Callable[[Array, int], None], second: Array) -> Array:
     """Return a mask of the elements in which some scalar kept both the poison and, in a rerun, the `fill`."""
-    poison = arrays(copies.scratch(trial.call))[name]
+    poison = arrays(host_copies.scratch(trial.call))[name]
     other = arrays(refilled(trial.call, fill))[name]
     kept = bits.both(bits.unchanged(poison, trial.outputs[name]), bits.unchanged(other, second))
     return bits.elements(bits.both(kept, bits.changed(poison, other)), second.shape)
@@ -88,7 +88,7 @@ def run_altered(
     Return the outputs, and masks of the scalars that the kernel left alone. The arrays may hold indices,
     lengths or a lock. If the kernel then fails, there are no outputs.
     """
-    copy = copies.scratch(trial.call)
+    copy = host_copies.scratch(trial.call)
     after = arrays(copy)
     for name, mask in masks.items():
         alter(after[name], mask)

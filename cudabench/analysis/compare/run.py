@@ -21,7 +21,7 @@ from cudabench.devices import selection
 from cudabench.devices.invocation import Invocation, raw
 from cudabench.devices.process.proxy import Outcome
 from cudabench.errors import ArgumentError, CudabenchError, KernelError
-from cudabench.launching import copies
+from cudabench.launching import host_copies
 from cudabench.launching.options import Placement
 
 _CPU_SECONDS = 2
@@ -136,7 +136,7 @@ def _run(original: Invocation, where: Placement, optional: bool, locate: bool) -
     result = PathResult(where.path)
     outcome = Outcome()
     start = time.monotonic()
-    call = copies.scratch(const_inputs.watched(original))
+    call = host_copies.scratch(const_inputs.watched(original))
     gives_up = False
     try:
         proxy = selection.choose(where.path, where.device)

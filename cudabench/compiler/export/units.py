@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cudabench.compiler import build, libraries, names, targets
+from cudabench.compiler import build, linked_sources, names, targets
 from cudabench.compiler.build import Module
 from cudabench.compiler.export import module_text, package
 from cudabench.compiler.export.package import Package, Part
 from cudabench.compiler.includes import Sources
 from cudabench.compiler.job import Installation
-from cudabench.compiler.libraries import Library
+from cudabench.compiler.linked_sources import Library
 from cudabench.compiler.request import Request
 from cudabench.compiler.targets import Target
 from cudabench.errors import CompileError
@@ -156,7 +156,7 @@ def restore(name: str, read: Callable[[str], bytes], capability: int | None) -> 
         log=builds[target]["log"],
         lowered=dict(builds[target]["lowered"]),
         types=builds[target],
-        sources=libraries.merge_files(texts, linked)[0],
+        sources=linked_sources.merge_files(texts, linked)[0],
         cached=False,
         left_out=builds[target].get("left_out", ()),
     )

@@ -29,7 +29,7 @@ from cudabench.devices.device import (
     Launcher,
     SharedMemory,
 )
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.errors import LaunchError
 
 _APIS: dict[str, Callable[[], Api]] = {"driver": driver.DriverApi, "runtime": RuntimeApi}

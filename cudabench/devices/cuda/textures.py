@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from cudabench.devices.cuda.driver import call
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 
 _LINEAR_ALIGNMENT = 512  # cudaDeviceProp.textureAlignment
 _ARRAY_MEMORY = cu.CUmemorytype.CU_MEMORYTYPE_ARRAY

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
+from cudabench.emulator.device_library import Caller, DeviceLibrary
 from cudabench.emulator.device_runtime import copies
 from cudabench.emulator.device_runtime.copies import Pitched
 from cudabench.emulator.device_runtime.streams import FIRE_AND_FORGET, TAIL, Grid, Origin, Streams
 from cudabench.emulator.faults import HostError, place_of
-from cudabench.emulator.host import Caller, DeviceLibrary
 from cudabench.emulator.host_functions import C_LIBRARY
 from cudabench.emulator.jit.state import Space
 from cudabench.emulator.memory import AddressSpace, Region

@@ -27,7 +27,7 @@ from cudabench.emulator.jit.texture_footprint import (
     texel_position,
 )
 from cudabench.emulator.jit.texture_handles import LEVEL_STEPS, Problem, Reading, fail, lanes_with_descriptors
-from cudabench.emulator.textures import FACES
+from cudabench.emulator.texture_layout import FACES
 
 _GATHER_ORDER = 2, 3, 1, 0  # the corners of a quad, anticlockwise from (x, y + 1)
 _LAYER_MASK = 2**16 - 1  # a surface ignores a layer's other bits

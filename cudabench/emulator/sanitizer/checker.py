@@ -3,8 +3,8 @@
 import ctypes
 
 from cudabench.emulator.block_slots import BlockSlot
+from cudabench.emulator.device_library import Caller
 from cudabench.emulator.faults import Failure
-from cudabench.emulator.host import Caller
 from cudabench.emulator.host_functions import C_LIBRARY
 from cudabench.emulator.jit import engine
 from cudabench.emulator.jit.state import WARP

@@ -29,7 +29,7 @@ from cudabench.emulator.sanitizer import (
     operands,
     tensor_cores,
     uninitialised,
-    work,
+    work_budget,
 )
 from cudabench.emulator.sanitizer.access_rules import BLOCK_SCOPED, AccessRules
 from cudabench.emulator.sanitizer.control_flow import FlowGraph
@@ -110,7 +110,7 @@ class InstrumentingObserver(Observer):
         if declared.is_kernel:
             self._written_parameters = dataflow.written_parameters(ops)
             if self.options.unoptimised:
-                found.append(internal(work.admit_block()))
+                found.append(internal(work_budget.admit_block()))
         found += [*self._divergence.at_entry(), *self._mark_unset(declared, graph, ops)]
         labels: set[object] = set()
         uncharged = 0
@@ -119,7 +119,7 @@ class InstrumentingObserver(Observer):
             labels.update(each for each in lowered.items if isinstance(each, Label))
             uncharged += lowered.instruction is not None
             if any(_ends_run(each, labels) for each in lowered.items):
-                checked.insert(0, internal(work.charge(), data=[uncharged]))
+                checked.insert(0, internal(work_budget.charge(), data=[uncharged]))
                 uncharged = 0
             for op in checked:
                 if isinstance(op, Op):

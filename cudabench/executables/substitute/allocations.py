@@ -21,7 +21,7 @@ from cudabench.emulator.memory import AddressSpace, Part, Region, view
 from cudabench.emulator.options import Mask
 from cudabench.executables.substitute.channel import Channel
 from cudabench.executables.substitute.codes import INVALID_VALUE, OUT_OF_MEMORY, CallError
-from cudabench.executables.substitute.registered import RegisteredMemory
+from cudabench.executables.substitute.registered_memory import RegisteredMemory
 
 _FIRST_DEVICE_ADDRESS = 2**47  # as in library.cpp
 _MAX_READ_BYTES = 2**31 - mmap.PAGESIZE  # of one system call

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cudabench.emulator.textures import TextureLayout
+from cudabench.emulator.texture_layout import TextureLayout
 from cudabench.errors import UnavailableError
 from cudabench.executables.substitute.allocations import FROM_DEVICE, TO_DEVICE, Direction
 from cudabench.executables.substitute.codes import (

@@ -174,7 +174,7 @@ extern "C" __attribute__((weak)) clock_t clock() noexcept {
 
 static int64_t time_off_core() { return nanoseconds(CLOCK_MONOTONIC) - nanoseconds(CLOCK_THREAD_CPUTIME_ID); }
 
-__thread word cudabench_per_thread;  // set by the variants that recipe.py defines
+__thread word cudabench_per_thread;  // set by the variants that library_sources.py defines
 
 extern "C" word cudabench_call(const char* name, const word* arguments) {
     if (own_channel < 0) join();

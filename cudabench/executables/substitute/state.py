@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from cudabench.devices.cuda import errors
+from cudabench.emulator.device_library import HEAP_BYTES
 from cudabench.emulator.executor import Emulator
-from cudabench.emulator.host import HEAP_BYTES
 from cudabench.errors import KernelError
 from cudabench.executables.substitute.allocations import Allocations
 from cudabench.executables.substitute.captures import Captures

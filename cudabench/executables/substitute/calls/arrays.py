@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cudabench.emulator.textures import FACES, TextureLayout, size_problem
+from cudabench.emulator.texture_layout import FACES, TextureLayout, size_problem
 from cudabench.executables.substitute.allocations import MemoryType
 from cudabench.executables.substitute.codes import INVALID_VALUE, CallError, check_not_null
 from cudabench.executables.substitute.cuda_arrays import (

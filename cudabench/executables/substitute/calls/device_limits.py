@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cudabench.devices import attributes, limits
-from cudabench.emulator.host import HEAP_BYTES
+from cudabench.emulator.device_library import HEAP_BYTES
 from cudabench.executables.substitute.calls.device import device_target
 from cudabench.executables.substitute.codes import INVALID_VALUE, UNSUPPORTED_LIMIT, CallError, check_not_null
 from cudabench.executables.substitute.registry import Int32, runtime_call

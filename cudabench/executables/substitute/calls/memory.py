@@ -10,7 +10,7 @@ from cudabench.executables.substitute.codes import (
     CallError,
     check_not_null,
 )
-from cudabench.executables.substitute.registered import Registration
+from cudabench.executables.substitute.registered_memory import Registration
 from cudabench.executables.substitute.registry import Int32, runtime_call
 from cudabench.executables.substitute.state import State
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudabench.emulator import texture_objects
 from cudabench.emulator.memory import Region
-from cudabench.emulator.textures import ADDRESS_MODES, MAX_LINEAR_TEXELS, TextureLayout, size_problem
+from cudabench.emulator.texture_layout import ADDRESS_MODES, MAX_LINEAR_TEXELS, TextureLayout, size_problem
 from cudabench.errors import UnavailableError
 from cudabench.executables.substitute.codes import (
     INVALID_VALUE,

@@ -17,7 +17,7 @@ from cudabench.devices.invocation import Invocation, raw
 from cudabench.devices.process.proxy import Outcome
 from cudabench.display.view import Block, Text, Title, blocks_of, count
 from cudabench.errors import KernelError
-from cudabench.launching import watchers
+from cudabench.launching import checking_blocks
 from cudabench.ptx import outline
 
 _OPEN = "The with block has not ended yet."
@@ -76,7 +76,7 @@ class _Watcher:
         except KernelError as error:
             _miss_everywhere(f"{name} was not checked to its end: {error.summary}")
             raise
-        for watcher in watchers.open_now:
+        for watcher in checking_blocks.open_now:
             assert isinstance(watcher, _Watcher)
             watcher._add(name, found)
         _write_back(call, results)
@@ -106,7 +106,7 @@ def _add_new(known: list[str], sentences: list[str]) -> None:
 
 
 def _miss_everywhere(what: str) -> None:
-    for watcher in watchers.open_now:
+    for watcher in checking_blocks.open_now:
         watcher.miss(what)
 
 
@@ -163,7 +163,7 @@ def checking() -> Iterator[Report]:
     It gives a report that is complete once the block has ended. Each finding names its `kernel`.
     """
     watcher = _Watcher()
-    watchers.open_now.append(watcher)
+    checking_blocks.open_now.append(watcher)
     try:
         yield watcher.report
     except BaseException as error:
@@ -171,7 +171,7 @@ def checking() -> Iterator[Report]:
         raise
     finally:
         with contextlib.suppress(ValueError):  # a forked copy has none open
-            watchers.open_now.remove(watcher)
+            checking_blocks.open_now.remove(watcher)
         watcher.report.notes.remove(_OPEN)
         if not (watcher.report.launches or watcher.report.notes):
             watcher.miss("No kernel was launched in the block.")
