@@ -4,6 +4,7 @@ The real build runs first, on the whole grid. The optimiser may have removed a b
 so an unoptimised build runs too, on as many blocks as a share of the first run's work allows.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -30,13 +31,16 @@ def check(call: Invocation, timeout: float | None) -> tuple[Report, Invocation]:
     name = call.function.name
     if not call.config.blocks * call.config.threads:
         return Report([], ["The grid has no blocks, so nothing ran."], "", name, 0, list(call.notices)), call
-    real = _run(call, timeout)
+    reason = builds.why_no_debug_build(call.module)
+    with ThreadPoolExecutor(1) as meanwhile:  # this process only waits while the real build runs
+        debug = None if reason else meanwhile.submit(builds.debug_build, call.module)
+        real = _run(call, timeout)
     second = _SecondLook(call, timeout, real, real.checked)
-    if reason := builds.why_no_debug_build(call.module):
+    if reason:
         second.checked = unoptimised.left_out(real.checked, reason)
-    elif unoptimised.is_wanted(real.checked):
+    elif debug and unoptimised.is_wanted(real.checked):
         try:
-            second.take()
+            second.take(debug.result())
         except (CompileError, KernelError) as error:
             second.checked = unoptimised.failed(second.checked, error)
     found = report(name, call.config, second.checked, call.module.sources, real.stdout)
@@ -62,8 +66,7 @@ class _SecondLook:
     real: _Run
     checked: Checked
 
-    def take(self) -> None:
-        debug = builds.debug_build(self.call.module)
+    def take(self, debug: builds.DebugBuild) -> None:
         call = builds.in_module(self.call, debug.module)
         if not self.real.checked.notes:
             pointers = debug.restricted.get(call.function.symbol, [])
