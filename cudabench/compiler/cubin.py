@@ -9,8 +9,6 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from elftools.elf.elffile import ELFFile
-
 from cudabench.compiler.targets import Target
 
 # The attributes in the .nv.info sections, as `cuobjdump -elf` names them without EIATTR_.
@@ -31,6 +29,8 @@ class Usage(NamedTuple):
 
 def usage(cubin: bytes, kernels: Iterable[str], target: Target) -> dict[str, Usage]:
     """Return the usage of these kernels, by symbol."""
+    from elftools.elf.elffile import ELFFile  # slow to import, and most programs are not linked
+
     sections: dict[str, Any] = {each.name: each for each in ELFFile(io.BytesIO(cubin)).iter_sections()}
     symbols = [each.name for each in sections[".symtab"].iter_symbols()]
     totals = {}
