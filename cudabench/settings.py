@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +67,12 @@ def isolated() -> bool:
     return text == "1"
 
 
-def raw_environment(name: str) -> tuple[Callable[[Any], object], object]:
-    """Return a function and its argument, whose result changes when the variable does.
+def raw_environment(name: str) -> tuple[dict[Any, Any], object]:
+    """Return the dictionary behind os.environ, and a variable's key in it.
 
-    A fast launcher calls it, which is far quicker than reading os.environ.
+    A fast launcher looks there, which is far quicker than reading os.environ.
     """
-    return os.environ._data.get, os.environ.encodekey(name)  # type: ignore[attr-defined]
+    return os.environ._data, os.environ.encodekey(name)  # type: ignore[attr-defined]
 
 
 def cpu_threads() -> int:

@@ -124,7 +124,8 @@ def launcher(repeat: Repeat, done: Dispatched) -> Callable[..., Any] | None:
 
 def _guard_options(guards: Guards, options: dict[str, Any]) -> None:
     given = _without_defaults(options)
-    guards.require("(options == given or plain(options) == given)", given=given, plain=_without_defaults)
+    same = "options == given" if given else "not options"
+    guards.require(f"({same} or plain(options) == given)", given=given, plain=_without_defaults)
     guards.require(
         "not (captures or watchers)", captures=capture.by_thread, watchers=checking_blocks.open_now
     )
@@ -135,7 +136,10 @@ def _guard_environment(guards: Guards, names: Sequence[str]) -> None:
     for name in names:
         environment, key = settings.raw_environment(name)
         guards.scope |= {"environment": environment, name: key}
-        guards.require_unchanged(f"environment({name})")
+        if key in environment:
+            guards.require_unchanged(f"environment.get({name})")
+        else:
+            guards.require(f"{name} not in environment")
 
 
 def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:

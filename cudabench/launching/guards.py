@@ -91,7 +91,8 @@ class Guards:
             self._unchanged.add(expression)
             name = f"was{len(self._unchanged)}"
             value = eval(_compiled(expression), self.scope, self._arguments)
-            self.require(f"{expression} == {name}", **{name: value})
+            by_identity = value is None or type(value) in (type, object, bool)  # which is quicker
+            self.require(f"{expression} {'is' if by_identity else '=='} {name}", **{name: value})
 
     def add_arguments(self, call: Invocation, args: Sequence[object]) -> bool:
         """False if some argument is of a kind that only the full check can judge."""

@@ -32,7 +32,7 @@ def numbering() -> Numbering:
 
 def numbering_stamp() -> list[object]:
     """Something that changes when `numbering()` does, and is far quicker to read."""
-    return [read(key) for read, key in map(settings.raw_environment, NUMBERING)]
+    return [environment.get(key) for environment, key in map(settings.raw_environment, NUMBERING)]
 
 
 def adopt(chosen: Numbering) -> None:
