@@ -150,7 +150,9 @@ def test_mypy_accepts_a_package_and_catches_wrong_calls(project):
         "wide = np.zeros(4, np.float64); ops.fill[1, 4](wide, 1)",
         "host.total(x, '4')",
     ]
-    Path("use.py").write_text("import host" + USE.format(path="cpu") + "\n".join(wrong))
+    cudabench.compile("__global__ void k(float** rows, cudaTextureObject_t image) {}").export("lists")
+    right = "import cudabench, lists; lists.k[1, 1]([x], cudabench.Texture(x))"
+    Path("use.py").write_text("import host" + USE.format(path="cpu") + "\n".join([*wrong, right]))
     environment = (
         os.environ | {"MYPYPATH": str(Path(cudabench.__file__).parent.parent)}
         if "site-packages" not in cudabench.__file__
