@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
-from support import needs_nvcc
+from support import needs_nvcc, python
 
 from cudabench import CompileError
 from cudabench.magics import flags
@@ -212,3 +212,15 @@ for cell in {notebook!r}: InteractiveShell.instance().run_cell(cell).raise_error
     assert "=3" in done.stdout and done.stdout.count("nvcc means `cudabench nvcc`") == 1
     assert "nsys needs a GPU" in done.stdout and "nvprof needs a GPU" in done.stdout
     assert "Cuda compilation tools" in done.stdout and "nvidia-smi" not in done.stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.hardware("nvcc's own program asks the driver")
+@pytest.mark.skipif(sys.platform != "linux", reason="shell commands are replaced on Linux only")
+def test_a_gpu_is_not_asked_about_until_a_cell_runs_a_command():
+    script = """import os, shutil
+from IPython import InteractiveShell
+for cell in "%load_ext cudabench", "x = 1", "!true":
+    InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
+    print("cudabench-commands" in (shutil.which("nvcc") or ""))"""
+    assert python(script, PATH="").split() == ["False", "False", "True"]

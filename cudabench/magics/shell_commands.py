@@ -4,6 +4,7 @@ A folder of small scripts goes first on PATH, so `!make`, %%bash and subprocess 
 """
 
 import ctypes
+import functools
 import os
 import re
 import shlex
@@ -24,6 +25,7 @@ _NO_GPU = (
 )
 _NO_NVCC = "Note: there is no nvcc on PATH, so nvcc means `cudabench nvcc`."
 _SHELL_CELL = re.compile(r"\s*%%(?:bash|sh|shell|script (?:ba)?sh)\s")
+_MAY_RUN_COMMAND = re.compile(r"(?:^|=)\s*!|%(?:sx|sh|bash|script)|nvcc|subprocess|system\b|[Pp]open", re.M)
 _IN_TOOLKIT = re.compile(r"(?<![\w./-])/usr/local/cuda[\d.-]*/bin/([\w-]+)(?![\w./-])")
 
 
@@ -31,19 +33,27 @@ class ShellCommands:
     """The scripts of one notebook. They are written again if something has cleared the temporary folder."""
 
     def __init__(self) -> None:
-        self._scripts = _scripts() if sys.platform == "linux" else {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
+    @functools.cached_property
+    def _scripts(self) -> dict[str, str]:
+        return _scripts()
+
     def install(self, shell: Any) -> None:
-        if not self._scripts:
+        if sys.platform != "linux":
             return
-        self._put_first_on_path()
-        shell.events.register("pre_run_cell", self._put_first_on_path)
+        self._before_cell(shell.history_manager.input_hist_raw[-1])
+        shell.events.register("pre_run_cell", lambda info: self._before_cell(info.raw_cell))
         shell.input_transformers_cleanup.append(self._without_toolkit_folder)
         if not shell.find_cell_magic("shell"):  # Colab's name for it
             shell.magics_manager.register_alias("shell", "bash", "cell")
 
-    def _put_first_on_path(self, cell: object = None) -> None:
+    def _before_cell(self, text: str) -> None:
+        """Asking a driver for its GPUs takes a while, so that waits for a cell that may run a command."""
+        if (self._folder or _MAY_RUN_COMMAND.search(text) or not _has_driver()) and self._scripts:
+            self._put_first_on_path()
+
+    def _put_first_on_path(self) -> None:
         """Do this before each cell, since notebooks often put the toolkit's own folder first."""
         if not self._folder or not Path(self._folder.name, toolkit.COMMANDS_MARKER).exists():
             try:
@@ -94,13 +104,19 @@ def _scripts() -> dict[str, str]:
     return scripts
 
 
-def _has_gpu() -> bool:
-    """Say whether programs would run on a GPU. With no driver this takes no time, and starts no process."""
+def _has_driver() -> bool:
     if settings.default_path() == "cpu":
         return False
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return False
+    return True
+
+
+def _has_gpu() -> bool:
+    """Say whether programs would run on a GPU. With no driver this takes no time, and starts no process."""
+    if not _has_driver():
         return False
     from cudabench.compiler import nvcc
     from cudabench.executables import architectures
