@@ -217,10 +217,11 @@ for cell in {notebook!r}: InteractiveShell.instance().run_cell(cell).raise_error
 @pytest.mark.gpu
 @pytest.mark.hardware("nvcc's own program asks the driver")
 @pytest.mark.skipif(sys.platform != "linux", reason="shell commands are replaced on Linux only")
-def test_a_gpu_is_not_asked_about_until_a_cell_runs_a_command():
+def test_a_gpu_is_not_asked_about_until_a_cell_runs_a_command(tmp_path):
+    (tmp_path / "sh").symlink_to("/bin/sh")
     script = """import os, shutil
 from IPython import InteractiveShell
 for cell in "%load_ext cudabench", "x = 1", "!true":
     InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
     print("cudabench-commands" in (shutil.which("nvcc") or ""))"""
-    assert python(script, PATH="").split() == ["False", "False", "True"]
+    assert python(script, PATH=str(tmp_path), SHELL="/bin/sh").split() == ["False", "False", "True"]
