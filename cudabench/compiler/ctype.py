@@ -136,6 +136,14 @@ class CType:
         return self.kind == "pointer" or any(part.holds_address for part in parts)
 
     @cached_property
+    def takes_arrays(self) -> bool:
+        """Whether its value holds arrays or textures, so that a pointer to it takes a list."""
+        parts = [self.target] if self.target else [field for _, _, field in self.fields]
+        return (
+            self.holds_address or bool(self.handle or self.span) or any(part.takes_arrays for part in parts)
+        )
+
+    @cached_property
     def data_bytes(self) -> bytes:
         """A mask of its bytes, with 1 for data and 0 for padding. A union counts its shortest member."""
         if self.kind == "array" and self.target:

@@ -43,7 +43,7 @@ def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
     """Write `value` into the block. An array for a pointer, also inside a struct, becomes a buffer."""
     block = packed.block
     if kind.kind == "pointer":
-        if isinstance(arrays.unmarked(value), list | tuple) and kind.target and _takes_arrays(kind.target):
+        if isinstance(arrays.unmarked(value), list | tuple) and kind.target and kind.target.takes_arrays:
             _table(name, kind.target, value, packed, at)
         elif found := arrays.buffer(name, kind, value, at):
             packed.buffers.append(found)
@@ -59,11 +59,6 @@ def pack(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:
         block[at : at + kind.size] = bits.to_bytes(kind.size, "little")
     else:
         block[at : at + kind.size] = _scalar(name, kind, value)
-
-
-def _takes_arrays(kind: CType) -> bool:
-    parts = [kind.target] if kind.target else [part for _, _, part in kind.fields]
-    return kind.kind == "pointer" or bool(kind.handle or kind.span) or any(map(_takes_arrays, parts))
 
 
 def _texture(name: str, kind: CType, value: Any, packed: Packed, at: int) -> None:

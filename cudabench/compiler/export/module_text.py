@@ -103,7 +103,7 @@ def _parameters(function: Function) -> str:
 
 
 def _annotation(kind: CType) -> str:
-    if kind.handle or (kind.target and (kind.target.holds_address or kind.target.handle)):
+    if kind.handle or (kind.target and kind.target.takes_arrays):
         return "_typing.Any"  # it also takes a Texture, or a list
     if kind.kind != "pointer" or not kind.target:
         return f"_shipped.{_SCALARS[kind.kind]}" if kind.kind in _SCALARS and not kind.enum else "_typing.Any"
