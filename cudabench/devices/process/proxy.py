@@ -6,6 +6,7 @@ protocol call by call: it sends one order, and the server makes the calls.
 
 import functools
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Any, NamedTuple
@@ -98,7 +99,7 @@ class Proxy:
                 order = self._order(call, loaded.key, layout, staged=small, timed=trial, options=options)
                 self.client.memory[PARAMETERS : PARAMETERS + len(call.parameters)] = call.parameters
                 run = self._run_small if small else self._run_large
-                run(call, order, timeout, outcome, sampled=bool(options and options.blocks))
+                run(call, order, lambda: self._wait(call, outcome, timeout, options))
                 outcome.read_back = True
             except BaseException as error:
                 raise self.recover(error, call, outcome) from None
@@ -158,11 +159,13 @@ class Proxy:
         )
         return messages.encode(order)
 
-    def _wait(self, call: Invocation, timeout: float | None, outcome: Outcome, sampled: bool) -> None:
+    def _wait(
+        self, call: Invocation, outcome: Outcome, timeout: float | None, options: Options | None
+    ) -> None:
         worker = self.client.worker
         if timeout or self.info is CPU:
             memory = self.client.memory if self.info is CPU else None
-            with progress.watch(call, timeout, memory, sampled) as tick:
+            with progress.watch(call, timeout, memory, sampled=bool(options and options.blocks)) as tick:
                 outcome.kernel_us, outcome.observations = worker.receive(tick)
         else:
             outcome.kernel_us, outcome.observations = worker.receive()
@@ -170,16 +173,14 @@ class Proxy:
         if call.module.prints:
             outcome.stdout = worker.take_output()
 
-    def _run_small(
-        self, call: Invocation, order: bytes, timeout: float | None, outcome: Outcome, sampled: bool
-    ) -> None:
+    def _run_small(self, call: Invocation, order: bytes, wait: Callable[[], None]) -> None:
         """The whole arena is staged at once, and travels with the order."""
         memory = self.client.memory
         for each in call.buffers:
             if each.copied_in:
                 memory[each.offset : each.offset + each.data.nbytes] = each.data  # type: ignore[call-overload, unused-ignore]
         self.client.worker.send("run", order)
-        self._wait(call, timeout, outcome, sampled)
+        wait()
         written, read_only = arena.outputs(call.buffers)
         for each in read_only:
             arena.check_unchanged(each, np.ndarray(each.data.nbytes, np.uint8, memory, each.offset), written)
@@ -198,9 +199,7 @@ class Proxy:
             if not data.dtype.names or data is not each.array:
                 each.array[...] = np.ndarray(data.shape, data.dtype, memory, each.offset)
 
-    def _run_large(
-        self, call: Invocation, order: bytes, timeout: float | None, outcome: Outcome, sampled: bool
-    ) -> None:
+    def _run_large(self, call: Invocation, order: bytes, wait: Callable[[], None]) -> None:
         """The inputs are on their way. The outputs come back in pieces."""
         pipeline = self.client.pipeline
         written, read_only = arena.outputs(call.buffers)
@@ -209,7 +208,7 @@ class Proxy:
         has_more = not download or download.has_more
         self.client.worker.send("run", order, download.first if download else (), not has_more)
         with arena.interruptible() as hold_interrupts:
-            self._wait(call, timeout, outcome, sampled)
+            wait()
             for each in read_only:
                 after = np.empty(each.data.nbytes, np.uint8)
                 pipeline.download_now([(each.offset, after)])
