@@ -106,6 +106,32 @@ def test_every_nan_that_can_be_seen_is_the_gpus(program, monkeypatch):
     assert (out[:32].view(np.uint32) == 0x7FFFFFFF).all() and (out[32:] == 1).all()
 
 
+PASSING_ON = ["-x", "fabs(x)", "-x * y", "y - x * y", "-(x + y) / y", "fabs(x) * fabs(x)", "sqrt(-x)"]
+PASSING_ON += ["__dmul_rn(x, -1.0)", "__ddiv_rn(x, -1.0)", "__dsub_rn(-0.0, x)", "__fma_rn(x, -1.0, y)"]
+
+
+def changed_nans(path):
+    """The expressions that do not give an f64 NaN back as it was."""
+    stores = "".join(f"out[{4 * row} + t] = {each};" for row, each in enumerate(PASSING_ON))
+    passing = kernel(f"""__global__ void passing(const double* in, double y, double* out) {{
+        int t = threadIdx.x;
+        double x = in[t];
+        {stores}
+    }}""")
+    given = np.array([0x7FF8 << 48, 0xFFF8 << 48, 0x7FF8 << 48 | 1954, 0xFFF8 << 48 | 7], np.uint64)
+    passing[1, 4](given.view(np.float64), 3.0, out := np.zeros((len(PASSING_ON), 4)), path=path)
+    return [each for each, row in zip(PASSING_ON, out.view(np.uint64), strict=True) if (row != given).any()]
+
+
+def test_an_f64_nan_keeps_its_sign_and_payload(tier):
+    assert not changed_nans("cpu")
+
+
+@pytest.mark.gpu
+def test_a_gpu_keeps_an_f64_nans_sign_and_payload():
+    assert not changed_nans("driver")
+
+
 @pytest.mark.parametrize(
     "name, numbers, kind",
     [

@@ -21,6 +21,8 @@ from cudabench.emulator.plan import Plan
 _T = TypeVar("_T")
 _OF_THE_BLOCK = re.compile(r"%n?tid\.[xyz]")
 _SCALES = re.compile(r"(mul|mad|shl)(24)?\..*[bsu](32|64)")
+# -1.0 and -0.0 in f64. If LLVM saw them, it would make a product or a difference a negation, even of a NaN.
+_NEGATING = (0xBFF0 << 48, 1 << 63)
 
 
 class Origin(NamedTuple):
@@ -144,7 +146,7 @@ class Inputs:
         if bits == 1:
             return UNIFORM if isinstance(value, str) or value in (0, 2**32 - 1) else None
         of_the_block = isinstance(value, str) and _OF_THE_BLOCK.fullmatch(value)
-        if not (of_the_block or isinstance(value, int | tuple) or value in self._fixed):
+        if value in _NEGATING or not (of_the_block or isinstance(value, int | tuple) or value in self._fixed):
             return UNIFORM
         if (table == table[0]).all():
             return Shape(wrapped(table[0].tolist(), bits), bits)

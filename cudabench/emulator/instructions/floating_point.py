@@ -189,7 +189,12 @@ def _apply_to_any_type(
 
 @rule("abs neg", r"(\.ftz)?\.(f32|f64|b?f16)(x2)?")
 def _sign(lower: Lowering, name: str, ftz: str, kind: str, packed: str) -> None:
-    _apply_to_any_type(lower, magnitude if name == "abs" else lambda a: -a, kind, packed, ftz)
+    def function(a: Value) -> Value:
+        result = magnitude(a) if name == "abs" else -a
+        # A GPU only quiets an f64 NaN. The test also keeps LLVM from moving the sign into the next operation.
+        return where(is_nan(a), (a.view("u64") | 1 << 51).view("f64"), result) if kind == "f64" else result
+
+    _apply_to_any_type(lower, function, kind, packed, ftz)
 
 
 def min_or_max(name: str, first: Value, second: Value, keeps_nan: bool = False) -> Value:
