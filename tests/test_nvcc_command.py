@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -83,6 +84,24 @@ def test_an_error_that_the_program_ignores_is_told(program, where):
     assert (stray.returncode, wide.returncode, asked.returncode) == (1, 0, 0)
     assert "did not check" in wide.stderr and asked.stdout == "cudaErrorIllegalAddress\n"
     assert ("my twice.cu, line 7" if where == "cpu" else "illegal memory access") in stray.stderr
+
+
+def test_variables_may_hide_the_c_librarys_functions(monkeypatch):
+    monkeypatch.setenv("CUDABENCH_PATH", "cpu")
+    Path("names.cu").write_text("""#include <cstdio>
+        #include <thread>
+        float signal[4], stat, raise, shutdown;
+        __global__ void fill(int* data) { *data = 7; }
+        int main(int count, char**) {
+            int *data, value;
+            std::thread([&] { cudaMalloc(&data, 4), fill<<<1, 1>>>(data); }).join();
+            cudaMemcpy(&value, data, 4, cudaMemcpyDeviceToHost);
+            printf("%d\\n", count > 1 ? *data : value);
+        }""")
+    build("names.cu", "-o", "names")
+    done, touched = run("./names"), run("./names", "touch")
+    assert (done.stdout, done.stderr, done.returncode) == ("7\n", "", 0)
+    assert touched.returncode == -signal.SIGSEGV and "device pointer in host code" in touched.stderr
 
 
 def test_signals_reach_the_program_and_come_back(program, monkeypatch):

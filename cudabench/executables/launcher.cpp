@@ -1,5 +1,6 @@
 // Runs before the rest of a program from `cudabench nvcc`. With a GPU it returns, and the program goes on.
 // With none, it runs the build for the CPU that lies inside this file, beside the Python process that serves it.
+// It does not call raise, shutdown, signal or stat, which a program's variables of those names would hide.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -108,18 +110,19 @@ static int wait_for_program(pid_t program, const sigset_t& passed_on) {
 [[noreturn]] static void end_by_signal(int number) {
     struct rlimit no_core = {};
     setrlimit(RLIMIT_CORE, &no_core);  // the program has left its own
-    signal(number, SIG_DFL);
+    struct sigaction by_default = {};
+    sigaction(number, &by_default, nullptr);
     sigset_t only;
     sigemptyset(&only), sigaddset(&only, number);
     sigprocmask(SIG_UNBLOCK, &only, nullptr);
-    raise(number);
+    kill(getpid(), number);
     _exit(128 + number);
 }
 
 // A copy of this program that it has started itself shares its device, as it would a GPU.
 static bool inherits_device() {
     struct stat own = {}, channel;
-    stat("/proc/self/exe", &own);
+    fstatat(AT_FDCWD, "/proc/self/exe", &own, 0);
     char identity[48];
     snprintf(identity, sizeof identity, "%llu:%llu", (unsigned long long)own.st_dev, (unsigned long long)own.st_ino);
     const char *served = getenv("CUDABENCH_SERVED"), *number = getenv("CUDABENCH_CHANNEL");
@@ -163,7 +166,7 @@ static bool inherits_device() {
     int status = wait_for_program(program, passed_on), verdict = 0;
 
     // The server now says what went wrong. Its status is not 0 after a fault that the program ignored.
-    shutdown(programs_end, SHUT_RDWR);
+    syscall(SYS_shutdown, programs_end, SHUT_RDWR);
     sigprocmask(SIG_SETMASK, &mask, nullptr);
     waitpid(server, &verdict, 0);
     if (WIFSIGNALED(status)) end_by_signal(WTERMSIG(status));

@@ -1,5 +1,6 @@
 // A runtime library with no GPU behind it. Each call goes to Python, which may first ask for things here.
 // Every thread has a socket of its own, so that one which waits holds up no other.
+// It does not call raise, read, recv, shutdown, signal or write, which a program's variables of those names would hide.
 #include <cuda_runtime_api.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -46,7 +47,7 @@ static void move(int channel, bool out, void* data, word size) {
         if (done < 0 && errno == EFAULT && may_be_protected(at) &&
             !mprotect(page_of(at), at + size - page_of(at), PROT_READ | PROT_WRITE))
             continue;
-        if (done < 0 && errno == EFAULT) raise(SIGSEGV);  // as the real library's own copy would
+        if (done < 0 && errno == EFAULT) pthread_kill(pthread_self(), SIGSEGV);  // as the real library's own copy would
         if (done <= 0) _exit(1);
         at += done, size -= done;
     }
@@ -120,7 +121,7 @@ static void* help(void* role) {
     is_helper = true;
     int channel = helper_channels[(word)role] = open_channel((Role)(word)role);
     sem_post(&helper_started);
-    Request request;  // recv() would be the program's own, if it has a variable of that name
+    Request request;
     while (syscall(SYS_recvfrom, channel, &request, sizeof request, MSG_WAITALL, nullptr, nullptr) == sizeof request)
         obey(channel, request);
     return nullptr;
@@ -147,7 +148,8 @@ static thread_local bool is_calling;
 static void leave(void*) {
     close(own_channel), own_channel = -1;
     pthread_mutex_lock(&helpers_lock);
-    if (!--callers) shutdown(helper_channels[MEMORY_HELPER], SHUT_RD), shutdown(helper_channels[CALLBACK_HELPER], SHUT_RD);
+    if (!--callers)
+        for (Role role : {MEMORY_HELPER, CALLBACK_HELPER}) syscall(SYS_shutdown, helper_channels[role], SHUT_RD);
     pthread_mutex_unlock(&helpers_lock);
 }
 

@@ -49,8 +49,14 @@ static bool allow_access(void* address, ucontext_t* context) {
     return true;
 }
 
+static void end_by_signal(int number) {
+    struct sigaction by_default = {};
+    sigaction(number, &by_default, nullptr);
+    pthread_kill(pthread_self(), number);
+}
+
 static void on_step(int number, siginfo_t*, void* context) {
-    if (!stepping[0].page) signal(number, SIG_DFL), raise(number);
+    if (!stepping[0].page) end_by_signal(number);
     for (auto& each : stepping) {
         if (each.page) mprotect(each.page, page_size(), each.protection);
         each.page = nullptr;
@@ -114,8 +120,7 @@ static void on_fault(int number, siginfo_t* details, void* context) {
     fflush(stdout);
     for (word each : suspects)
         if (is_device(each)) dprintf(descriptor("CUDABENCH_REPORT"), "touched %llu\n", (unsigned long long)each);
-    signal(number, SIG_DFL);
-    raise(number);
+    end_by_signal(number);
 }
 
 __attribute__((constructor(101))) static void catch_faults() {
