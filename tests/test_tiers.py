@@ -90,6 +90,17 @@ def test_a_tiled_kernel_is_right_for_each_width(program, monkeypatch):
         np.testing.assert_array_equal(out, np.tile(a.sum(axis=1, keepdims=True), n))
 
 
+@pytest.mark.parametrize("kind", ["int", "long long"])
+def test_a_negative_index_is_divided_towards_zero(tier, kind):
+    divide = kernel(f"""__global__ void divide(int* out, int warps) {{
+        {kind} i = ({kind})threadIdx.x - 32 * warps;
+        out[threadIdx.x] = i / 8 * 100 + i % 8;
+    }}""")
+    divide[1, 128](out := np.zeros(128, np.int32), 2, path="cpu")
+    index = np.arange(-64, 64)
+    np.testing.assert_array_equal(out, np.trunc(index / 8) * 100 + np.fmod(index, 8))
+
+
 def test_warps_take_their_turns_in_the_same_order(program, in_each_tier):
     def run():
         program["racing"][1, 256](log := np.full(40, -1, np.int32), path="cpu")

@@ -37,7 +37,7 @@ class _Writer:
                 f"({one} * {rng.choice([power, 'n', 3, -1])} + {other})",
                 f"({one} {rng.choice('&|^')} {rng.choice([power, power - 1, -power, other])})",
                 f"({one} >> {rng.randrange(1, 6)})",
-                f"(int)((unsigned){one} {rng.choice('/%')} {power})",
+                f"(int)({rng.choice(['', '(unsigned)'])}{one} {rng.choice('/%')} {power})",
                 f"(int)(((long long){rng.choice(['', '(unsigned)'])}({one} + big) + wide) >> 29)",
                 one,
             ]

@@ -59,8 +59,8 @@ def _or_vector(method: Callable[["Affine", "Affine"], "Affine | None"], name: st
 class Affine(Value):
     """A 32-bit or 64-bit integer: the scalar `base`, or None for zero, plus the offsets of its `shape`.
 
-    `lanes` is 0 while all of a function's operands are uniform, so that it computes on scalars. Widening is
-    right only if no lane has wrapped round, and it appends the test for one that has to `doubts`.
+    `lanes` is 0 while all of a function's operands are uniform, so that it computes on scalars. An operator
+    that assumes something, as widening does that no lane has wrapped round, appends its test to `doubts`.
     """
 
     __slots__ = ("base", "doubts", "shape")
@@ -158,6 +158,10 @@ class Affine(Value):
             return self._new(None, (each >> amount for each in self._as_numbers()), self.bits)
         if (value := self._split(self.shape.zeros)) is None:
             return None
+        if amount == self.bits - 1 and not self.shape.is_uniform:
+            # A signed division adds the sign, which would hide the low bits. An index is seldom negative.
+            self.doubts.append(value.number(0) >> amount != 0)
+            return self._new(None, NO_OFFSETS, self.bits)
         offsets = (each >> amount for each in value.shape.offsets)
         return self._new(value.number(0) >> amount, offsets, max(value.shape.zeros - amount, 0))
 
