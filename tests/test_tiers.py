@@ -101,6 +101,27 @@ def test_a_negative_index_is_divided_towards_zero(tier, kind):
     np.testing.assert_array_equal(out, np.trunc(index / 8) * 100 + np.fmod(index, 8))
 
 
+@pytest.mark.parametrize("kind", ["u32", "s32", "u64", "s64"])
+def test_a_literal_bit_field_is_as_one_from_registers(tier, kind):
+    bits = int(kind[1:])
+    word, held = ("unsigned", "r") if bits == 32 else ("unsigned long long", "l")
+    fields = [(0, 1), (2, 3), (5, bits - 5), (3, 9), (bits - 1, 1), (0, bits), (7, 0), (bits - 2, 3)]
+    lines = [
+        f'asm("{opcode}, {field};" : "={held}"(r) : "{held}"({a}), "{held}"({b}), '
+        f'"r"({start} + zero), "r"({length} + zero)); out[32 * row++ + threadIdx.x] = r;'
+        for opcode in (f"bfe.{kind} %0, %1", f"bfi.b{bits} %0, %1, %2")
+        for a, b in [("index", "same"), ("same", "index"), ("mixed", "index")]
+        for start, length in fields
+        for field in (f"{start}, {length}", "%3, %4")
+    ]
+    cut = kernel(f"""__global__ void cut({word}* out, int zero) {{
+        {word} same = zero - 77777, index = same * 32 + threadIdx.x, mixed = index * index, r, row = 0;
+        {" ".join(lines)}
+    }}""")
+    cut[1, 32](out := np.zeros((len(lines), 32), f"u{bits // 8}"), 0, path="cpu")
+    assert out.any() and (out[::2] == out[1::2]).all()
+
+
 def test_warps_take_their_turns_in_the_same_order(program, in_each_tier):
     def run():
         program["racing"][1, 256](log := np.full(40, -1, np.int32), path="cpu")

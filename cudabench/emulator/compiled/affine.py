@@ -222,6 +222,7 @@ class Affine(Value):
     __rsub__ = _or_vector(lambda self, other: other._difference(self), "__rsub__")
     __mul__ = __rmul__ = _or_vector(_product, "__mul__")
     __lshift__ = _or_vector(_shifted_left, "__lshift__")
+    __rlshift__ = _or_vector(lambda self, other: other._shifted_left(self), "__rlshift__")
     __rshift__ = _or_vector(_shifted_right, "__rshift__")
     __and__ = __rand__ = _or_vector(functools.partial(_bitwise, function=operator.and_), "__and__")
     __or__ = __ror__ = _or_vector(functools.partial(_bitwise, function=operator.or_), "__or__")

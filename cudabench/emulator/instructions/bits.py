@@ -138,6 +138,15 @@ def _find_nth_bit(lower: Lowering, name: str) -> None:
     lower.apply(function, "u32", "u32 u32 s32")
 
 
+def _is_inside(lower: Lowering, kind: str) -> bool:
+    """Whether a bit field is a literal part of its word, as in an index. Then its shifts need no guard."""
+    start, length = lower.operands[-2:]
+    if not (isinstance(start, Number) and isinstance(length, Number)):
+        return False
+    bits = int(kind[1:])
+    return 0 < length.value < bits and 0 <= start.value <= bits - length.value
+
+
 @rule("bfe", r"\.([su](?:32|64))")
 def _extract(lower: Lowering, name: str, kind: str) -> None:
     def function(a: Value, start: Value, length: Value) -> Value:
@@ -146,7 +155,12 @@ def _extract(lower: Lowering, name: str, kind: str) -> None:
         spare = a.bits - minimum(length, a.bits)
         return where(length == 0, 0, _shift_right(_shift_left(shifted, spare), spare))
 
-    lower.apply(function, kind, f"{kind} u32 u32")
+    def inside(a: Value, start: Value, length: Value) -> Value:
+        spare = a.bits - length.to(a.kind)
+        return a << spare - start.to(a.kind) >> spare
+
+    chosen = inside if _is_inside(lower, kind) else function
+    lower.apply(chosen, kind, f"{kind} u32 u32", variant=chosen is inside)
 
 
 @rule("bfi", r"\.(b32|b64)")
@@ -155,7 +169,12 @@ def _insert(lower: Lowering, name: str, kind: str) -> None:
         place = _shift_left(_ones(length & 255, old), start & 255)
         return old & ~place | _shift_left(new, start & 255) & place
 
-    lower.apply(function, kind, f"{kind} {kind} u32 u32")
+    def inside(new: Value, old: Value, start: Value, length: Value) -> Value:
+        place = (1 << length.to(old.kind)) - 1 << start.to(old.kind)
+        return old & ~place | new << start.to(old.kind) & place
+
+    chosen = inside if _is_inside(lower, kind) else function
+    lower.apply(chosen, kind, f"{kind} {kind} u32 u32", variant=chosen is inside)
 
 
 @rule("szext", r"\.(clamp|wrap)\.([su]32)")
