@@ -91,14 +91,26 @@ def test_a_tiled_kernel_is_right_for_each_width(program, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["int", "long long"])
-def test_a_negative_index_is_divided_towards_zero(tier, kind):
+@pytest.mark.parametrize("text, divisor", [("8", 8), ("warpSize", 32), ("(int)blockDim.y", 1)])
+def test_a_negative_index_is_divided_towards_zero(tier, kind, text, divisor):
     divide = kernel(f"""__global__ void divide(int* out, int warps) {{
         {kind} i = ({kind})threadIdx.x - 32 * warps;
-        out[threadIdx.x] = i / 8 * 100 + i % 8;
+        out[threadIdx.x] = i / {text}, out[128 + threadIdx.x] = (i + 1) % {text};
     }}""")
-    divide[1, 128](out := np.zeros(128, np.int32), 2, path="cpu")
+    divide[1, 128](out := np.zeros((2, 128), np.int32), 2, path="cpu")
     index = np.arange(-64, 64)
-    np.testing.assert_array_equal(out, np.trunc(index / 8) * 100 + np.fmod(index, 8))
+    np.testing.assert_array_equal(out, [np.trunc(index / divisor), np.fmod(index + 1, divisor)])
+
+
+def test_an_index_is_put_together_from_bytes(tier):
+    place = kernel("""__global__ void place(unsigned* out, unsigned row) {
+        out[threadIdx.x] = row * 256 + threadIdx.x % 256;
+        out[512 + threadIdx.x] = __byte_perm(threadIdx.x, row, 0x0417);
+    }""")
+    place[1, 512](out := np.zeros((2, 512), np.uint32), 0x12345678, path="cpu")
+    thread = np.arange(512)
+    assert (out[0] == 0x34567800 + thread % 256).all()
+    assert (out[1] == thread % 256 << 24 | 0x780000 | thread & 0xFF00 | 0x12).all()
 
 
 @pytest.mark.parametrize("kind", ["u32", "s32", "u64", "s64"])

@@ -30,6 +30,7 @@ class _Writer:
                 ["t", "t", "p", "q", "(int)threadIdx.x", "(int)threadIdx.y", self.shared_value()]
             )
         one, other, power = self.index(depth - 1), self.index(depth - 1), 2 ** rng.randrange(7)
+        divisor = rng.choice([power, power, "warpSize", "(int)blockDim.x"])
         return rng.choice(
             [
                 f"({one} + {self.shared_value()})",
@@ -37,7 +38,8 @@ class _Writer:
                 f"({one} * {rng.choice([power, 'n', 3, -1])} + {other})",
                 f"({one} {rng.choice('&|^')} {rng.choice([power, power - 1, -power, other])})",
                 f"({one} >> {rng.randrange(1, 6)})",
-                f"(int)({rng.choice(['', '(unsigned)'])}{one} {rng.choice('/%')} {power})",
+                f"(int)({rng.choice(['', '(unsigned)'])}{one} {rng.choice('/%')} {divisor})",
+                f"({one} * {rng.choice([32, 256])} + ({other} & {rng.choice([31, 255])}))",
                 f"(int)(((long long){rng.choice(['', '(unsigned)'])}({one} + big) + wide) >> 29)",
                 one,
             ]

@@ -80,6 +80,10 @@ class Affine(Value):
         known = ir.constant(offsets, self.kind)
         return known.text if self.base is None else str((known + self.number(0)).text)
 
+    @property
+    def known(self) -> int | None:
+        return next(iter(self._as_numbers())) if self.base is None and self.shape.is_uniform else None
+
     def number(self, offset: int) -> Value:
         """The base plus an offset, as a scalar."""
         if self.base is None:
@@ -132,7 +136,7 @@ class Affine(Value):
 
     def _product(self, other: "Affine") -> "Affine | None":
         for value, factor in ((self, other), (other, self)):
-            if factor.base is None and factor.shape.is_uniform:
+            if factor.known is not None:
                 return value._scaled(factor.shape.offsets[0])
         if self.base is None and other.base is None:
             return self._new(None, map(operator.mul, self.shape.offsets, other.shape.offsets), self.bits)
@@ -144,8 +148,8 @@ class Affine(Value):
 
     def _amount(self, bits: int) -> int | None:
         """This value as a known amount by which to shift so many bits."""
-        amount = self.shape.offsets[0]
-        return amount if self.base is None and self.shape.is_uniform and 0 <= amount < bits else None
+        amount = self.known
+        return amount if amount is not None and 0 <= amount < bits else None
 
     def _shifted_left(self, other: "Affine") -> "Affine | None":
         amount = other._amount(self.bits)

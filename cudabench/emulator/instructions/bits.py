@@ -202,6 +202,8 @@ def _permute(lower: Lowering, name: str, mode: str) -> None:
 
         def byte(index: int) -> Value:
             choice = selector >> 4 * index
+            if (known := choice.known) is not None and not known & 8:  # then an index stays affine
+                return ((b if known & 4 else a) >> (known & 3) * 8 & 255) << 8 * index
             found = where(choice & 4 == 0, a, b) >> (choice & 3) * 8 & 255
             return where(choice & 8 == 0, found, (found >> 7) * 255) << 8 * index
 

@@ -119,6 +119,11 @@ class Value:
         return int(self.kind[1:])
 
     @property
+    def known(self) -> int | None:
+        """The integer in every lane, if it is known already, as it may be in the compiled tier."""
+        return None
+
+    @property
     def typed(self) -> str:
         """The value as an LLVM operand, such as "i32 %v1"."""
         return f"{_llvm(self.kind, self.lanes)} {self.text}"
