@@ -17,7 +17,7 @@ from cudabench.emulator.plan import Plan
 _MOST_STEPS = 160
 _MOST_LINES = 20
 # These kinds' handlers move no lanes, and touch no register that their operation does not list.
-_CALLABLE = (Lanewise, Access, Shuffle, Matrix, HostCall)
+_CALLABLE = (Lanewise, Access, Matrix, HostCall)
 _SIMPLE_AND_CALLABLE = (
     Simple.FENCE,
     Simple.FRAME_ADDRESS,
@@ -87,11 +87,9 @@ class Analysis:
                 return Role.INLINE
             case Access() if not shapes.needs_handler(op) and self.inputs.origin(op.ins[-1], op.kind.spaces):
                 return Role.INLINE
-            case Shuffle() if all(map(self.known, op.ins)):
-                return Role.INLINE
             case Simple.SPECIAL_REGISTER if op.function:
                 return Role.INLINE
-            case WarpSync():
+            case WarpSync() | Shuffle():
                 return Role.INLINE
             case Barrier("sync") if in_kernel and all(self.known(each) == NO_OFFSETS for each in op.ins):
                 return Role.CONTROL

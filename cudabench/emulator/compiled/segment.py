@@ -16,7 +16,7 @@ from cudabench.emulator.compiled.affine import Affine
 from cudabench.emulator.compiled.analysis import Analysis
 from cudabench.emulator.compiled.bounds import Bounds, Place, Request
 from cudabench.emulator.instructions.float_formats import Canonical
-from cudabench.emulator.jit import control, ir
+from cudabench.emulator.jit import control, ir, processor
 from cudabench.emulator.jit.ir import Value, when, where
 from cudabench.emulator.jit.memory_access import PASSES_ARGUMENT
 from cudabench.emulator.jit.state import PROGRESS
@@ -201,7 +201,7 @@ class Segment:
         elif isinstance(op.kind, WarpSync):
             self._exchange(op.kind.value_bits, operands)
         elif isinstance(op.kind, Shuffle):
-            self._define(step, self._shuffle(op))
+            self._define(step, self._shuffle(op, operands))
         else:
             assert op.function
             self._define(step, [shapes.uniform(op.function(self._lanes.warp).to(f"u{storage(op.outs[0])}"))])
@@ -228,8 +228,12 @@ class Segment:
             self._exchanged = where(are_active(self._lanes.mask), offered, cells.all())
             ir.store(cells.address, self._exchanged)
 
-    def _shuffle(self, op: Op) -> list[Value]:
+    def _shuffle(self, op: Op, operands: list[Value]) -> list[Value]:
         assert op.function
+        if not all(map(self._kernel.known, op.ins)):
+            lanes = ir.constant(range(32), "s32")
+            source, inside = op.function(lanes, *(_plain(each).to("s32") for each in operands))
+            return [processor.permute(self._lanes.warp.exchange32, where(inside, source, lanes)), inside]
         own = np.arange(32)
         source, inside = op.function(own, *(np.array(self._kernel.known(each)) for each in op.ins))
         values = self._lanes.warp.exchange32.all() if self._exchanged is None else self._exchanged

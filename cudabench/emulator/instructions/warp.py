@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cudabench.emulator.instructions.float_formats import canonical, is_nan, magnitude
-from cudabench.emulator.jit import control, ir
+from cudabench.emulator.jit import control, ir, processor
 from cudabench.emulator.jit.ir import Value, Variable, lanes_of, when, where
-from cudabench.emulator.jit.step import Step, handler, lanewise, mask_of, mask_to_vector
+from cudabench.emulator.jit.step import Step, are_active, handler, lanewise, mask_of, mask_to_vector
 from cudabench.emulator.kinds import Shuffle, Simple, WarpSync
 from cudabench.emulator.lowering import Given, Lowering, flat, rule
 from cudabench.emulator.ops import Source
@@ -84,11 +84,8 @@ def _shuffle_result(step: Step, mode: str) -> None:
     """
     own = ir.constant(range(32), "s32")
     source, inside = _shuffled(mode, own, *(step.cells(each).all().to("s32") for each in (2, 3)))
-    sources = ir.Cells(step.warp.scratch.address, "u32")
-    ir.store(sources.address, where(inside, source, own))
-    results = step.cells(0)
-    for lane in lanes_of(step.mask):
-        results[lane] = step.warp.exchange32[sources[lane].to("u64")]
+    values = processor.permute(step.warp.exchange32, where(inside, source, own))
+    ir.store(step.slot(0), where(are_active(step.mask), values, step.cells(0).all()))
     step.cells(1)[0] = step.predicate(1) & ~step.mask | mask_of(inside) & step.mask
 
 

@@ -3,7 +3,7 @@
 import functools
 import platform
 
-from cudabench.emulator.jit.ir import Value, emit
+from cudabench.emulator.jit.ir import Cells, Value, call, emit, joined, load, scalars, vector
 
 
 @functools.cache
@@ -35,3 +35,12 @@ def to_half(value: Value) -> Value:
     lanes = value.lanes
     half = emit("u16", lanes, f"fptrunc {value.typed} to {_type('half', lanes)}")
     return emit("u16", lanes, f"bitcast {_type('half', lanes)} {half.text} to {_type('i16', lanes)}")
+
+
+def permute(words: Cells, lanes: Value) -> Value:
+    """A vector of those of 32 words that 32 `lanes` name. LLVM's own shuffle takes only constants."""
+    if not has("avx512f"):
+        return vector([words[each.to("u64")] for each in scalars(lanes)])
+    low, high = (load("u32", words.address + offset, 16) for offset in (0, 64))
+    halves = (lanes.pick(range(first, first + 16)) for first in (0, 16))
+    return joined([call("llvm.x86.avx512.vpermi2var.d.512", "u32", 16, low, each, high) for each in halves])
