@@ -235,6 +235,21 @@ def test_a_gather_tests_only_the_active_lanes_and_names_a_stray_one(in_each_tier
     assert interpreted == compiled and compiled[0] == [140 if (40 - i) % 3 else 0 for i in range(40)]
 
 
+@pytest.mark.parametrize("kind, dtype", [("char", "i1"), ("int", "i4"), ("double", "f8")])
+def test_indices_from_memory_may_be_neighbours_or_nearly_so(tier, kind, dtype):
+    move = kernel(f"""__global__ void move(const int* at, const {kind}* in, {kind}* out, int idle) {{
+        int t = threadIdx.x;
+        if (t != idle) out[at[t]] = in[at[t]] + t;
+    }}""")
+    lanes, given = np.arange(32), np.arange(64, dtype=dtype)
+    for at in (lanes + 32, lanes % 16 + lanes // 16 * 8, lanes + (lanes == 31), lanes % 16 * 2):
+        for idle in (-1, 20):
+            move[1, 32](at.astype(np.int32), given, out := np.zeros_like(given), idle, path="cpu")
+            wanted = np.zeros_like(given)
+            wanted[at[lanes != idle]] = (at + lanes)[lanes != idle]  # the last lane's store stays
+            np.testing.assert_array_equal(out, wanted)
+
+
 @pytest.mark.parametrize("tier", TIERS)
 @pytest.mark.parametrize(
     "kind, value, differ",
