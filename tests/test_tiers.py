@@ -134,6 +134,22 @@ def test_a_literal_bit_field_is_as_one_from_registers(tier, kind):
     assert out.any() and (out[::2] == out[1::2]).all()
 
 
+@pytest.mark.parametrize("shift", [1, 9])
+def test_some_lanes_store_to_runs_of_odd_lengths(monkeypatch, shift):
+    monkeypatch.setenv("CUDABENCH_CPU_TIER", "compiled")
+    runs = kernel(f"""__global__ void runs(int* out, int idle) {{
+        __shared__ int tile[96];
+        unsigned t = threadIdx.x, place = (t + {shift}) / 16 * 32 + (t + {shift}) % 16;
+        tile[place] = -1;
+        __syncthreads();
+        if (t != idle) tile[place] = t;
+        __syncthreads();
+        out[t] = tile[place];
+    }}""")
+    runs[1, 32](out := np.zeros(32, np.int32), 1, path="cpu")
+    assert out.tolist() == [0, -1, *range(2, 32)]
+
+
 def test_warps_take_their_turns_in_the_same_order(program, in_each_tier):
     def run():
         program["racing"][1, 256](log := np.full(40, -1, np.int32), path="cpu")

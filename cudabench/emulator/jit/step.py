@@ -126,6 +126,8 @@ def are_active(mask: Value, lanes: Sequence[int] = range(32)) -> Any:
     """A vector of Booleans that says, for each of these lanes, whether a mask has it."""
     if list(lanes) == list(range(32)) and processor.has("avx512bw"):
         return mask_to_vector(mask)
+    if len(lanes).bit_count() > 1:  # with AVX-512, LLVM 22 crashes on the form below for some such lengths
+        return mask.to("s32") << ir.constant([31 - lane for lane in lanes], "s32") < 0
     return mask.to("u32") & ir.constant([1 << lane for lane in lanes], "u32") != 0
 
 
