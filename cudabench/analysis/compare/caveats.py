@@ -27,9 +27,10 @@ def is_too_loose(got: Array, reference: Reference, tolerance: Tolerance) -> bool
         return False
     for column in difference.columns(got, reference):
         if limits := difference.limits_of(column, tolerance):
-            sizes = difference.magnitudes(column.wanted[np.isfinite(column.wanted)])
-            largest = float(sizes.max(initial=0))
             rtol, atol = limits
+            if _largest(_sample(column)) * (1 - rtol) > atol:  # which settles it for nearly every array
+                continue
+            largest = _largest(column)
             zeros_pass = math.inf in limits or (largest > 0 and largest * (1 - rtol) <= atol)
             if zeros_pass and not difference.is_within(column, (0, largest / 10)):
                 return True
@@ -49,8 +50,12 @@ def is_within_but_distinct(values: Array, reference: Reference, tolerance: Toler
 def _is_only_rounded(column: Column) -> bool:
     if column.precision not in formats.EPSILON:
         return difference.is_within(column, None)
-    largest = float(difference.magnitudes(column.wanted[np.isfinite(column.wanted)]).max(initial=0))
-    return difference.is_within(column, (0, formats.EPSILON[column.precision] * largest))
+    return difference.is_within(column, (0, formats.EPSILON[column.precision] * _largest(column)))
+
+
+def _largest(column: Column) -> float:
+    """The greatest size of a finite expected value."""
+    return float(difference.magnitudes(column.wanted[np.isfinite(column.wanted)]).max(initial=0))
 
 
 def weakness(name: str, got: Array, reference: Reference, tolerance: Tolerance) -> str | None:
@@ -82,16 +87,16 @@ def weakness(name: str, got: Array, reference: Reference, tolerance: Tolerance) 
 
 def only_zeros(trial: Trial) -> str | None:
     """Return a note if the outputs are all zeros and so is an input, as one from np.empty often is."""
-    if any(raw(trial.outputs[name]).any() for name in trial.references):
+    if not all(_is_zero(trial.outputs[name]) for name in trial.references):
         return None
-    zeros = [each.name for each in _inputs(trial) if each.data.size > 1 and not raw(each.data).any()]
+    zeros = [each.name for each in _inputs(trial) if each.data.size > 1 and _is_zero(each.data)]
     return f"The input {zeros[0]} and the outputs are all zeros, which shows little." if zeros else None
 
 
 def sameness(trial: Trial) -> str | None:
     """Return a note if the inputs or the outputs do not vary, so that a wrong index would match as well."""
     # An array of zeros is more likely to be a workspace.
-    inputs = [each for each in _inputs(trial) if each.data.size >= _SEVERAL and raw(each.data).any()]
+    inputs = [each for each in _inputs(trial) if each.data.size >= _SEVERAL and not _is_zero(each.data)]
     if not inputs:
         return None
     if all(_is_uniform(each.data) for each in inputs + [each for each in trial.compared if each.copied_in]):
@@ -112,6 +117,11 @@ def coarse_on_a_gpu(call: Invocation) -> str | None:
 
 def _inputs(trial: Trial) -> list[Buffer]:
     return [each for each in trial.call.arrays if each.copied_in and each.name not in trial.references]
+
+
+def _is_zero(array: Array) -> bool:
+    data = raw(array)
+    return not (data[:_SAMPLE].any() or data.any())
 
 
 def _is_uniform(array: Array) -> bool:
