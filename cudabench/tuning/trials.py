@@ -56,6 +56,7 @@ from cudabench.tuning.variant import Candidate, Inputs, Variant
 
 _FIRST_SECONDS = 0.03  # to time each variant
 _FINAL_SECONDS = 0.2  # to time the fastest few again
+_MOST_CHECKERS = 6  # a race check takes about five times as long as a GPU spends on a variant
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ class Trials:
     def __init__(self, job: Job, proxy: Proxy) -> None:
         self.job = job
         self.proxy = proxy
-        emulators = 1 if proxy.uses_host_cores else min(3, max(settings.cores() // 2, 1))
+        emulators = 1 if proxy.uses_host_cores else min(_MOST_CHECKERS, max(settings.cores() // 2, 1))
         self.checkers = [ThreadPoolExecutor(1, "cudabench") for _ in range(emulators)]
         self._turns = itertools.cycle(range(emulators))
         # Most variants give the very same bytes, which need not be compared with `expected` again.

@@ -12,6 +12,7 @@ from cudabench.devices.config import LaunchConfig
 from cudabench.devices.invocation import Invocation
 from cudabench.devices.limits import DEFAULT_STACK_BYTES
 from cudabench.emulator.observations import Checked
+from cudabench.emulator.options import ObserverName
 from cudabench.errors import CudabenchError, KernelError
 
 _SECONDS = 5  # for each run on the CPU
@@ -195,7 +196,10 @@ def _attempt(call: Invocation, emulator: int, blocks: tuple[int, ...]) -> Checke
 
 
 def _observe(call: Invocation, emulator: int, blocks: tuple[int, ...], **options: Any) -> Checked:
-    checked: Checked = observe(call, "check", _SECONDS, blocks, emulator, **options)[0].observations
-    if checked.needs_taint:
-        checked = observe(call, "taint", _SECONDS, blocks, emulator, **options)[0].observations
-    return checked
+    def run(observer: ObserverName) -> Checked:
+        outcome, _ = observe(call, observer, _SECONDS, blocks, emulator, keeps_results=False, **options)
+        checked: Checked = outcome.observations
+        return checked
+
+    first = run("check")
+    return run("taint") if first.needs_taint else first
