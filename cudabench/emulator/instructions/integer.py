@@ -84,9 +84,8 @@ def _multiply24(lower: Lowering, name: str, part: str, sat: str, kind: str) -> N
 @rule("div rem", INTEGER)
 def _divide(lower: Lowering, name: str, kind: str) -> None:
     def function(a: Value, b: Any) -> Value:
-        if (
-            divisor := b.known or 0
-        ) > 0 and divisor.bit_count() == 1:  # as warpSize is; an index stays affine
+        # A power of two, as warpSize is, needs only shifts, which keep an index affine.
+        if (divisor := b.known or 0) > 0 and divisor.bit_count() == 1:
             rounded = a + (a >> a.bits - 1 & divisor - 1) if kind[0] == "s" else a
             return rounded >> divisor.bit_length() - 1 if name == "div" else a - (rounded & -divisor)
         # A CPU traps on zero and on the lowest number over -1. A GPU gives all ones for zero.
